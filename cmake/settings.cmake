@@ -1,0 +1,23 @@
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+# -O1 builds the compiler much sooner and hardly slows it. Code on a hot path asks for -O2.
+set(CMAKE_CXX_FLAGS_RELEASE "-O1")
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+# Sizes are int64_t throughout and aggregates lean on default members, hence the two exceptions.
+add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers)
+if(SUPPLE_WERROR)
+  add_compile_options(-Werror)
+endif()

@@ -1,0 +1,1 @@
+supple_layer(ir PUBLIC supple_arith)

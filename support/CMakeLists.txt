@@ -1,0 +1,1 @@
+supple_layer(support PUBLIC fmt::fmt)

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+namespace supple {
+
+namespace vm {
+struct Program;
+}
+
+/// A compiled model. It is immutable, and copies share it, also between threads.
+class Executable {
+ public:
+  explicit Executable(vm::Program program);
+
+  /// The file holds native code: load only what you trust.
+  static Executable load(const std::filesystem::path& path);
+  void save(const std::filesystem::path& path) const;
+
+  const vm::Program& program() const;
+
+ private:
+  friend class VM;
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace supple
