@@ -1,0 +1,116 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "arith/analyzer.h"
+#include "ir/function.h"
+
+namespace supple {
+
+/// Builds a function, and infers each type as it goes. What an operator needs of its sizes is
+/// proved, refuted with an Error, or left as a check for run time, and is a fact from then on.
+class BlockBuilder {
+ public:
+  using BranchBody = std::function<Vars()>;
+  /// Takes the iteration's number and the carried values. It gives their next values, and after
+  /// them any values to be stacked. It may be called more than once, until the types settle.
+  using LoopBody = std::function<Vars(const Dim& index, const Vars& carried)>;
+
+  explicit BlockBuilder(std::string name = "main");
+
+  /// Each symbol must be a whole size of some parameter, which gives it its value.
+  Var parameter(const std::string& name, const TensorType& type);
+  Var constant(Tensor value);
+  /// The i64 vector of these integers.
+  Var shape_value(const Shape& values);
+  /// The i64 scalar.
+  Var integer(const Dim& value);
+
+  /// The result may be an argument, or a constant, where that is all that the operator comes to.
+  template <class... Args>
+  Var emit(const Op& op, const Var& first, const Args&... rest) {
+    return emit(op, Vars{first, rest...});
+  }
+  Var emit(const Op& op, const Vars& args = {});
+  /// For an operator with no result, or several.
+  Vars emit_all(const Op& op, const Vars& args);
+
+  /// Each "{}" of the message takes one of `values`.
+  void check(const Cond& condition, const std::string& message, const Shape& values = {});
+  /// Checks `value` against `pattern`. A symbol that is new there names that size from then on.
+  Var match_shape(const Var& value, const Shape& pattern);
+  /// The only element of an integer or bool tensor, as an expression.
+  Dim read_integer(const Var& value);
+  Cond read_condition(const Var& value) { return ne(read_integer(value), 0); }
+
+  /// Where the branches' sizes differ, the results have an expression or a fresh symbol. If the
+  /// condition is decidable, only its branch is built.
+  Vars if_else(const Cond& condition, const BranchBody& if_true, const BranchBody& if_false);
+  /// Gives the last carried values, then each stacked value with a new first axis of size `trips`.
+  /// A carried size that changes becomes a fresh symbol.
+  Vars loop(const Dim& trips, const Vars& initial, const LoopBody& body);
+  /// Also stops before an iteration where the first carried value, a bool scalar, is false. It
+  /// stacks nothing.
+  Vars loop_while(const Vars& initial, const LoopBody& body, const Dim& most_trips = INT64_MAX);
+
+  /// Results are tensors. Without names they are "output", or "output_0", "output_1" and so on.
+  Function finish(const Vars& results, std::vector<std::string> names = {});
+
+  const Analyzer& facts() const { return scopes_.back().facts; }
+  /// The type in the light of the facts so far.
+  TensorType type_of(const Var& tensor) const;
+  Shape shape_of(const Var& tensor) const { return type_of(tensor).shape; }
+  /// What `op` would mean here. It emits nothing.
+  Definition define(const Op& op, const Vars& args) const;
+  /// Null for a parameter of the function or of a loop's body.
+  const Binding* producer(const Var& value) const;
+  /// The producer, if it is a T.
+  template <Operator T>
+  const Binding* producer(const Var& value) const {
+    const Binding* binding = producer(value);
+    return binding != nullptr && binding->op.is<T>() ? binding : nullptr;
+  }
+  std::optional<Tensor> constant_value(const Var& value) const;
+  /// The elements of a small integer or bool tensor in row-major order, if they are known.
+  std::optional<Shape> contents(const Var& value) const;
+
+  /// Says where in the model the next bindings come from. Their run-time checks name it.
+  void set_origin(std::string origin) { origin_ = std::move(origin); }
+  const std::string& origin() const { return origin_; }
+
+ private:
+  struct Scope {
+    Block block;
+    Analyzer facts;
+    std::unordered_set<Var> values;
+    std::unordered_set<std::string> symbols;
+  };
+  /// Keeps a scope open while it lives, so that an Error leaves the builder usable.
+  class Nested;
+
+  Dim fresh_symbol(const char* prefix);
+  void declare(const Dim& symbol);
+  bool in_scope(const Dim& dim) const;
+  void expect_in_scope(const SymbolNames& symbols) const;
+  void expect_in_scope(const Vars& values) const;
+  Type simplify(const Type& type) const;
+  Definition define(const Op& op, const Vars& args, std::function<Dim()> fresh_size) const;
+  Vars append(Binding binding, const std::vector<Type>& types);
+  void append_check(Requirement requirement);
+  void check_parameters();
+  std::optional<Var> fold(const Definition& definition, const Vars& args);
+  Vars build_loop(const Dim& trips, bool conditional, const Vars& initial, const LoopBody& body);
+
+  std::string name_;
+  std::string origin_;
+  std::vector<Scope> scopes_;
+  std::unordered_map<Var, Binding> producers_;
+  int64_t fresh_symbols_ = 0;
+};
+
+}  // namespace supple

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/expr.h"
+
+/// Loop IR: what one native function does. Its meaning is that of running every loop in order,
+/// one element at a time; a loop's kind only says what else would give the same result.
+namespace supple::loops {
+
+struct Buffer {
+  enum class Role : uint8_t {
+    Input,
+    Output,
+    Local,   ///< of fixed size; each thread has its own
+    Window,  ///< a read-only part of another buffer, placed by a Window statement
+  };
+  std::string name;
+  Role role = Role::Input;
+  TensorType type;
+};
+
+struct Stmt;
+/// A name that a statement introduces is visible to the end of its body.
+using Body = std::vector<Stmt>;
+
+struct For {
+  enum class Kind : uint8_t {
+    Serial,
+    /// Iterations are shared between threads. A Parallel loop that is the whole body of another
+    /// joins it. Every store to an output lies in one such nest, and nests don't wait for each
+    /// other.
+    Parallel,
+    Unrolled,  ///< the extent is a constant
+    /// `width` iterations at a time, as the lanes of vectors. Loops within it have the same extent
+    /// in every lane, and it assigns only to variables that it declares.
+    Vector,
+  };
+  Dim index;
+  Dim extent;
+  Kind kind = Kind::Serial;
+  int64_t width = 0;
+  Body body;
+};
+
+struct Branch {
+  Cond condition;
+  Body if_true;
+  Body if_false;
+};
+
+/// Names an integer, so that it is computed once.
+struct LetIndex {
+  Dim symbol;
+  Dim value;
+};
+
+/// Binds an index that comes from data, as Expr's Lookup does; the kernel fails if it is outside.
+struct CheckIndex {
+  Dim symbol;
+  Expr position;
+  Dim extent;
+};
+
+/// Sets a scalar variable.
+struct Assign {
+  std::string variable;
+  Expr value;
+  bool declares = false;
+};
+
+struct Store {
+  int64_t buffer;
+  Dim offset;
+  Expr value;
+};
+
+/// Places `buffer` at `offset` in `source`. Where `valid` does not hold, it reads as zeros.
+struct Window {
+  int64_t buffer;
+  int64_t source;
+  Dim offset;
+  Cond valid;
+};
+
+/// A hint that an element will soon be read. The offset may be out of range.
+struct Prefetch {
+  int64_t buffer;
+  Dim offset;
+};
+
+/// Expressions here hold no Guard, Lookup or Reduce. A load's source is a position in the kernel's
+/// `buffers`, and its index is one row-major offset.
+struct Stmt : std::variant<For, Branch, LetIndex, CheckIndex, Assign, Store, Window, Prefetch> {
+  using variant::variant;
+
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(this);
+  }
+};
+
+struct Kernel {
+  std::string name;
+  /// What kind of schedule made it, for people.
+  std::string schedule;
+  /// The integers that it is called with.
+  Shape symbols;
+  /// The inputs, then the outputs, then the rest.
+  std::vector<Buffer> buffers;
+  /// About how many cycles it takes on one thread; 0 only where it writes nothing.
+  Dim work;
+  Body body;
+
+  size_t count(Buffer::Role role) const { return std::ranges::count(buffers, role, &Buffer::role); }
+};
+
+using KernelRef = std::shared_ptr<const Kernel>;
+
+}  // namespace supple::loops

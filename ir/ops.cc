@@ -1,0 +1,27 @@
+#include "ir/ops.h"
+
+namespace supple {
+namespace {
+
+template <class... Operators>
+std::vector<Op> with_defaults() {
+  return {Op(Operators{})...};
+}
+
+}  // namespace
+
+const std::vector<Op>& builtin_operators() {
+  using namespace ops;
+  static const std::vector<Op> operators =
+      with_defaults<Constant, ShapeValue, Check, ReadInteger, If, Loop, EmptyArray, Append,
+                    ReadArray, Stack, Compute, CallKernel, Launch, View, Allocate, Arena, Copy,
+                    Keep, Negate, Abs, Not, Exp, Log, Sqrt, Tanh, Erf, Sin, Cos, Floor, Ceil, Round,
+                    Add, Subtract, Multiply, Divide, Remainder, Power, Minimum, Maximum, Equal,
+                    Less, LessEqual, And, Or, Xor, Relu, Sigmoid, Where, Cast, Reshape, Transpose,
+                    Expand, Slice, Take, Gather, Concat, Pad, Iota, ReduceSum, ReduceProduct,
+                    ReduceMin, ReduceMax, ReduceMean, ArgExtreme, Softmax, LogSoftmax, MatMul, Conv,
+                    MaxPool, AveragePool, BatchNorm>();
+  return operators;
+}
+
+}  // namespace supple
