@@ -1,0 +1,33 @@
+#include "vm/executable.h"
+
+#include "support/file.h"
+#include "vm/executable_state.h"
+#include "vm/file_format.h"
+#include "vm/validate.h"
+
+namespace supple {
+
+std::span<const vm::KernelFunction> Executable::State::kernels() {
+  std::scoped_lock lock(loading);
+  if (!library) library.emplace(program);
+  return library->functions();
+}
+
+Executable::Executable(vm::Program program) : state_(std::make_shared<State>()) {
+  vm::validate(program);
+  state_->program = std::move(program);
+}
+
+Executable Executable::load(const std::filesystem::path& path) {
+  MappedFile file = map_file(path);
+  return with_context(fmt::format("cannot load \"{}\"", path.string()),
+                      [&] { return Executable(vm::read_program(file)); });
+}
+
+void Executable::save(const std::filesystem::path& path) const {
+  write_file(path, [&](const ByteSink& sink) { vm::write_program(program(), sink); });
+}
+
+const vm::Program& Executable::program() const { return state_->program; }
+
+}  // namespace supple

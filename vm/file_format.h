@@ -1,0 +1,25 @@
+#pragma once
+
+#include "support/file.h"
+#include "vm/program.h"
+
+namespace supple::vm {
+
+// The layout of a .supple file. All numbers are little-endian.
+//
+//   magic         8 bytes: 0x89, "SUPPLE", 0x0a
+//   version       u64
+//   length        u64, of the whole file
+//   description   the program's fields in turn; a string or list starts with its length, as u64
+//   weights       the elements of each, starting at a multiple of 64 bytes
+//   checksum      u64, XXH3 of all the bytes before it
+
+inline constexpr uint64_t format_version = 1;
+
+/// The same program always gives the same bytes.
+void write_program(const Program& program, const ByteSink& sink);
+
+/// The weights refer to `file`, and keep it mapped.
+Program read_program(const MappedFile& file);
+
+}  // namespace supple::vm

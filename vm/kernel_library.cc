@@ -1,0 +1,65 @@
+#include "vm/kernel_library.h"
+
+#include <dlfcn.h>
+#include <gnu/lib-names.h>
+#include <sys/mman.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "support/target.h"
+
+namespace supple::vm {
+namespace {
+
+void check_processor(const Program& program) {
+  if (program.architecture != host_architecture()) {
+    fail("the executable was compiled for {}, but this machine is {}", program.architecture,
+         host_architecture());
+  }
+  std::vector<std::string> present = host_features();
+  std::string missing;
+  for (const std::string& feature : program.cpu_features) {
+    if (std::ranges::count(present, feature) == 0)
+      missing += (missing.empty() ? "" : ", ") + feature;
+  }
+  if (!missing.empty()) {
+    fail(
+        "the executable was compiled for the CPU {}, and needs features that this one lacks: {}\n"
+        "note: compile it on this machine, or name an older CPU with --cpu",
+        program.cpu, missing);
+  }
+}
+
+/// Kernels leave functions such as `pow` undefined. A host like Python may have loaded libm
+/// privately or not at all.
+void expose_math_library() {
+  static void* const libm = dlopen(LIBM_SO, RTLD_NOW | RTLD_GLOBAL);
+  if (!libm) fail("cannot load {}", LIBM_SO);
+}
+
+}  // namespace
+
+KernelLibrary::KernelLibrary(const Program& program) {
+  check_processor(program);
+  if (program.kernels.empty()) return;
+  expose_math_library();
+
+  const Descriptor& image = image_.emplace(memfd_create("supple-kernels", MFD_CLOEXEC));
+  if (!image.is_open() || !image.write(program.library)) {
+    fail("cannot load the kernels: {}", std::generic_category().message(errno));
+  }
+  std::string path = fmt::format("/proc/self/fd/{}", image.number());
+  handle_.reset(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL));
+  if (!handle_) fail("cannot load the kernels: {}", dlerror());
+
+  for (const KernelInfo& kernel : program.kernels) {
+    void* address = dlsym(handle_.get(), kernel.symbol.c_str());
+    if (!address) fail("cannot load the kernels: \"{}\" is not defined", kernel.symbol);
+    functions_.push_back(reinterpret_cast<KernelFunction>(address));
+  }
+}
+
+void KernelLibrary::Unload::operator()(void* handle) const { dlclose(handle); }
+
+}  // namespace supple::vm

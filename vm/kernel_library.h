@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "support/descriptor.h"
+#include "vm/program.h"
+
+namespace supple::vm {
+
+/// A program's native code, loaded into this process.
+class KernelLibrary {
+ public:
+  /// Throws Error, before any of that code runs, unless this processor can run it.
+  explicit KernelLibrary(const Program& program);
+
+  /// One function for each of the program's kernels.
+  std::span<const KernelFunction> functions() const { return functions_; }
+
+ private:
+  struct Unload {
+    void operator()(void* handle) const;
+  };
+
+  // The dynamic loader knows a library by its path, /proc/self/fd/N, and would hand this one out
+  // again if N were reused. So the descriptor is declared first, to be closed last.
+  std::optional<Descriptor> image_;
+  std::unique_ptr<void, Unload> handle_;
+  std::vector<KernelFunction> functions_;
+};
+
+}  // namespace supple::vm

@@ -1,0 +1,112 @@
+#include "vm/validate.h"
+
+#include <string_view>
+
+namespace supple::vm {
+namespace {
+
+constexpr size_t dtype_count = static_cast<size_t>(DType::F64) + 1;
+constexpr size_t integer_dtype_count = static_cast<size_t>(DType::U64) + 1;
+
+/// One letter per operand: register, target, message, weight, kernel or integer data type. A final
+/// star stands for any number of further registers.
+std::string_view operand_kinds(Opcode opcode) {
+  switch (opcode) {
+    case Opcode::Add:
+    case Opcode::Subtract:
+    case Opcode::Multiply:
+    case Opcode::FloorDiv:
+    case Opcode::Mod:
+    case Opcode::Min:
+    case Opcode::Max:
+    case Opcode::Less:
+    case Opcode::Equal:
+    case Opcode::View:
+    case Opcode::Copy:
+    case Opcode::Keep: return "rrr";
+    case Opcode::Move:
+    case Opcode::Arena:
+    case Opcode::Allocate: return "rr";
+    case Opcode::Select: return "rrrr";
+    case Opcode::Jump: return "t";
+    case Opcode::JumpIfZero: return "rt";
+    case Opcode::Check: return "rm*";
+    case Opcode::Weight: return "rw";
+    case Opcode::LoadInteger: return "rrd";
+    case Opcode::Launch: return "kr*";
+    case Opcode::ArrayEmpty: return "r";
+    case Opcode::ArrayAppend: return "rrrr*";
+    case Opcode::ArrayRead: return "rrr*";
+    case Opcode::Return: return "";
+  }
+  fail("unknown opcode {}", static_cast<int>(opcode));
+}
+
+void check_index(std::string_view what, int64_t index, size_t count) {
+  if (index < 0 || index >= count) fail("{} {} is out of range: there are {}", what, index, count);
+}
+
+void check_operand(const Program& program, char kind, int32_t operand) {
+  switch (kind) {
+    case 't': return check_index("jump target", operand, program.code.size());
+    case 'm': return check_index("message", operand, program.messages.size());
+    case 'w': return check_index("weight", operand, program.weights.size());
+    case 'k': return check_index("kernel", operand, program.kernels.size());
+    case 'd': return check_index("integer type", operand, integer_dtype_count);
+    default: return check_index("register", operand, program.registers.size());
+  }
+}
+
+void check_instruction(const Program& program, const Instruction& instruction) {
+  std::string_view kinds = operand_kinds(instruction.opcode);
+  bool variadic = kinds.ends_with('*');
+  size_t required = kinds.size() - (variadic ? 1 : 0);
+  size_t count = instruction.operands.size();
+  if (variadic ? count < required : count != required) {
+    fail("opcode {} takes {}{} operands, but has {}", static_cast<int>(instruction.opcode),
+         variadic ? "at least " : "", required, count);
+  }
+  for (size_t i = 0; i < count; ++i) {
+    check_operand(program, i < required ? kinds[i] : 'r', instruction.operands[i]);
+  }
+}
+
+void check_port(const Program& program, const Port& port) {
+  check_index("data type", static_cast<int>(port.dtype), dtype_count);
+  check_operand(program, 'r', port.location);
+  for (const Axis& axis : port.axes) {
+    if (axis.size < 0) check_operand(program, 'r', axis.location);
+  }
+}
+
+bool falls_through(const Instruction& instruction) {
+  return instruction.opcode != Opcode::Return && instruction.opcode != Opcode::Jump;
+}
+
+}  // namespace
+
+void validate(const Program& program) {
+  std::string place;
+  try {
+    for (const auto* ports : {&program.inputs, &program.outputs}) {
+      for (const Port& port : *ports) {
+        place = fmt::format("\"{}\"", port.name);
+        check_port(program, port);
+      }
+    }
+    for (size_t i = 0; i < program.code.size(); ++i) {
+      place = fmt::format("instruction {}", i);
+      check_instruction(program, program.code[i]);
+    }
+  } catch (const Error& error) {
+    fail("invalid program: {}: {}", place, error.what());
+  }
+  if (program.code.empty() || falls_through(program.code.back())) {
+    fail("invalid program: the code runs past its end");
+  }
+  if (!program.kernels.empty() && program.library.empty()) {
+    fail("invalid program: it has kernels but no library");
+  }
+}
+
+}  // namespace supple::vm

@@ -1,0 +1,53 @@
+#include "vm/vm.h"
+
+#include "vm/cpu_count.h"
+#include "vm/executable_state.h"
+#include "vm/inputs.h"
+#include "vm/machine.h"
+
+namespace supple {
+namespace {
+
+int thread_count(int requested) {
+  constexpr int max_threads = 1024;
+  if (requested < 0 || requested > max_threads) {
+    fail("the number of threads must be between 0 and {}, but is {}", max_threads, requested);
+  }
+  return requested > 0 ? requested : std::min(vm::usable_cpus(), max_threads);
+}
+
+}  // namespace
+
+struct VM::State {
+  State(Executable shared, int threads)
+      : executable(std::move(shared)),
+        machine(executable.program(), executable.state_->kernels(), threads) {}
+
+  Executable executable;
+  vm::Machine machine;
+};
+
+VM::VM(Executable executable, VMOptions options)
+    : state_(std::make_unique<State>(std::move(executable), thread_count(options.threads))) {}
+
+VM::VM(VM&&) noexcept = default;
+VM& VM::operator=(VM&&) noexcept = default;
+VM::~VM() = default;
+
+std::vector<Tensor> VM::run(std::span<const Tensor> inputs) { return state_->machine.run(inputs); }
+
+std::vector<Tensor> VM::run_named(const std::map<std::string, Tensor>& inputs) {
+  return run(vm::order_inputs(executable().program().inputs, inputs));
+}
+
+void VM::cancel() { state_->machine.cancel(); }
+
+void VM::set_profiling(bool enabled) { state_->machine.set_profiling(enabled); }
+
+const std::vector<KernelProfile>& VM::profile() const { return state_->machine.profile(); }
+
+const Executable& VM::executable() const { return state_->executable; }
+
+int VM::threads() const { return state_->machine.threads(); }
+
+}  // namespace supple
