@@ -27,7 +27,8 @@ using SymbolValues = std::map<std::string, int64_t>;
 /// a polynomial over atoms, so `==` compares structure. Folding throws Error on overflow.
 class Dim {
  public:
-  Dim(int64_t value = 0);  // NOLINT(google-explicit-constructor): integers are dimensions
+  // NOLINTNEXTLINE(google-explicit-constructor): integers are dimensions
+  Dim(int64_t value = 0) : constant_(value) {}
 
   std::optional<int64_t> constant() const;
   bool is_symbol() const;
@@ -55,7 +56,8 @@ class Dim {
 
  private:
   friend struct DimAccess;
-  std::shared_ptr<const Node> node_;
+  std::shared_ptr<const Node> node_;  // The terms; null for a constant.
+  int64_t constant_;
 };
 
 /// An immutable statement about integers, in canonical form, with negations pushed inwards.
@@ -63,7 +65,8 @@ class Cond {
  public:
   enum class Kind : uint8_t { True, False, NonNegative, Zero, NonZero, And, Or };
 
-  explicit Cond(bool value = true);
+  Cond() : Cond(true) {}
+  explicit Cond(bool value);
 
   Kind kind() const;
   std::optional<bool> constant() const;
