@@ -68,7 +68,7 @@ std::vector<Dim> shared_factors(const Dim& a, const Dim& n) {
       factors.push_back(std::move(factor));
     }
   }
-  if (n.terms().size() > 1) {
+  if (n.terms().size() + (n.constant_term() != 0 ? 1 : 0) > 1) {
     for (const Atom& atom : atoms_of(a)) {
       Dim stride = split(a, atom).quotient;
       if (!stride.constant()) factors.push_back(std::move(stride));

@@ -38,9 +38,18 @@ class Learner {
   void learn(const Cond& fact) {
     if (fact.kind() == Cond::Kind::And) {
       for (const Cond& part : fact.parts()) learn(part);
-    } else {
-      record(simplifier_.simplify(fact));
+      return;
     }
+    const Cond restated = simplifier_.simplify_inside(fact);
+    record(narrows_atom(restated) ? restated : simplifier_.simplify(fact));
+  }
+
+  /// Such a fact is worth storing even if it can be proved, since ranges are used without proofs.
+  bool narrows_atom(const Cond& fact) {
+    if (fact.kind() != Cond::Kind::NonNegative || only_atom(fact.operand()) == nullptr)
+      return false;
+    const Range range = simplifier_.range(fact.operand());
+    return range.low < 0 && range.high >= 0;
   }
 
   /// Learns what follows from another fact, and so may be skipped.

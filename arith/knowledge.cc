@@ -127,8 +127,9 @@ bool Knowledge::non_negative(const Dim& dim) {
 bool Knowledge::at_most(const Dim& a, const Dim& b) {
   if (a == lowest || b == highest) return true;
   const Wide gap = Wide{b.constant_term()} - a.constant_term();
+  if (gap <= lowest) return false;
   return unless_overflow([&] {
-    if (gap <= lowest || gap >= highest) return le(a, b).kind() == Cond::Kind::True;
+    if (gap > highest) return le(a, b).kind() == Cond::Kind::True;
     return non_negative(subtract(b, a));
   });
 }

@@ -68,7 +68,7 @@ Dim Simplifier::cancel_exact_divisions(Dim sum) {
     // A constant that is merely larger than n is no multiple of it.
     const Dim whole = times * n == cofactor || !n.constant() ? times : without_constant(times);
     if (whole == 0) continue;
-    const Dim left_over = remainder(x, n, *this);
+    const Dim left_over = apply_rewrites(remainder(x, n, *this));
     if (left_over.constant()) sum = add(sum, whole * subtract(x - left_over, n * atom.to_dim()));
   }
   return sum;
