@@ -162,7 +162,8 @@ class Learner {
 
   /// `value` is on the other side of the atom from the bounds on `side`.
   void bound_operands(const Atom& atom, Side side, const Dim& value) {
-    for (const auto& [scale, limit] : defining_bounds(atom, side, simplifier_)) {
+    const auto holds = [&](const Dim& premise) { return simplifier_.non_negative(premise); };
+    for (const auto& [scale, limit] : defining_bounds(atom, side, holds)) {
       deduce(side == Side::Upper ? le(scale * value, limit) : ge(scale * value, limit));
     }
   }

@@ -95,7 +95,8 @@ class Prover {
       return std::ranges::all_of(atom.operands(),
                                  [&](const Dim& value) { return with_bound(goal, {1, value}); });
     }
-    return std::ranges::any_of(defining_bounds(atom, side, knowledge_),
+    const auto holds = [&](const Dim& premise) { return non_negative(premise); };
+    return std::ranges::any_of(defining_bounds(atom, side, holds),
                                [&](const Bound& bound) { return with_bound(goal, bound); });
   }
 
@@ -139,7 +140,8 @@ Knowledge& structure() {
   return instance;
 }
 
-std::vector<Bound> defining_bounds(const Atom& atom, Side side, Knowledge& knowledge) {
+std::vector<Bound> defining_bounds(const Atom& atom, Side side,
+                                   const std::function<bool(const Dim&)>& non_negative) {
   if (atom.kind() == Atom::Kind::Symbol) return {};
   const Dim& a = atom.operands()[0];
   const Dim& b = atom.operands()[1];
@@ -149,13 +151,18 @@ std::vector<Bound> defining_bounds(const Atom& atom, Side side, Knowledge& knowl
   const bool is_quotient = atom.kind() == Atom::Kind::FloorDiv;
   if (!is_quotient && atom.kind() != Atom::Kind::Mod) return {};
 
+  const Dim largest_remainder = subtract(b, 1);
   std::vector<Bound> bounds;
   if (side == Side::Lower) {
-    if (is_quotient && knowledge.positive(b)) bounds.push_back({b, add(subtract(a, b), 1)});
+    if (is_quotient && non_negative(largest_remainder)) {
+      bounds.push_back({b, subtract(a, largest_remainder)});
+    }
     return bounds;
   }
-  if (knowledge.positive(b)) bounds.push_back(is_quotient ? Bound{b, a} : Bound{1, subtract(b, 1)});
-  if (knowledge.range(a).low >= 0 && knowledge.range(b).low >= 0) bounds.push_back({1, a});
+  if (non_negative(largest_remainder)) {
+    bounds.push_back(is_quotient ? Bound{b, a} : Bound{1, largest_remainder});
+  }
+  if (non_negative(b) && non_negative(a)) bounds.push_back({1, a});
   return bounds;
 }
 

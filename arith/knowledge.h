@@ -45,6 +45,7 @@ struct Bound {
 };
 
 /// The bounds that an atom has by its definition, such as `n * (x / n) <= x`.
-std::vector<Bound> defining_bounds(const Atom& atom, Side side, Knowledge& knowledge);
+std::vector<Bound> defining_bounds(const Atom& atom, Side side,
+                                   const std::function<bool(const Dim&)>& non_negative);
 
 }  // namespace supple::arith
