@@ -1,0 +1,105 @@
+#include "transforms/dataflow.h"
+
+#include <algorithm>
+
+#include "ir/ops/core.h"
+
+namespace supple {
+
+Dataflow::Dataflow(const Block& block) { scan(block); }
+
+void Dataflow::scan(const Block& block) {
+  for (const Binding& binding : block.bindings) {
+    for (const Var& arg : binding.args) users_[arg].push_back(&binding);
+    for (const auto& inner : binding.blocks) scan(*inner);
+    for (const Var& result : binding.results) producers_[result] = &binding;
+  }
+  for (const Var& result : block.results) users_[result].push_back(nullptr);
+}
+
+const Binding* Dataflow::producer(const Var& value) const {
+  const auto found = producers_.find(value);
+  return found != producers_.end() ? found->second : nullptr;
+}
+
+const Tensor* Dataflow::constant(const Var& value) const {
+  const Binding* binding = producer(value);
+  const auto* constant = binding != nullptr ? binding->op.as<ops::Constant>() : nullptr;
+  return constant != nullptr ? &constant->value : nullptr;
+}
+
+const std::vector<const Binding*>& Dataflow::users(const Var& value) const {
+  static const std::vector<const Binding*> none;
+  const auto found = users_.find(value);
+  return found != users_.end() ? found->second : none;
+}
+
+LoopLocals::LoopLocals(const Binding& loop) {
+  const Block& body = *loop.blocks[0];
+  values_.insert(body.params.begin(), body.params.end());
+  symbols_.insert(loop.op.as<ops::Loop>()->index.name());
+  for (const Dim& symbol : body.binds) symbols_.insert(symbol.name());
+  for (const Binding& binding : body.bindings) {
+    values_.insert(binding.results.begin(), binding.results.end());
+    for (const Dim& symbol : binding.binds) symbols_.insert(symbol.name());
+  }
+}
+
+bool LoopLocals::has_any(const SymbolNames& symbols) const {
+  return std::ranges::any_of(symbols, [&](const auto& name) { return symbols_.contains(name); });
+}
+
+bool LoopLocals::has_any(const Shape& sizes) const {
+  return std::ranges::any_of(sizes, [&](const Dim& size) { return has_any(size.symbols()); });
+}
+
+bool LoopLocals::are_used_by(const Binding& binding) const {
+  bool used = false;
+  for_each_use(binding, [&](const Var& value) { used = used || has(value); });
+  for_each_within(binding, [&](const Binding& each) { used = used || has_any(each.op.symbols()); });
+  return used;
+}
+
+void LoopLocals::remove(const Binding& binding) {
+  for (const Var& result : binding.results) values_.erase(result);
+  for (const Dim& symbol : binding.binds) symbols_.erase(symbol.name());
+}
+
+void for_each_within(const Binding& binding, const std::function<void(const Binding&)>& visit) {
+  visit(binding);
+  for (const auto& block : binding.blocks) for_each_binding(*block, visit);
+}
+
+bool holds_effect(const Binding& binding, Effect effect) {
+  bool held = false;
+  for_each_within(binding, [&](const Binding& each) { held = held || each.op.effect() == effect; });
+  return held;
+}
+
+int64_t loop_depth(const Block& block) {
+  int64_t depth = 0;
+  for (const Binding& binding : block.bindings) {
+    for (const auto& inner : binding.blocks) {
+      depth = std::max(depth, loop_depth(*inner) + (binding.op.is<ops::Loop>() ? 1 : 0));
+    }
+  }
+  return depth;
+}
+
+std::optional<Definition> define_if_proved(const BlockBuilder& builder, const Op& op,
+                                           const Vars& args) {
+  if (std::ranges::count(args, Var()) > 0) return std::nullopt;
+  try {
+    Definition definition = builder.define(op, args);
+    if (!definition.requirements().empty()) return std::nullopt;
+    return definition;
+  } catch (const Error&) {
+    return std::nullopt;  // A requirement is refuted.
+  }
+}
+
+Var emit_if_proved(BlockBuilder& builder, const Op& op, const Vars& args) {
+  return define_if_proved(builder, op, args) ? builder.emit(op, args) : Var();
+}
+
+}  // namespace supple

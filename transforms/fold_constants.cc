@@ -1,0 +1,128 @@
+#include <unordered_set>
+
+#include "ir/interpreter.h"
+#include "ir/ops.h"
+#include "ir/rewriter.h"
+#include "transforms/dataflow.h"
+#include "transforms/passes.h"
+
+namespace supple {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+
+/// Whether the results are large, and far larger than the arguments that they would replace.
+bool bloats(const Definition& definition, const Tensors& args) {
+  constexpr int64_t small = 4096;
+  int64_t before = 0;
+  for (const Tensor& arg : args) before += arg.size();
+  Dim after = 0;
+  for (const Type& type : definition.result_types()) after = after + element_count(sizes_of(type));
+  return after.constant().value_or(INT64_MAX) > std::max(small, 2 * before);
+}
+
+/// Whether the result is the argument's memory under another shape.
+bool only_reshapes(const Binding& binding, const Tensors& args) {
+  const auto* view = binding.op.as<ops::View>();
+  if (view == nullptr) return binding.op.is<ops::Reshape>();
+  return view->dtype == args[0].dtype() && element_count(view->shape) == args[0].size() &&
+         view->byte_offset == 0;
+}
+
+std::optional<Tensors> try_to_evaluate(const Binding& binding, const Tensors& args) {
+  std::vector<Type> types;
+  for (const Tensor& arg : args) types.emplace_back(type_of(arg));
+  try {
+    Definition definition(types, Analyzer());
+    binding.op.define(definition);
+    if (only_reshapes(binding, args)) {
+      const auto shape = static_shape(sizes_of(definition.result_types()[0]));
+      if (shape) return Tensors{args[0].reshaped(*shape)};
+    }
+    if (definition.result_sources().empty() || bloats(definition, args)) return std::nullopt;
+    return evaluate(binding.op, args);
+  } catch (const Error&) {
+    return std::nullopt;  // The failure belongs to the run that gets this far, if any does.
+  }
+}
+
+/// Evaluates what it can, once, and lets go of each value as soon as all its users are evaluated.
+class Folding {
+ public:
+  explicit Folding(const Block& body) : dataflow_(body) {
+    for_each_binding(body, [&](const Binding& binding) { visit(binding); });
+  }
+
+  bool evaluated_any() const { return evaluated_any_; }
+  /// Whether a symbol has become a constant, which may settle sizes and branches.
+  bool settles_symbol() const { return settles_symbol_; }
+
+  Replacement replace(BlockBuilder& builder, const Binding& binding) const {
+    if (!folded_.contains(&binding)) return unchanged;
+    Vars results;
+    for (const Var& result : binding.results) {
+      const auto found = known_.find(result);
+      results.push_back(found != known_.end() ? builder.constant(found->second.value) : Var());
+    }
+    return results;
+  }
+
+ private:
+  struct Known {
+    Tensor value;
+    size_t uses_left;
+  };
+
+  void visit(const Binding& binding) {
+    if (const auto* constant = binding.op.as<ops::Constant>()) {
+      record(binding, {constant->value});
+      return;
+    }
+    if (binding.op.effect() != Effect::None || !binding.blocks.empty()) return;
+    Tensors args;
+    for (const Var& arg : binding.args) {
+      const auto found = known_.find(arg);
+      if (found == known_.end()) return;
+      args.push_back(found->second.value);
+    }
+    if (binding.op.is<ops::ReadInteger>()) settles_symbol_ = true;
+    if (!binding.binds.empty() || !binding.op.symbols().empty()) return;
+    if (const auto results = try_to_evaluate(binding, args)) {
+      record(binding, *results);
+      evaluated_any_ = true;
+    }
+  }
+
+  void record(const Binding& binding, const Tensors& results) {
+    folded_.insert(&binding);
+    for (size_t i = 0; i < results.size(); ++i) {
+      const size_t uses = dataflow_.users(binding.results[i]).size();
+      if (uses > 0) known_.emplace(binding.results[i], Known{results[i], uses});
+    }
+    for (const Var& arg : binding.args) {
+      if (--known_.at(arg).uses_left == 0) known_.erase(arg);
+    }
+  }
+
+  Dataflow dataflow_;
+  std::unordered_map<Var, Known> known_;
+  std::unordered_set<const Binding*> folded_;
+  bool evaluated_any_ = false;
+  bool settles_symbol_ = false;
+};
+
+}  // namespace
+
+Function fold_constants(const Function& function) {
+  Function current = function;
+  while (true) {
+    const Folding folding(*current.body);
+    if (!folding.evaluated_any()) return current;
+    current = rewrite(current, [&](Rewriter& rewriter, const Call& call) {
+      return folding.replace(rewriter.builder(), call.original);
+    });
+    if (!folding.settles_symbol()) return current;
+  }
+}
+
+}  // namespace supple
