@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
-// fmt/core.h only declares this, and Supple's formatters call it. Defining it once here keeps the
-// far larger fmt/format.h out of the headers.
-template fmt::appender fmt::formatter<fmt::string_view>::format(const fmt::string_view&,
-                                                                fmt::format_context&) const;
+// The project's formatters build on this function. Before fmt 11, the light <fmt/core.h> only
+// declares it.
+#if FMT_VERSION < 110000
+template fmt::format_context::iterator fmt::formatter<fmt::string_view>::format(
+    const fmt::string_view&, fmt::format_context&) const;
+#endif

@@ -21,3 +21,9 @@ supple_tests(ir test_harness)
 supple_tests(frontends supple_frontends test_harness)
 supple_tests(transforms supple_transforms test_harness)
 supple_tests(lowering supple_lowering supple_frontends test_harness)
+
+# Like generated code, these kernels leave the functions of libm undefined.
+add_library(vm_test_kernels MODULE vm/kernels.cc)
+target_link_options(vm_test_kernels PRIVATE -nodefaultlibs)
+add_dependencies(vm_tests vm_test_kernels)
+target_compile_definitions(vm_tests PRIVATE SUPPLE_TEST_KERNELS="$<TARGET_FILE:vm_test_kernels>")

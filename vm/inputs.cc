@@ -68,35 +68,46 @@ std::pair<const Port*, size_t> binder_of(std::span<const Port> ports, Register l
 
 }  // namespace
 
-std::vector<Tensor> order_inputs(std::span<const Port> ports,
-                                 const std::map<std::string, Tensor>& inputs) {
-  for (const auto& [name, input] : inputs) {
-    if (std::ranges::find(ports, name, &Port::name) == ports.end()) {
+void check_input_count(std::span<const Port> ports, size_t count) {
+  if (count != ports.size()) {
+    fail("got {} input{} instead of {}\n{}", count, count == 1 ? "" : "s", ports.size(),
+         signature_note(ports));
+  }
+}
+
+void check_input_names(std::span<const Port> ports, std::span<const std::string> names) {
+  for (const std::string& name : names) {
+    if (std::ranges::count(ports, name, &Port::name) == 0) {
       fail("unknown input \"{}\"\n{}", name, signature_note(ports));
     }
   }
-  std::vector<Tensor> ordered;
   std::string missing;
   for (const Port& port : ports) {
-    if (auto found = inputs.find(port.name); found != inputs.end()) {
-      ordered.push_back(found->second);
-    } else {
+    if (std::ranges::count(names, port.name) == 0)
       append_item(missing, fmt::format("\"{}\"", port.name));
-    }
   }
   if (!missing.empty()) {
-    fail("missing input{} {}\n{}", ports.size() - ordered.size() > 1 ? "s" : "", missing,
+    fail("missing input{} {}\n{}", ports.size() - names.size() > 1 ? "s" : "", missing,
          signature_note(ports));
   }
+}
+
+std::vector<Tensor> order_inputs(std::span<const Port> ports,
+                                 const std::map<std::string, Tensor>& inputs) {
+  std::vector<std::string> names;
+  names.reserve(inputs.size());
+  for (const auto& [name, input] : inputs) names.push_back(name);
+  check_input_names(ports, names);
+
+  std::vector<Tensor> ordered;
+  ordered.reserve(ports.size());
+  for (const Port& port : ports) ordered.push_back(inputs.at(port.name));
   return ordered;
 }
 
 void bind_inputs(std::span<const Port> ports, std::span<const Tensor> inputs,
                  std::span<int64_t> registers) {
-  if (inputs.size() != ports.size()) {
-    fail("got {} input{} instead of {}\n{}", inputs.size(), inputs.size() == 1 ? "" : "s",
-         ports.size(), signature_note(ports));
-  }
+  check_input_count(ports, inputs.size());
   constexpr int64_t unbound = -1;
   for (const Port& port : ports) {
     for (const Axis& axis : port.axes) {

@@ -9,11 +9,16 @@
 
 namespace supple::vm {
 
-/// Puts named inputs in the order of `ports`. Throws Error if a name is missing or unknown.
+// Each of these throws an Error that says how the inputs differ from `ports`.
+
+void check_input_count(std::span<const Port> ports, size_t count);
+void check_input_names(std::span<const Port> ports, std::span<const std::string> names);
+
+/// Puts named inputs in the order of `ports`.
 std::vector<Tensor> order_inputs(std::span<const Port> ports,
                                  const std::map<std::string, Tensor>& inputs);
 
-/// Puts each input's address and sizes in their registers. Throws Error if one does not fit.
+/// Puts each input's address and sizes in their registers.
 void bind_inputs(std::span<const Port> ports, std::span<const Tensor> inputs,
                  std::span<int64_t> registers);
 
