@@ -2,8 +2,9 @@
 
 #include <z3++.h>
 
-#include <algorithm>
 #include <atomic>
+#include <chrono>
+#include <future>
 #include <mutex>
 #include <unordered_map>
 
@@ -14,6 +15,9 @@ namespace {
 
 /// In Z3's own steps, which unlike time are the same on every machine.
 constexpr unsigned effort_limit = 20'000;
+/// On rare nonlinear problems the steps themselves grow without bound, and only a clock helps.
+constexpr std::chrono::seconds patience(1);
+constexpr unsigned simplex_arithmetic = 2;
 constexpr size_t most_cached_solutions = 4096;
 
 /// States conditions as polynomial constraints. They remain true of the integers when read over
@@ -120,12 +124,27 @@ Solution check(z3::solver solver, const z3::sort& sort, std::span<const Cond> co
   }
 }
 
-Solution solve_uncached(std::span<const Cond> conditions) {
-  static z3::context context;
-  Solution solution =
-      check(z3::solver(context, z3::solver::simple()), context.int_sort(), conditions);
+Solution solve_in(z3::context& context, std::span<const Cond> conditions) {
+  z3::solver integers(context, z3::solver::simple());
+  // Z3's default arithmetic proves a little more, but can run for minutes past the effort limit.
+  integers.set("arith.solver", simplex_arithmetic);
+  Solution solution = check(integers, context.int_sort(), conditions);
   if (solution.impossible || solution.values) return solution;
   return check(z3::tactic(context, "qfnra-nlsat").mk_solver(), context.real_sort(), conditions);
+}
+
+Solution solve_uncached(std::span<const Cond> conditions) {
+  static std::optional<z3::context> context;
+  if (!context) context.emplace();
+  std::future<Solution> solution =
+      std::async(std::launch::async, solve_in, std::ref(*context), conditions);
+  if (solution.wait_for(patience) == std::future_status::ready) return solution.get();
+  // Z3 forgets an interrupt when it starts its next check, so one may not be enough.
+  do {
+    context->interrupt();
+  } while (solution.wait_for(std::chrono::milliseconds(10)) != std::future_status::ready);
+  context.reset();
+  return {};
 }
 
 struct ListHash {
