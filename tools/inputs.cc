@@ -1,0 +1,125 @@
+#include "tools/inputs.h"
+
+#include <cmath>
+#include <random>
+#include <set>
+
+#include "support/file.h"
+#include "tools/npy.h"
+#include "tools/npz.h"
+
+namespace supple::tools {
+namespace {
+
+/// Holds every element of every type exactly.
+long double exact_value(const Tensor& tensor, int64_t position) {
+  static_assert(std::numeric_limits<long double>::digits >= 64);
+  if (is_float(tensor.dtype())) return tensor.float_at(position);
+  int64_t value = tensor.integer_at(position);
+  if (tensor.dtype() == DType::U64) return static_cast<uint64_t>(value);
+  return value;
+}
+
+Tensor converted(const Tensor& source, const vm::Port& port) {
+  if (source.dtype() == port.dtype) return source;
+  Tensor result = Tensor::uninitialized(port.dtype, source.shape());
+  for (int64_t i = 0; i < source.size(); ++i) {
+    if (is_float(source.dtype()) || is_float(port.dtype)) {
+      result.set_float(i, source.float_at(i));
+    } else {
+      result.set_integer(i, source.integer_at(i));
+    }
+    long double before = exact_value(source, i);
+    long double after = exact_value(result, i);
+    if (is_float(port.dtype) ? std::isfinite(before) != std::isfinite(after) : before != after) {
+      std::string value = is_float(source.dtype()) ? fmt::format("{}", source.float_at(i))
+                                                   : fmt::format("{:.0f}", before);
+      fail("input \"{}\" is {}, but the model takes {}, which cannot hold element {}: {}",
+           port.name, source, port.dtype, i, value);
+    }
+  }
+  return result;
+}
+
+/// Where "NAME=PATH" splits: after the longest of the model's names that fits.
+size_t end_of_name(std::span<const vm::Port> ports, const std::string& assignment) {
+  size_t end = assignment.find('=');
+  for (const vm::Port& port : ports) {
+    if (assignment.starts_with(port.name + "=")) end = std::max(end, port.name.size());
+  }
+  return end;
+}
+
+Tensor random_tensor(DType dtype, std::vector<int64_t> shape, std::mt19937& generator) {
+  Tensor tensor = Tensor::uninitialized(dtype, std::move(shape));
+  std::uniform_real_distribution<double> uniform(is_float(dtype) ? -1 : 0, 1);
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    double value = uniform(generator);
+    tensor.set_float(i, is_float(dtype) ? value : std::round(value));
+  }
+  return tensor;
+}
+
+void check_symbols(std::span<const vm::Port> ports, const std::map<std::string, int64_t>& sizes) {
+  std::set<std::string> symbols;
+  for (const vm::Port& port : ports) {
+    for (const vm::Axis& axis : port.axes) {
+      if (axis.size < 0) symbols.insert(axis.text);
+    }
+  }
+  for (const auto& [name, size] : sizes) {
+    if (symbols.contains(name)) continue;
+    std::string list;
+    for (const std::string& symbol : symbols) list += (list.empty() ? "" : ", ") + symbol;
+    fail("--size names the unknown symbol \"{}\"\nnote: the inputs have {}", name,
+         list.empty() ? "fixed shapes" : "the symbols " + list);
+  }
+}
+
+}  // namespace
+
+std::map<std::string, Tensor> read_inputs(std::span<const vm::Port> ports,
+                                          const CallOptions& options) {
+  std::map<std::string, Tensor> inputs;
+  for (const std::string& assignment : options.input_files) {
+    size_t split = end_of_name(ports, assignment);
+    std::string name = assignment.substr(0, split);
+    std::string path = assignment.substr(split + 1);
+    if (inputs.contains(name)) fail("input \"{}\" is given twice", name);
+    MappedFile file = map_file(path);
+    inputs[name] = with_context(fmt::format("cannot read \"{}\"", path),
+                                [&] { return parse_npy(file.bytes); });
+  }
+  if (!options.input_archive.empty()) {
+    for (NamedTensor& entry : read_npz(options.input_archive)) inputs.insert(std::move(entry));
+  }
+  for (const vm::Port& port : ports) {
+    if (auto found = inputs.find(port.name); found != inputs.end()) {
+      found->second = converted(found->second, port);
+    }
+  }
+  return inputs;
+}
+
+void add_random_inputs(std::span<const vm::Port> ports, std::map<std::string, int64_t> sizes,
+                       std::map<std::string, Tensor>& inputs) {
+  check_symbols(ports, sizes);
+  for (const vm::Port& port : ports) {
+    auto given = inputs.find(port.name);
+    if (given == inputs.end() || given->second.rank() != port.axes.size()) continue;
+    for (size_t i = 0; i < port.axes.size(); ++i)
+      sizes.emplace(port.axes[i].text, given->second.shape()[i]);
+  }
+  std::mt19937 generator;
+  for (const vm::Port& port : ports) {
+    if (inputs.contains(port.name)) continue;
+    std::vector<int64_t> shape;
+    shape.reserve(port.axes.size());
+    for (const vm::Axis& axis : port.axes) {
+      shape.push_back(axis.size >= 0 ? axis.size : sizes.emplace(axis.text, 1).first->second);
+    }
+    inputs[port.name] = random_tensor(port.dtype, std::move(shape), generator);
+  }
+}
+
+}  // namespace supple::tools

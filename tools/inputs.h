@@ -1,0 +1,22 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+
+#include "tools/commands.h"
+#include "vm/program.h"
+
+namespace supple::tools {
+
+/// Reads the files that `options` names; a single file overrides the archive. Each tensor is
+/// converted to its port's element type. That may round a float, and change nothing else.
+std::map<std::string, Tensor> read_inputs(std::span<const vm::Port> ports,
+                                          const CallOptions& options);
+
+/// Makes up the inputs that are missing: floats in [-1, 1), and 0 or 1 otherwise. A symbol takes
+/// its size from `sizes`, else from the other inputs, else it is 1.
+void add_random_inputs(std::span<const vm::Port> ports, std::map<std::string, int64_t> sizes,
+                       std::map<std::string, Tensor>& inputs);
+
+}  // namespace supple::tools

@@ -1,0 +1,20 @@
+#include "tools/model_file.h"
+
+#include <strings.h>
+
+#include "ir/text.h"
+#include "support/error.h"
+#include "support/file.h"
+
+namespace supple::tools {
+
+Function read_model(const std::filesystem::path& path, const ImportOptions& options) {
+  if (strcasecmp(path.extension().c_str(), ".sir") != 0) return import_onnx(path, options);
+  if (!options.shapes.empty()) {
+    fail("--shape applies only to ONNX: edit the parameters' types in \"{}\"", path.string());
+  }
+  std::string text = read_file(path);
+  return with_context(path.string(), [&] { return parse_function(text); });
+}
+
+}  // namespace supple::tools
