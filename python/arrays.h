@@ -1,0 +1,22 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "support/tensor.h"
+
+namespace supple::python {
+
+// These use NumPy's C API directly: going through DLPack costs as much as a small model's call.
+
+void import_numpy();
+
+/// `value` itself if it is an aligned row-major array in native byte order, else such a copy.
+nanobind::object dense_array(nanobind::handle value);
+
+/// Refers to the elements of `array`, which came from `dense_array` and must outlive the result.
+Tensor view_as_tensor(nanobind::handle array, const std::string& input_name);
+
+/// A writable array that shares the elements of `tensor`, and keeps them alive.
+nanobind::object view_as_array(const Tensor& tensor, const std::string& output_name);
+
+}  // namespace supple::python
