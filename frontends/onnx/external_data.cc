@@ -1,0 +1,81 @@
+#include "frontends/onnx/external_data.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "support/error.h"
+
+namespace supple::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::optional<size_t> number_at(const std::map<std::string, std::string>& entries,
+                                const std::string& key) {
+  const auto entry = entries.find(key);
+  if (entry == entries.end()) return std::nullopt;
+  const std::string& text = entry->second;
+  size_t number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    fail("its external data has the {} \"{}\", which is not a number of bytes", key, text);
+  }
+  return number;
+}
+
+/// Follows links, as far as the path exists.
+fs::path resolved(const fs::path& path) {
+  std::error_code error;
+  fs::path result = fs::weakly_canonical(fs::absolute(path, error), error);
+  if (error) fail("cannot read \"{}\": {}", path.string(), error.message());
+  return result;
+}
+
+bool lies_within(const fs::path& file, const fs::path& folder) {
+  return std::ranges::mismatch(file, folder).in2 == folder.end();
+}
+
+}  // namespace
+
+MappedFile ExternalData::read(const std::map<std::string, std::string>& entries,
+                              size_t usual_length) {
+  const auto location = entries.find("location");
+  if (location == entries.end()) fail("its external data has no location");
+  const MappedFile& file = open(location->second);
+  const size_t offset = number_at(entries, "offset").value_or(0);
+  const size_t length = number_at(entries, "length").value_or(usual_length);
+  if (offset > file.bytes.size() || length > file.bytes.size() - offset) {
+    fail("\"{}\" is truncated: it has {} bytes, but {} are needed from offset {}", location->second,
+         file.bytes.size(), length, offset);
+  }
+  return {file.bytes.substr(offset, length), file.owner};
+}
+
+const MappedFile& ExternalData::open(const std::string& location) {
+  if (const auto found = files_.find(location); found != files_.end()) return found->second;
+  if (!model_) fail("its data is in the file \"{}\", so the model must be given by path", location);
+
+  const fs::path folder = model_->has_parent_path() ? model_->parent_path() : ".";
+  const fs::path path = folder / location;
+  // Download caches make the model and its data links into one other folder, so that counts too.
+  const fs::path real = resolved(path);
+  if (fs::path(location).is_absolute() || !(lies_within(real, resolved(folder)) ||
+                                            lies_within(real, resolved(*model_).parent_path()))) {
+    fail("its data is in \"{}\", which is outside the model's folder", location);
+  }
+  std::error_code ignored;
+  if (fs::exists(real, ignored) && !fs::is_regular_file(real, ignored)) {
+    fail("its data is in \"{}\", which is not a regular file", location);
+  }
+  MappedFile file = map_file(path);
+  with_context(fmt::format("\"{}\"", location), [&] { refuse_lfs_pointer(file.bytes); });
+  return files_[location] = std::move(file);
+}
+
+void refuse_lfs_pointer(std::string_view bytes) {
+  if (bytes.starts_with("version https://git-lfs")) {
+    fail("the file is only a Git LFS pointer\nnote: fetch its contents with `git lfs pull`");
+  }
+}
+
+}  // namespace supple::onnx

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "support/file.h"
+
+namespace supple::onnx {
+
+/// The files in which a model keeps tensors. Each is mapped once.
+class ExternalData {
+ public:
+  explicit ExternalData(std::optional<std::filesystem::path> model) : model_(std::move(model)) {}
+
+  /// The bytes at a tensor's "location", "offset" and "length". Without a length, it takes up to
+  /// `usual_length`. Throws Error for a location outside the model's folder.
+  MappedFile read(const std::map<std::string, std::string>& entries, size_t usual_length);
+
+ private:
+  const MappedFile& open(const std::string& location);
+
+  std::optional<std::filesystem::path> model_;
+  std::map<std::string, MappedFile> files_;
+};
+
+/// Throws Error if `bytes` are what Git leaves in place of a large file that it has not fetched.
+void refuse_lfs_pointer(std::string_view bytes);
+
+}  // namespace supple::onnx

@@ -1,0 +1,35 @@
+#include "frontends/onnx/import.h"
+
+#include "frontends/onnx/changed_axes.h"
+#include "frontends/onnx/graph.h"
+#include "support/file.h"
+
+namespace supple {
+namespace {
+
+constexpr int64_t newest_known_opset = 26;
+
+Function import_model(const onnx::Model& model, const ImportOptions& options) {
+  const onnx::Warn warn = options.warn ? options.warn : [](const std::string&) {};
+  onnx::refuse_unsupported_operators(model);
+  if (model.opset > newest_known_opset) {
+    warn(fmt::format("the model has opset {}; its operators are read as those of opset {}",
+                     model.opset, newest_known_opset));
+  }
+  return onnx::convert_with_changes(model, onnx::signature_of(model.graph, options.shapes), warn);
+}
+
+}  // namespace
+
+Function import_onnx(const std::filesystem::path& path, const ImportOptions& options) {
+  const MappedFile file = map_file(path);
+  const onnx::Model model = with_context(fmt::format("\"{}\"", path.string()),
+                                         [&] { return onnx::parse_model(file.bytes, path); });
+  return import_model(model, options);
+}
+
+Function import_onnx_bytes(std::string_view bytes, const ImportOptions& options) {
+  return import_model(onnx::parse_model(bytes, std::nullopt), options);
+}
+
+}  // namespace supple

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/function.h"
+
+namespace supple {
+
+struct ImportOptions {
+  /// Replaces the declared shapes of these inputs. Each axis is a size, or a symbol's name.
+  std::map<std::string, std::vector<std::string>> shapes;
+  /// Receives each warning.
+  std::function<void(const std::string&)> warn;
+};
+
+/// Throws an Error that names the node, input or tensor at fault.
+Function import_onnx(const std::filesystem::path& path, const ImportOptions& options = {});
+/// For a model that keeps no data in other files.
+Function import_onnx_bytes(std::string_view bytes, const ImportOptions& options = {});
+
+}  // namespace supple

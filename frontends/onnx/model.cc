@@ -1,0 +1,267 @@
+#include "frontends/onnx/model.h"
+
+#include <onnx/onnx_pb.h>
+
+#include <array>
+#include <bit>
+#include <climits>
+#include <cstring>
+#include <set>
+
+#include "frontends/onnx/external_data.h"
+
+namespace supple::onnx {
+namespace {
+
+namespace proto = ::onnx;
+
+static_assert(std::endian::native == std::endian::little, "raw tensor data is little-endian");
+
+struct ElementType {
+  const char* name;
+  std::optional<DType> dtype;
+};
+
+/// By ONNX's number.
+constexpr std::array<ElementType, 27> element_types{{
+    {"undefined"},
+    {"float", DType::F32},
+    {"uint8", DType::U8},
+    {"int8", DType::I8},
+    {"uint16", DType::U16},
+    {"int16", DType::I16},
+    {"int32", DType::I32},
+    {"int64", DType::I64},
+    {"string"},
+    {"bool", DType::Bool},
+    {"float16", DType::F16},
+    {"double", DType::F64},
+    {"uint32", DType::U32},
+    {"uint64", DType::U64},
+    {"complex64"},
+    {"complex128"},
+    {"bfloat16", DType::BF16},
+    {"float8e4m3fn"},
+    {"float8e4m3fnuz"},
+    {"float8e5m2"},
+    {"float8e5m2fnuz"},
+    {"uint4"},
+    {"int4"},
+    {"float4e2m1"},
+    {"float8e8m0"},
+    {"uint2"},
+    {"int2"},
+}};
+
+template <class T, class Field>
+std::vector<T> vector_of(const Field& field) {
+  return {field.begin(), field.end()};
+}
+
+bool is_default_domain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
+
+/// Found before anything is allocated, since a damaged shape may be huge.
+size_t byte_count(DType dtype, const std::vector<int64_t>& shape) {
+  int64_t bytes = size_of(dtype);
+  for (const int64_t size : shape) {
+    if (size < 0) fail("its shape has the negative size {}", size);
+    if (__builtin_mul_overflow(bytes, size, &bytes)) fail("its shape is too large");
+  }
+  return bytes;
+}
+
+Tensor from_bytes(DType dtype, const std::vector<int64_t>& shape, const MappedFile& data) {
+  if (const size_t needed = byte_count(dtype, shape); data.bytes.size() != needed) {
+    fail("its shape needs {} bytes, but it has {}", needed, data.bytes.size());
+  }
+  if (data.bytes.empty()) return Tensor::zeros(dtype, shape);
+  if (dtype == DType::Bool) {
+    Tensor flags = Tensor::uninitialized(dtype, shape);
+    std::ranges::transform(data.bytes, flags.values<bool>().begin(), [](char c) { return c != 0; });
+    return flags;
+  }
+  const Tensor view(dtype, shape, const_cast<char*>(data.bytes.data()), data.owner);
+  return std::bit_cast<uintptr_t>(view.data()) % size_of(dtype) == 0 ? view : view.clone();
+}
+
+/// Each number of the field holds one element in its low bytes.
+template <class Field>
+Tensor from_field(DType dtype, const std::vector<int64_t>& shape, const Field& field) {
+  const size_t width = size_of(dtype);
+  if (const size_t needed = byte_count(dtype, shape) / width; field.size() != needed) {
+    fail("its shape needs {} values, but it has {}", needed, field.size());
+  }
+  Tensor tensor = Tensor::uninitialized(dtype, shape);
+  std::byte* next = tensor.data();
+  for (auto number : field) {
+    if (dtype == DType::Bool) number = number != 0;
+    std::memcpy(next, &number, std::min(width, sizeof number));
+    next += width;
+  }
+  return tensor;
+}
+
+Declaration read_declaration(const proto::ValueInfoProto& info) {
+  Declaration declaration{info.name()};
+  if (!info.type().has_tensor_type()) return declaration;
+  const auto& tensor = info.type().tensor_type();
+  declaration.element_type = tensor.elem_type();
+  if (!tensor.has_shape()) return declaration;
+  std::vector<DeclaredSize>& shape = declaration.shape.emplace();
+  for (const auto& dim : tensor.shape().dim()) {
+    if (dim.has_dim_value() && dim.dim_value() >= 0) {
+      shape.emplace_back(dim.dim_value());
+    } else {
+      shape.emplace_back(dim.dim_param());
+    }
+  }
+  return declaration;
+}
+
+/// Takes the messages apart: tensors keep their raw data, rather than copy it.
+class Reader {
+ public:
+  explicit Reader(const std::optional<std::filesystem::path>& file) : external_(file) {}
+
+  Graph read_graph(proto::GraphProto& source) {
+    Graph graph;
+    std::set<std::string> initialized;
+    const auto add_initializer = [&](const std::string& name, auto& tensor) {
+      initialized.insert(name);
+      with_context(fmt::format("initializer \"{}\"", name),
+                   [&] { graph.initializers.emplace_back(name, read_tensor(tensor)); });
+    };
+    for (auto& tensor : *source.mutable_initializer()) add_initializer(tensor.name(), tensor);
+    for (auto& tensor : *source.mutable_sparse_initializer()) {
+      add_initializer(tensor.values().name(), tensor);
+    }
+    for (const auto& input : source.input()) {
+      if (!initialized.contains(input.name())) graph.inputs.push_back(read_declaration(input));
+    }
+    for (const auto& output : source.output()) graph.outputs.push_back(read_declaration(output));
+    for (auto& node : *source.mutable_node()) graph.nodes.push_back(read_node(node));
+    return graph;
+  }
+
+ private:
+  NodeRecord read_node(proto::NodeProto& source) {
+    const std::string domain = is_default_domain(source.domain()) ? "" : source.domain() + ".";
+    NodeRecord node{source.name(), domain + source.op_type(),
+                    vector_of<std::string>(source.input()),
+                    vector_of<std::string>(source.output())};
+    for (auto& attribute : *source.mutable_attribute()) {
+      with_context(fmt::format("{}: attribute \"{}\"", describe(node), attribute.name()),
+                   [&] { node.attributes[attribute.name()] = read_attribute(attribute); });
+    }
+    return node;
+  }
+
+  AttributeValue read_attribute(proto::AttributeProto& source) {
+    using Kind = proto::AttributeProto;
+    switch (source.type()) {
+      case Kind::INT: return source.i();
+      case Kind::FLOAT: return static_cast<double>(source.f());
+      case Kind::STRING: return source.s();
+      case Kind::TENSOR: return read_tensor(*source.mutable_t());
+      case Kind::SPARSE_TENSOR: return read_tensor(*source.mutable_sparse_tensor());
+      case Kind::INTS: return vector_of<int64_t>(source.ints());
+      case Kind::FLOATS: return vector_of<double>(source.floats());
+      case Kind::STRINGS: return vector_of<std::string>(source.strings());
+      case Kind::GRAPH: return std::make_shared<const Graph>(read_graph(*source.mutable_g()));
+      default: return {};
+    }
+  }
+
+  Tensor read_tensor(proto::TensorProto& source) {
+    const DType dtype = dtype_numbered(source.data_type());
+    const auto shape = vector_of<int64_t>(source.dims());
+    if (source.data_location() == proto::TensorProto::EXTERNAL) {
+      std::map<std::string, std::string> entries;
+      for (const auto& entry : source.external_data()) entries[entry.key()] = entry.value();
+      return from_bytes(dtype, shape, external_.read(entries, byte_count(dtype, shape)));
+    }
+    if (!source.raw_data().empty()) {
+      const auto bytes = std::make_shared<std::string>(std::move(*source.mutable_raw_data()));
+      return from_bytes(dtype, shape, {*bytes, bytes});
+    }
+    switch (dtype) {
+      case DType::F32: return from_field(dtype, shape, source.float_data());
+      case DType::F64: return from_field(dtype, shape, source.double_data());
+      case DType::I64: return from_field(dtype, shape, source.int64_data());
+      case DType::U32:
+      case DType::U64: return from_field(dtype, shape, source.uint64_data());
+      default: return from_field(dtype, shape, source.int32_data());
+    }
+  }
+
+  /// The indices are row-major positions, or one row of coordinates for each value.
+  Tensor read_tensor(proto::SparseTensorProto& source) {
+    const Tensor values = read_tensor(*source.mutable_values());
+    Tensor dense = Tensor::zeros(values.dtype(), vector_of<int64_t>(source.dims()));
+    if (values.size() == 0) return dense;
+    const Tensor indices = read_tensor(*source.mutable_indices());
+    const auto extents = indices.rank() == 1 ? std::vector{dense.size()} : dense.shape();
+    if (indices.size() != values.size() * extents.size()) {
+      fail("it has the values {}, but the indices {}", values, indices);
+    }
+    const int64_t width = size_of(dense.dtype());
+    for (int64_t value = 0, next = 0; value < values.size(); ++value) {
+      int64_t position = 0;
+      for (const int64_t extent : extents) {
+        const int64_t index = indices.integer_at(next++);
+        if (index < 0 || index >= extent) fail("its index {} is out of range for {}", index, dense);
+        position = position * extent + index;
+      }
+      std::memcpy(dense.data() + position * width, values.data() + value * width, width);
+    }
+    return dense;
+  }
+
+  ExternalData external_;
+};
+
+void refuse_other_formats(std::string_view bytes) {
+  if (bytes.empty()) fail("the model is empty");
+  refuse_lfs_pointer(bytes);
+  if (bytes.starts_with("PK\x03\x04")) {
+    fail(
+        "this is a zip archive, such as a PyTorch checkpoint, not an ONNX model\n"
+        "note: torch.onnx.export writes a PyTorch model as ONNX");
+  }
+  if (bytes.size() > INT_MAX) {
+    fail("this is not a valid ONNX model: one of over 2 GB must keep its weights as external data");
+  }
+}
+
+}  // namespace
+
+Model parse_model(std::string_view bytes, const std::optional<std::filesystem::path>& file) {
+  refuse_other_formats(bytes);
+  proto::ModelProto source;
+  // The opsets come after the graph, so a file that is cut off between the two has none.
+  if (!source.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !source.has_graph() ||
+      source.opset_import().empty()) {
+    fail("this is not a valid ONNX model: it is truncated, damaged or in another format");
+  }
+  Model model{.graph = Reader(file).read_graph(*source.mutable_graph())};
+  for (const auto& opset : source.opset_import()) {
+    if (is_default_domain(opset.domain())) model.opset = opset.version();
+  }
+  return model;
+}
+
+DType dtype_numbered(int64_t element_type) {
+  if (element_type < 0 || element_type >= std::ssize(element_types)) {
+    fail("the element type numbered {} is not supported", element_type);
+  }
+  const ElementType& type = element_types[element_type];
+  if (!type.dtype) fail("the element type {} is not supported", type.name);
+  return *type.dtype;
+}
+
+std::string describe(const NodeRecord& node) {
+  const bool unnamed = node.name.empty() && !node.outputs.empty();
+  return fmt::format("node \"{}\" ({})", unnamed ? node.outputs[0] : node.name, node.op);
+}
+
+}  // namespace supple::onnx

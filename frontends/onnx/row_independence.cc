@@ -1,0 +1,176 @@
+#include "frontends/onnx/row_independence.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+
+#include "ir/expr_rewrite.h"
+#include "ir/ops/core.h"
+
+namespace supple::onnx {
+namespace {
+
+using Finding = std::optional<RowDependence>;
+
+/// The shape of a tensor, or of an array's elements.
+Shape element_shape(const Type& type) {
+  if (const auto* tensor = std::get_if<TensorType>(&type)) return tensor->shape;
+  return std::get<ArrayType>(type).element.value_or(TensorType{}).shape;
+}
+
+/// A value is sound if it is the same for all rows, or has one axis of rows that each follow the
+/// same rule. This follows the others forwards, since they do no harm unless they reach a result.
+class Prover {
+ public:
+  explicit Prover(Dim rows) : rows_(std::move(rows)) {}
+
+  Finding prove(const Block& body) {
+    Analyzer facts;
+    for (const Dim& size : body.binds) facts.declare(size);
+    const Finding finding = visit(body, facts);
+    return finding && finding->rows_interact ? finding : limit_ ? limit_ : finding;
+  }
+
+ private:
+  /// What is wrong with the block's results.
+  Finding visit(const Block& block, Analyzer facts) {
+    for (const Binding& binding : block.bindings) {
+      if (const auto* check = binding.op.as<ops::Check>()) {
+        visit_check(*check, binding, facts);
+      } else if (const Finding finding = examine(binding, facts)) {
+        for (const Var& result : binding.results) unsound_values_[result] = *finding;
+        for (const Dim& size : binding.binds) unsound_symbols_[size.name()] = *finding;
+      }
+    }
+    return inherited(block.results, {});
+  }
+
+  void visit_check(const ops::Check& check, const Binding& binding, Analyzer& facts) {
+    if (!check.condition.uses(rows_.name())) {
+      facts.assume(check.condition);
+    } else if (!limit_ && !facts.proves(check.condition || eq(rows_, 0))) {
+      limit_ = {fmt::format("{} works only if {}", binding.origin, check.condition)};
+    }
+  }
+
+  Finding inherited(const Vars& values, const SymbolNames& symbols) const {
+    Finding worst;
+    const auto note = [&](const auto& unsound, const auto& key) {
+      const auto found = unsound.find(key);
+      if (found != unsound.end() && !(worst && worst->rows_interact)) worst = found->second;
+    };
+    for (const Var& value : values) note(unsound_values_, value);
+    for (const std::string& name : symbols) note(unsound_symbols_, name);
+    return worst;
+  }
+
+  Finding examine(const Binding& binding, const Analyzer& facts) {
+    const SymbolNames symbols = binding.op.symbols();
+    if (Finding finding = inherited(binding.args, symbols)) return finding;
+    for (const Var& result : binding.results) {
+      if (!is_regular(element_shape(result.type()))) return loses_rows(binding);
+    }
+    const bool of_tensors = std::ranges::all_of(binding.args, &Var::is_tensor) &&
+                            std::ranges::all_of(binding.results, &Var::is_tensor);
+    if (of_tensors && binding.blocks.empty() && binding.binds.empty()) {
+      return examine_stages(binding, facts);
+    }
+
+    // Control flow and arrays pass values on whole, so it is enough that the types keep the rows.
+    if (std::ranges::count(symbols, rows_.name()) > 0) return interacts(binding);
+    for (const Var& result : binding.results) {
+      if (hides_a_size(result, binding.binds)) return loses_rows(binding);
+    }
+    for (const auto& block : binding.blocks) {
+      for (const Var& parameter : block->params) {
+        if (hides_a_size(parameter, block->binds)) return loses_rows(binding);
+      }
+      Analyzer inner = facts;
+      if (const auto* loop = binding.op.as<ops::Loop>())
+        inner.declare_index(loop->index, loop->trips);
+      if (Finding finding = visit(*block, inner)) return finding;
+    }
+    return std::nullopt;
+  }
+
+  Finding examine_stages(const Binding& binding, const Analyzer& facts) const {
+    std::vector<Type> types;
+    std::vector<Shape> sources;
+    for (const Var& arg : binding.args) {
+      types.push_back(arg.type());
+      sources.push_back(arg.tensor().shape);
+    }
+    Definition definition(types, facts);
+    binding.op.define(definition);
+    for (const Definition::Stage& stage : definition.stages()) {
+      if (!is_regular(stage.shape)) return loses_rows(binding);
+      const Exprs value = simplify({stage.value}, within(stage.shape, facts));
+      if (!stays_in_its_row(value, stage.shape, sources)) return interacts(binding);
+      sources.push_back(stage.shape);
+    }
+    for (size_t i = 0; i < definition.result_sources().size(); ++i) {
+      const Shape& defined = sources[definition.result_sources()[i]];
+      if (row_axis(defined) != row_axis(binding.results[i].tensor().shape))
+        return loses_rows(binding);
+    }
+    return std::nullopt;
+  }
+
+  /// Whether the position along the rows serves to read the same row of sources, and nothing else.
+  bool stays_in_its_row(const Exprs& value, const Shape& shape,
+                        const std::vector<Shape>& sources) const {
+    const std::optional<int64_t> own_axis = row_axis(shape);
+    const std::optional<Dim> row = own_axis ? std::optional(axis_symbol(*own_axis)) : std::nullopt;
+    bool reads_another_row = false;
+    const Expr rule = transform(value, [&](const Expr& expr) {
+      if (expr.kind() != Expr::Kind::Load) return expr;
+      const std::optional<int64_t> axis = row_axis(sources[expr.source()]);
+      if (!axis) return expr;
+      Index index = expr.index();
+      reads_another_row = reads_another_row || !row || index[*axis] != *row;
+      index[*axis] = 0;
+      return load(expr.dtype(), expr.source(), index);
+    })[0];
+    return !reads_another_row && !rule.uses(rows_) && !(row && rule.uses(*row));
+  }
+
+  std::optional<int64_t> row_axis(const Shape& shape) const {
+    const auto found = std::ranges::find(shape, rows_);
+    return found == shape.end() ? std::nullopt : std::optional(found - shape.begin());
+  }
+
+  /// Whether the number of rows is one whole size, or no part of any.
+  bool is_regular(const Shape& shape) const {
+    return std::ranges::count_if(shape, [&](const Dim& size) { return size.uses(rows_.name()); }) ==
+           (row_axis(shape) ? 1 : 0);
+  }
+
+  /// A size that varies might be the number of rows.
+  static bool hides_a_size(const Var& value, const Shape& fresh) {
+    return std::ranges::any_of(element_shape(value.type()), [&](const Dim& size) {
+      return size == varying_size() || std::ranges::count(fresh, size) > 0;
+    });
+  }
+
+  static RowDependence loses_rows(const Binding& binding) {
+    return {binding.origin + " does not keep the batch as an axis of its own"};
+  }
+
+  RowDependence interacts(const Binding& binding) const {
+    // Past a check that limits the batch, operators are written for that size, and show nothing.
+    return {binding.origin + " depends on the batch as a whole", !limit_};
+  }
+
+  Dim rows_;
+  Finding limit_;
+  std::unordered_map<Var, RowDependence> unsound_values_;
+  std::map<std::string, RowDependence> unsound_symbols_;
+};
+
+}  // namespace
+
+std::optional<RowDependence> find_row_dependence(const Function& function, const Dim& rows) {
+  return Prover(rows).prove(*function.body);
+}
+
+}  // namespace supple::onnx

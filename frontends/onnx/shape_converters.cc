@@ -1,0 +1,178 @@
+// The operators that make tensors, or that read or change a shape alone.
+
+#include <algorithm>
+
+#include "frontends/onnx/converters.h"
+#include "ir/ops.h"
+
+namespace supple::onnx {
+namespace {
+
+Value constant(Node& node) {
+  for (const char* name : {"value", "sparse_value"}) {
+    if (auto tensor = node.attribute<Tensor>(name)) return node.constant(*tensor);
+  }
+  if (auto number = node.attribute<int64_t>("value_int")) {
+    return node.constant(Tensor::scalar(*number));
+  }
+  if (auto number = node.attribute<double>("value_float")) {
+    return node.constant(Tensor::scalar(static_cast<float>(*number)));
+  }
+  if (auto numbers = node.attribute<Integers>("value_ints")) {
+    return node.constant(Tensor::of({std::ssize(*numbers)}, *numbers));
+  }
+  if (auto numbers = node.attribute<std::vector<double>>("value_floats")) {
+    const std::vector<float> floats(numbers->begin(), numbers->end());
+    return node.constant(Tensor::of({std::ssize(floats)}, floats));
+  }
+  node.refuse_unread();
+  fail("it has no value");
+}
+
+Value constant_of_shape(Node& node) {
+  const Tensor fill = node.attribute<Tensor>("value").value_or(Tensor::scalar(0.0F));
+  if (fill.size() != 1) fail("\"value\" must have one element, but is {}", fill);
+  return node.constant(fill.reshaped({})).expand(elements_of(node.input(0)));
+}
+
+Dim range_length(const Value& start, const Value& limit, const Value& delta) {
+  BlockBuilder& builder = start.builder();
+  const Value stands_still = delta.apply(ops::Equal{}, delta.scalar(0));
+  builder.check(!builder.read_condition(stands_still.var()), "delta must not be 0");
+  if (is_float(start.dtype())) {
+    const Value steps = (limit - start).cast(DType::F64) / delta.cast(DType::F64);
+    return max(builder.read_integer(steps.apply(ops::Ceil{}).cast(DType::I64).var()), 0);
+  }
+  const Dim first = elements_of(start)[0];
+  const Dim end = elements_of(limit)[0];
+  return max(-((first - end) / elements_of(delta)[0]), 0);
+}
+
+Value range(Node& node) {
+  const Value start = node.input(0).reshape({});
+  const Value limit = node.input(1).reshape({});
+  const Value delta = node.input(2).reshape({});
+  const Dim length = node.builder().facts().simplify(range_length(start, limit, delta));
+  const Value positions(node.builder(), node.builder().emit(ops::Iota{length}));
+  return start + positions.cast(start.dtype()) * delta;
+}
+
+Value shape(Node& node) {
+  const Shape sizes = node.input(0).shape();
+  const int64_t rank = std::ssize(sizes);
+  const auto position = [&](int64_t axis) {
+    return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
+  };
+  const int64_t start = position(node.integer("start", 0));
+  const int64_t end = std::max(start, position(node.integer("end", rank)));
+  return {node.builder(), node.builder().shape_value({sizes.begin() + start, sizes.begin() + end})};
+}
+
+Value size(Node& node) {
+  return {node.builder(), node.builder().integer(element_count(node.input(0).shape()))};
+}
+
+/// Applies the rule that a 0 stands for the input's size along the same axis.
+Dim copy_if_zero(const Value& x, int64_t axis, const Dim& size) {
+  if (axis >= x.rank()) {
+    if (size == 0) fail("the 0 at axis {} copies a size that {} lacks", axis, x.type());
+    return size;
+  }
+  Dim own = x.dim(axis);
+  if (size == 0 || size == own) return own;
+  BlockBuilder& builder = x.builder();
+  if (!builder.facts().proves(ne(size, 0) || eq(element_count(x.shape()), 0))) {
+    return select(eq(size, 0), own, size);
+  }
+  // This size comes from the input's own, so only an empty input makes it 0, and a copy is never
+  // what the model meant. Ruling that out keeps the type simple.
+  builder.check(ne(size, 0) || eq(own, 0),
+                fmt::format("size {} of the new shape is 0, which would copy the size {{}}", axis),
+                {own});
+  return size;
+}
+
+/// Finds the size that -1 stands for, where only the run will show which one that is.
+Shape resolve_minus_one(const Value& x, const Shape& sizes) {
+  Dim others = 1;
+  Dim unknowns = 0;
+  for (const Dim& size : sizes) {
+    others = others * select(eq(size, -1), 1, size);
+    unknowns = unknowns + select(eq(size, -1), 1, 0);
+  }
+  x.builder().check(eq(unknowns, 0) || (eq(unknowns, 1) && ne(others, 0)),
+                    "the new shape does not determine the size that its -1 stands for");
+  const Dim rest = element_count(x.shape()) / others;
+  return map_dims(sizes, [&](const Dim& size) { return select(eq(size, -1), rest, size); });
+}
+
+Value reshape(Node& node) {
+  const Value x = node.input(0);
+  const Value target = node.input(1);
+  Shape sizes = elements_of(target);
+  if (!node.flag("allowzero")) {
+    for (int64_t axis = 0; axis < std::ssize(sizes); ++axis) {
+      sizes[axis] = copy_if_zero(x, axis, sizes[axis]);
+    }
+  }
+  return x.reshape(node.builder().contents(target.var()) ? sizes : resolve_minus_one(x, sizes));
+}
+
+Value flatten(Node& node) {
+  const Value x = node.input(0);
+  const int64_t axis = node.integer("axis", 1);
+  const Shape sizes = x.shape();
+  const auto middle = sizes.begin() + (axis == x.rank() ? axis : x.checked_axis(axis));
+  return x.reshape({element_count({sizes.begin(), middle}), element_count({middle, sizes.end()})});
+}
+
+Integers axes_of_size_one(const Value& x) {
+  Integers axes;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    const Answer is_one = x.builder().facts().decide(eq(x.dim(axis), 1));
+    if (is_one == Answer::Unknown) {
+      fail("without \"axes\", the result's rank depends on whether {} is 1", x.dim(axis));
+    }
+    if (is_one == Answer::Yes) axes.push_back(axis);
+  }
+  return axes;
+}
+
+Value squeeze(Node& node) {
+  const Value x = node.input(0);
+  const Integers given = node.integers("axes", 1).value_or(Integers{});
+  const Integers axes = given.empty() ? axes_of_size_one(x) : checked_axes(given, x.rank());
+  Shape kept;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (std::ranges::count(axes, axis) == 0) {
+      kept.push_back(x.dim(axis));
+    } else {
+      node.builder().check(eq(x.dim(axis), 1), "axis {} has size {}, not 1", {axis, x.dim(axis)});
+    }
+  }
+  return x.reshape(kept);
+}
+
+Value unsqueeze(Node& node) {
+  const Value x = node.input(0);
+  const Integers given = required(node.integers("axes", 1), "axes");
+  Integers axes = checked_axes(given, x.rank() + std::ssize(given));
+  std::ranges::sort(axes);
+  Shape sizes = x.shape();
+  for (const int64_t axis : axes) sizes.insert(sizes.begin() + axis, 1);
+  return x.reshape(sizes);
+}
+
+const Converter table[] = {
+    {"Constant", 1, constant},   {"ConstantOfShape", 9, constant_of_shape},
+    {"Flatten", 1, flatten},     {"Range", 11, range},
+    {"Reshape", 5, reshape},     {"Shape", 1, shape},
+    {"Size", 1, size},           {"Squeeze", 1, squeeze},
+    {"Unsqueeze", 1, unsqueeze},
+};
+
+}  // namespace
+
+std::span<const Converter> shape_converters() { return table; }
+
+}  // namespace supple::onnx
