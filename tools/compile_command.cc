@@ -11,7 +11,7 @@ void execute(const CompileCommand& command) {
 
   auto report = [&](const std::string& pass, const Function& result, double seconds) {
     if (command.dump_passes) {
-      fmt::print("# after {}\n{}\n", pass, to_text(result, {.most_elements = 16}));
+      fmt::print("// after {}\n{}\n", pass, to_text(result, {.most_elements = 16}));
     }
     if (command.time_passes) fmt::print("{:10.2f} ms  {}\n", seconds * 1e3, pass);
     std::fflush(stdout);
