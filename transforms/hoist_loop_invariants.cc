@@ -18,15 +18,15 @@ using SymbolSet = std::set<std::string>;
 class Ties {
  public:
   explicit Ties(const Block& body) {
+    for (const Var& param : body.params) {
+      for (const Dim& size : param.tensor().shape) tie(size.symbols());
+    }
     for_each_binding(body, [&](const Binding& binding) {
       if (!binding.op.is<ops::Check>() && binding.blocks.empty()) return;
       const auto* check = binding.op.as<ops::Check>();
       SymbolNames names = check != nullptr ? check->condition.symbols() : binding.op.symbols();
       if (const auto* loop = binding.op.as<ops::Loop>()) names.push_back(loop->index.name());
-      for (const std::string& name : names) {
-        neighbours_[name].insert(names[0]);
-        neighbours_[names[0]].insert(name);
-      }
+      tie(names);
     });
   }
 
@@ -42,6 +42,13 @@ class Ties {
   }
 
  private:
+  void tie(const SymbolNames& names) {
+    for (const std::string& name : names) {
+      neighbours_[name].insert(names[0]);
+      neighbours_[names[0]].insert(name);
+    }
+  }
+
   std::map<std::string, SymbolSet> neighbours_;
 };
 
@@ -69,12 +76,12 @@ bool may_fail(const Op& op, const Definition& definition) {
          });
 }
 
-/// Whether it holds code. That may rest on the facts where it stands, without requiring them.
-bool holds_code(const Binding& binding) {
-  return !binding.blocks.empty() ||
-         std::ranges::any_of(binding.op.attributes(), [](const Attribute& attribute) {
-           return std::holds_alternative<Exprs*>(attribute.field) ||
-                  std::holds_alternative<loops::KernelRef*>(attribute.field);
+/// Whether a definition's requirements are all that keeps its reads in bounds. Kernels, views and
+/// expressions given as attributes may instead rest on the facts where they were made.
+bool states_its_needs(const Op& op, const Definition& definition) {
+  return !definition.result_sources().empty() &&
+         std::ranges::none_of(op.attributes(), [](const Attribute& attribute) {
+           return std::holds_alternative<Exprs*>(attribute.field);
          });
 }
 
@@ -109,20 +116,19 @@ class LoopExit {
 
  private:
   bool is_safe_outside(const Binding& binding) const {
-    if (holds_code(binding) && may_rest_on_body(binding)) return false;
-    if (!binding.blocks.empty()) return surely_runs_;
+    if (!binding.blocks.empty()) return surely_runs_ && !may_rest_on_body(binding);
+    if (binding.op.is<ops::ReadInteger>()) return true;
     const Op op = rewriter_.map(binding.op);
-    const Vars args = rewriter_.map(binding.args);
     if (const auto* check = op.as<ops::Check>()) {
       return surely_runs_ && builder_.facts().decide(check->condition) != Answer::No;
     }
-    if (op.is<ops::ReadInteger>()) return element_count(builder_.shape_of(args[0])) == 1;
     // Checks come before what needs them, so an open requirement is one that the body settles.
-    const auto definition = define_if_proved(builder_, op, args);
-    return definition && (surely_runs_ || !may_fail(op, *definition));
+    const auto definition = define_if_proved(builder_, op, rewriter_.map(binding.args));
+    return definition && (surely_runs_ || !may_fail(op, *definition)) &&
+           (states_its_needs(op, *definition) || !may_rest_on_body(binding));
   }
 
-  /// Whether what the body alone knows could have gone into the code of `binding`.
+  /// Whether what the body alone knows could have gone into `binding`.
   bool may_rest_on_body(const Binding& binding) const {
     bool rests = false;
     auto note = [&](const SymbolNames& names) {
@@ -175,6 +181,7 @@ std::optional<Function> hoist_one_level(const Function& function) {
       hoisted.erase(&binding);  // An earlier trial of an outer loop may have decided otherwise.
       if (exit.try_to_emit(binding)) hoisted.insert(&binding);
     }
+    rewriter.builder().set_origin(call.original.origin);
     return unchanged;
   });
   return hoisted.empty() ? std::nullopt : std::optional(std::move(result));

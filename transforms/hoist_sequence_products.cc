@@ -38,9 +38,11 @@ class Sequences {
         locals_(loop.original),
         dataflow_(*loop.original.blocks[0]) {
     for (const Binding& binding : loop.original.blocks[0]->bindings) {
+      builder_.set_origin(binding.origin);
       const auto sequence = binding.op.is<ops::Take>() ? start(binding) : extend(binding);
       if (sequence && sequence->steps) sequences_.emplace(binding.results[0], *sequence);
     }
+    builder_.set_origin(loop.original.origin);
   }
 
   /// The terms of a MatMul of the body. There are none unless one of them is a sequence.

@@ -14,10 +14,9 @@ Var merge_transposes(BlockBuilder& b, const Call& call) {
   const auto* outer = call.op.as<ops::Transpose>();
   const Binding* inner = outer != nullptr ? b.producer<ops::Transpose>(call.args[0]) : nullptr;
   if (inner == nullptr) return {};
-  const TensorType& type = call.args[0].tensor();
   std::vector<int64_t> order;
   for (const int64_t axis : outer->order) {
-    order.push_back(inner->op.as<ops::Transpose>()->order[type.checked_axis(axis)]);
+    order.push_back(inner->op.as<ops::Transpose>()->order[axis]);
   }
   return b.emit(ops::Transpose{order}, inner->args);
 }
@@ -60,8 +59,9 @@ Var select_from_concat(BlockBuilder& b, Selection selection, const Binding& conc
   const int64_t axis = concat.results[0].tensor().checked_axis(concat.op.as<ops::Concat>()->axis);
   if (axis != selection.axis) return {};
   for (const Var& part : concat.args) {
-    if (Var selected = selection.from(b, part)) return selected;
-    selection.start = selection.start - part.tensor().dim(axis);
+    const Dim beyond = selection.start - part.tensor().dim(axis);
+    if (!b.facts().proves(ge(beyond, 0))) return selection.from(b, part);
+    selection.start = beyond;
   }
   return {};
 }

@@ -9,7 +9,7 @@
 namespace supple {
 namespace {
 
-bool varies(const Dim& size) { return size.uses(varying_size().name()); }
+bool varies(const Dim& size) { return size == varying_size(); }
 
 /// Zeros of a type, with 0 for each size that varies.
 Var zeros(BlockBuilder& b, const TensorType& type) {
@@ -19,10 +19,10 @@ Var zeros(BlockBuilder& b, const TensorType& type) {
 
 /// What Stack means, as a loop.
 Var stack_by_loop(BlockBuilder& b, const Var& array) {
-  const auto& [element, length] = std::get<ArrayType>(array.type());
+  const auto& element = std::get<ArrayType>(array.type()).element;
   if (!element) internal_error("a stack of {}", to_string(array.type()));
-  const TensorType type = *element;
-  const Dim count = length;
+  const TensorType& type = *element;
+  const Dim& count = std::get<ArrayType>(array.type()).length;
   if (b.facts().proves(eq(count, 0))) {
     TensorType empty = type;
     empty.shape.insert(empty.shape.begin(), 0);
@@ -94,6 +94,7 @@ class ArrayStacker {
     const Block& body = *loop.blocks[0];
     const auto* initial = std::get_if<ArrayType>(&loop.args[slot].type());
     if (initial == nullptr || initial->length != 0) return nullptr;
+    if (!std::get<ArrayType>(body.params[slot].type()).length.is_symbol()) return nullptr;
     const auto& element = std::get<ArrayType>(loop.results[slot].type()).element;
     if (!element || std::ranges::any_of(element->shape, varies)) return nullptr;
     if (!std::ranges::all_of(dataflow_.users(loop.results[slot]), reads_array)) return nullptr;
@@ -125,7 +126,9 @@ class ArrayStacker {
       rewriter.bind_symbol(loop.op.as<ops::Loop>()->index, index);
       Vars args(body.params.size());
       for (size_t i = 0; i < carried.size(); ++i) args[kept[i]] = carried[i];
-      for (const size_t slot : arrays) bind_length(rewriter, body.params[slot], body.binds, index);
+      for (const size_t slot : arrays) {
+        rewriter.bind_symbol(std::get<ArrayType>(body.params[slot].type()).length, index);
+      }
       const Vars old_order = rewriter.inline_block(body, args);
       Vars next;
       for (const size_t slot : kept) next.push_back(old_order[slot]);
@@ -138,17 +141,13 @@ class ArrayStacker {
     for (size_t i = 0; i < kept.size(); ++i) results[kept[i]] = values[i];
     for (size_t i = 0; i < arrays.size(); ++i) {
       const Var& array = loop.results[arrays[i]];
-      const Var& stacked = values[kept.size() + i];
-      bind_length(rewriter, array, loop.binds, stacked.tensor().dim(0));
-      stacked_[array] = stacked;
+      // Sizes that a check in the body makes equal may differ where there are no iterations.
+      const auto& [element, length] = std::get<ArrayType>(array.type());
+      Shape shape = element.value_or(TensorType{}).shape;
+      shape.insert(shape.begin(), length);
+      stacked_[array] = b.emit(rewriter.map(ops::Reshape{shape}), values[kept.size() + i]);
     }
     return results;
-  }
-
-  static void bind_length(Rewriter& rewriter, const Var& array, const Shape& binds,
-                          const Dim& value) {
-    const Dim& length = std::get<ArrayType>(array.type()).length;
-    if (std::ranges::count(binds, length) > 0) rewriter.bind_symbol(length, value);
   }
 
   Dataflow dataflow_;
