@@ -95,9 +95,9 @@ Value power(Node& node, const Value& base) {
     if (known->float_at(0) == 2) return base * base;
     if (known->float_at(0) == 3) return base * base * base;
   }
-  const bool fractional = is_float(exponent.dtype()) && !is_float(base.dtype());
-  const DType common = fractional ? DType::F64 : base.dtype();
-  return base.cast(common).apply(ops::Power{}, exponent.cast(common));
+  if (is_float(base.dtype())) return base.apply(ops::Power{}, exponent.cast(base.dtype()));
+  const Value real = base.cast(DType::F64).apply(ops::Power{}, exponent.cast(DType::F64));
+  return is_float(exponent.dtype()) ? real : real.apply(ops::Round{});
 }
 
 Value clip(Node& node) {
