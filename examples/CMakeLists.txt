@@ -1,0 +1,23 @@
+# Makes the program example_<name> of <name>.cc.
+function(supple_example name)
+  add_executable(example_${name} ${name}.cc)
+  target_link_libraries(example_${name} PRIVATE ${ARGN})
+endfunction()
+
+supple_example(mlp Supple::frontends Supple::lowering)
+supple_example(block_builder Supple::lowering)
+supple_example(onnx_lstm Supple::frontends Supple::lowering)
+supple_example(deploy Supple::vm)
+
+add_test(NAME examples.mlp COMMAND example_mlp)
+add_test(NAME examples.block_builder COMMAND example_block_builder)
+
+add_test(NAME examples.onnx_lstm
+         COMMAND example_onnx_lstm ${CMAKE_CURRENT_SOURCE_DIR}/demo/adder.onnx adder.supple)
+add_test(NAME examples.deploy COMMAND example_deploy adder.supple)
+set_tests_properties(examples.onnx_lstm PROPERTIES FIXTURES_SETUP saved_adder)
+set_tests_properties(examples.deploy PROPERTIES FIXTURES_REQUIRED saved_adder)
+
+add_test(NAME examples.deploy_needs_no_compiler COMMAND ldd $<TARGET_FILE:example_deploy>)
+set_tests_properties(examples.deploy_needs_no_compiler PROPERTIES
+                     FAIL_REGULAR_EXPRESSION "libLLVM;liblld;libz3;libprotobuf;libonnx")
