@@ -1,0 +1,109 @@
+#include "ir/text/parse_call.h"
+
+#include <algorithm>
+#include <set>
+
+#include "ir/text/operators.h"
+
+namespace supple::text {
+namespace {
+
+/// Reads a value of the type that an attribute has.
+class FieldParser {
+ public:
+  FieldParser(Scanner& in, const GraphNames& names, const Vars& args)
+      : in_(in),
+        names_(names),
+        args_(args),
+        dims_(in, [&names](const std::string& name) { return names.size(name); }) {}
+
+  void operator()(bool* field) { *field = parse_bool(in_); }
+  void operator()(int64_t* field) { *field = parse_integer(in_); }
+  void operator()(double* field) { *field = parse_double(in_); }
+  void operator()(std::string* field) { *field = parse_string(in_); }
+  void operator()(DType* field) { *field = parse_dtype(in_); }
+  void operator()(std::vector<int64_t>* field) { *field = parse_integers(in_); }
+  void operator()(Tensor* field) { *field = parse_tensor(in_); }
+  void operator()(Dim* field) { *field = dims_.dim(); }
+  void operator()(Cond* field) { *field = dims_.cond(); }
+  void operator()(Shape* field) { *field = dims_.shape(); }
+
+  void operator()(loops::KernelRef* field) {
+    const std::string name = in_.name("a kernel's name");
+    if (!names_.kernels.contains(name)) fail("there is no kernel {}", name);
+    *field = names_.kernels.at(name);
+  }
+
+  void operator()(Exprs* field) {
+    // A macro may use an index before the text binds it, so any unknown name is taken for one.
+    Substitution indices;
+    auto is_free = [&](const std::string& name) {
+      return names_.symbols.contains(name) || name.starts_with("_i");
+    };
+    ExprNames inner;
+    inner.bound = [&](const std::string& name) {
+      if (is_free(name)) fail("the symbol {} is in use already", name);
+      return indices.emplace(name, symbol(fmt::format("_k{}", indices.size()))).first->second;
+    };
+    inner.symbol = [&](const std::string& name) {
+      if (!is_free(name)) return inner.bound(name);
+      return names_.symbols.contains(name) ? names_.size(name) : symbol(name);
+    };
+    for (int64_t i = 0; i < args_.size(); ++i) {
+      inner.sources[fmt::format("in{}", i)] = {i, args_[i].tensor().dtype};
+    }
+    *field = ExprParser(in_, inner).list();
+    for (const Expr& value : *field) {
+      for (const auto& [name, index] : indices) {
+        if (value.uses(index)) fail("there is no symbol {}", name);
+      }
+    }
+  }
+
+ private:
+  Scanner& in_;
+  const GraphNames& names_;
+  const Vars& args_;
+  DimParser dims_;
+};
+
+}  // namespace
+
+Dim GraphNames::size(const std::string& name) const {
+  const auto found = symbols.find(name);
+  if (found == symbols.end()) fail("there is no symbol {}", name);
+  return found->second;
+}
+
+Var parse_value(Scanner& in, const GraphNames& names) {
+  const size_t start = in.position();
+  const std::string name = in.name("a value");
+  const auto found = names.values.find(name);
+  if (found == names.values.end()) in.fail_at(start, fmt::format("there is no value {}", name));
+  return found->second;
+}
+
+ParsedCall parse_call(Scanner& in, const GraphNames& names) {
+  const size_t start = in.position();
+  const std::string op_name = in.name("an operator");
+  const Op* plain = builtin_named(op_name);
+  if (plain == nullptr) in.fail_at(start, fmt::format("there is no operator {}", op_name));
+
+  Vars args;
+  std::set<std::string> given;
+  auto item = [&](const Attributes& attributes) {
+    if (given.empty() && in.peek_second() != "=") return args.push_back(parse_value(in, names));
+    const std::string name = in.name("an attribute");
+    const auto found = std::ranges::find(attributes, name, &Attribute::name);
+    if (found == attributes.end()) fail("{} has no attribute {}", op_name, name);
+    if (!given.insert(name).second) fail("{} is given twice", name);
+    in.expect("=");
+    std::visit(FieldParser(in, names, args), found->field);
+  };
+  const Op op = plain->edited([&](const Attributes& attributes) {
+    in.list("(", ")", [&] { in.at(in.position(), [&] { item(attributes); }); });
+  });
+  return {op, args};
+}
+
+}  // namespace supple::text

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "ir/function.h"
+#include "ir/text/parsing.h"
+
+namespace supple::text {
+
+/// What the names of a function's text stand for, at some place in it.
+struct GraphNames {
+  std::map<std::string, loops::KernelRef> kernels;
+  std::map<std::string, Var> values;
+  Substitution symbols;
+
+  /// Throws Error if there is no such symbol.
+  Dim size(const std::string& name) const;
+};
+
+Var parse_value(Scanner& in, const GraphNames& names);
+
+struct ParsedCall {
+  Op op;
+  Vars args;
+};
+/// Reads `name(arguments..., attribute=value...)`, for any built-in operator.
+ParsedCall parse_call(Scanner& in, const GraphNames& names);
+
+}  // namespace supple::text

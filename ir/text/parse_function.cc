@@ -1,0 +1,283 @@
+#include <algorithm>
+
+#include "ir/block_builder.h"
+#include "ir/text.h"
+#include "ir/text/parse_call.h"
+#include "ir/text/syntax.h"
+
+namespace supple {
+namespace text {
+namespace {
+
+class FunctionParser {
+ public:
+  explicit FunctionParser(std::string_view text) : in_(text) {}
+
+  Function function() {
+    while (in_.peek() == "kernel") {
+      const size_t start = in_.position();
+      const loops::KernelRef kernel = parse_kernel(in_);
+      if (!names_.kernels.emplace(kernel->name, kernel).second) {
+        in_.fail_at(start, fmt::format("two kernels are called {}", kernel->name));
+      }
+    }
+    in_.expect("fn");
+    builder_ = BlockBuilder(in_.name("the function's name"));
+    in_.list("(", ")", [&] { in_.at(in_.position(), [&] { parameter(); }); });
+    in_.expect("{");
+    while (!at_word("return") && in_.peek() != "}") {
+      statement();
+      if (mismatch_) in_.fail_at(mismatch_->position, mismatch_->message);
+    }
+    Function result = in_.at(in_.position(), [&] { return finish(); });
+    in_.expect_end();
+    return result;
+  }
+
+ private:
+  /// A name that gets a value. Its type is read once the value is there to compare with.
+  struct Target {
+    Token name;
+    std::optional<size_t> type_position;
+  };
+  struct Mismatch {
+    size_t position;
+    std::string message;
+  };
+
+  void parameter() {
+    const std::string name = in_.name("a parameter");
+    in_.expect(":");
+    DimParser signature(in_, [&](const std::string& s) { return names_.symbols[s] = symbol(s); });
+    names_.values[name] = builder_.parameter(name, signature.tensor_type());
+  }
+
+  Function finish() {
+    in_.expect("return");
+    Vars results;
+    std::map<size_t, std::string> given;
+    in_.rest_of_list("}", [&] {
+      results.push_back(parse_value(in_, names_));
+      if (in_.accept("as")) given[results.size() - 1] = in_.name("the result's name");
+    });
+    std::vector<std::string> names;
+    for (size_t i = 0; i < results.size(); ++i) {
+      names.push_back(given.contains(i) ? given[i] : default_result_name(i, results.size()));
+    }
+    return builder_.finish(results, names);
+  }
+
+  /// No word is reserved: one that starts a list of targets is a name.
+  bool at_targets() const {
+    const Token second = in_.peek_second();
+    return in_.peek().is_name() && (second == ":" || second == "," || second == "=");
+  }
+  bool at_word(std::string_view word) const { return in_.peek() == word && !at_targets(); }
+
+  Target target() {
+    Target result{in_.peek()};
+    in_.name("a name");
+    if (in_.accept(":")) {
+      result.type_position = in_.position();
+      in_.name("a type");
+      in_.skip_brackets();
+    }
+    return result;
+  }
+
+  void statement() {
+    const size_t start = in_.position();
+    std::vector<Target> targets;
+    if (at_targets()) {
+      do targets.push_back(target());
+      while (in_.accept(","));
+      in_.expect("=");
+    }
+    if (in_.peek() == "read_integer") return read_integer(targets);
+    const Vars results = in_.at(in_.position(), [&] {
+      if (in_.accept("if")) return branch();
+      if (in_.accept("loop")) return loop();
+      if (in_.accept("match_shape")) return Vars{match_shape()};
+      const ParsedCall call = parse_call(in_, names_);
+      origin();
+      return builder_.emit_all(call.op, call.args);
+    });
+    if (!targets.empty() && targets.size() != results.size()) {
+      in_.fail_at(start, fmt::format("{} names for {} results", targets.size(), results.size()));
+    }
+    define(targets, results);
+  }
+
+  void origin() { builder_.set_origin(in_.accept("@") ? parse_string(in_) : ""); }
+
+  void read_integer(const std::vector<Target>& targets) {
+    in_.at(in_.next().position, [&] {
+      if (targets.size() != 1 || targets[0].type_position) fail("read_integer names one symbol");
+      in_.expect("(");
+      const Var value = parse_value(in_, names_);
+      in_.expect(")");
+      origin();
+      define_symbol(targets[0].name, builder_.read_integer(value));
+    });
+  }
+
+  Var match_shape() {
+    in_.expect("(");
+    const Var value = parse_value(in_, names_);
+    in_.expect(",");
+    const Shape pattern = shape_pattern(builder_.shape_of(value));
+    in_.expect(")");
+    origin();
+    return builder_.match_shape(value, pattern);
+  }
+
+  Vars branch() {
+    const Cond condition = dims_.cond();
+    origin();
+    const size_t if_true = skip_block();
+    in_.expect("else");
+    const size_t if_false = skip_block();
+    const size_t end = in_.position();
+    Vars results = builder_.if_else(
+        condition, [&] { return block(if_true); }, [&] { return block(if_false); });
+    in_.seek(end);
+    return results;
+  }
+
+  Vars loop() {
+    const Token index = in_.peek();
+    in_.name("the loop's index");
+    if (in_.peek() != "in" && in_.peek() != "while") in_.expected("`in` or `while`");
+    const Dim trips = in_.accept("in") ? dims_.dim() : INT64_MAX;
+    const bool conditional = in_.accept("while");
+    std::vector<Target> targets;
+    Vars initial;
+    in_.list("(", ")", [&] {
+      targets.push_back(target());
+      in_.expect("=");
+      initial.push_back(parse_value(in_, names_));
+    });
+    origin();
+    const size_t start = in_.position();
+    const std::optional<Mismatch> earlier = mismatch_;
+    auto body = [&](const Dim& iteration, const Vars& carried) {
+      mismatch_ = earlier;
+      return block(start, [&] {
+        define_symbol(index, iteration);
+        define(targets, carried);
+      });
+    };
+    return conditional ? builder_.loop_while(initial, body, trips)
+                       : builder_.loop(trips, initial, body);
+  }
+
+  /// Gives where the block starts.
+  size_t skip_block() {
+    const size_t start = in_.position();
+    if (in_.peek() != "{") in_.expected("`{`");
+    in_.skip_brackets();
+    return start;
+  }
+
+  /// Builds the block at `start`, in a scope whose first names `enter` defines.
+  Vars block(size_t start, const std::function<void()>& enter = {}) {
+    in_.seek(start);
+    const Scanner::Nesting nesting(in_);
+    const Substitution outer_symbols = names_.symbols;
+    const size_t outer_values = defined_.size();
+    if (enter) enter();
+    in_.expect("{");
+    while (!at_word("yield") && in_.peek() != "}") statement();
+    in_.accept("yield");
+    Vars results;
+    in_.rest_of_list("}", [&] { results.push_back(parse_value(in_, names_)); });
+
+    names_.symbols = outer_symbols;
+    for (; defined_.size() > outer_values; defined_.pop_back())
+      names_.values.erase(defined_.back());
+    return results;
+  }
+
+  void define_symbol(const Token& name, const Dim& value) {
+    if (names_.symbols.emplace(name.name(), value).second) return;
+    in_.fail_at(name.position, fmt::format("the symbol {} is in use already", name.text));
+  }
+
+  void define(const std::vector<Target>& targets, const Vars& values) {
+    const size_t resume = in_.position();
+    for (size_t i = 0; i < targets.size(); ++i) {
+      const auto& [name, type_position] = targets[i];
+      if (!names_.values.emplace(defined_.emplace_back(name.name()), values[i]).second) {
+        in_.fail_at(name.position, fmt::format("{} is defined twice", name.text));
+      }
+      if (!type_position) continue;
+      in_.seek(*type_position);
+      if (!type_fits(values[i].type()) && !mismatch_) {
+        mismatch_ = {*type_position,
+                     fmt::format("the type of {} is {}", name.text, to_string(values[i].type()))};
+      }
+    }
+    in_.seek(resume);
+  }
+
+  /// Reads a size. A new name that stands alone there names `actual` from now on.
+  Dim size_pattern(const Dim& actual) {
+    const Token second = in_.peek_second();
+    if (in_.peek().is_name() && (second == "," || second == "]" || second == ")")) {
+      if (in_.accept(varying_size().name())) return varying_size();
+      names_.symbols.emplace(in_.peek().name(), actual);
+    }
+    return dims_.dim();
+  }
+
+  Shape shape_pattern(const Shape& actual) {
+    Shape pattern;
+    in_.list("[", "]", [&] {
+      pattern.push_back(size_pattern(pattern.size() < actual.size() ? actual[pattern.size()] : 0));
+    });
+    return pattern;
+  }
+
+  bool same_size(const Dim& a, const Dim& b) const { return builder_.facts().proves_equal(a, b); }
+
+  /// Reads a type, and tells whether it is `actual`.
+  bool tensor_type_fits(const std::optional<TensorType>& actual) {
+    const DType dtype = parse_dtype(in_);
+    const Shape shape = shape_pattern(actual ? actual->shape : Shape{});
+    return actual && dtype == actual->dtype &&
+           std::ranges::equal(shape, actual->shape,
+                              std::bind_front(&FunctionParser::same_size, this));
+  }
+
+  bool type_fits(const Type& actual) {
+    const auto* array = std::get_if<ArrayType>(&actual);
+    if ((in_.peek() == "array") != (array != nullptr)) {
+      in_.fail_at(in_.position(), fmt::format("the type is {}", to_string(actual)));
+    }
+    if (array == nullptr) return tensor_type_fits(std::get<TensorType>(actual));
+    in_.expect("array");
+    in_.expect("(");
+    const bool same_element =
+        in_.accept("none") ? !array->element : tensor_type_fits(array->element);
+    in_.expect(",");
+    const Dim length = size_pattern(array->length);
+    in_.expect(")");
+    return same_element && same_size(length, array->length);
+  }
+
+  Scanner in_;
+  BlockBuilder builder_;
+  GraphNames names_;
+  DimParser dims_{in_, [this](const std::string& name) { return names_.size(name); }};
+  /// The names of the values in scope, other than parameters, oldest first.
+  std::vector<std::string> defined_;
+  /// The first type that was not as written. It may yet be, in a later trial of a loop's body.
+  std::optional<Mismatch> mismatch_;
+};
+
+}  // namespace
+}  // namespace text
+
+Function parse_function(std::string_view text) { return text::FunctionParser(text).function(); }
+
+}  // namespace supple
