@@ -89,21 +89,40 @@ class BlockBuilder {
     Analyzer facts;
     std::unordered_set<Var> values;
     std::unordered_set<std::string> symbols;
+    /// The names that `match_shape` gave to sizes. They never reach the IR.
+    Substitution aliases;
   };
   /// Keeps a scope open while it lives, so that an Error leaves the builder usable.
-  class Nested;
+  class Nested {
+   public:
+    explicit Nested(BlockBuilder& builder);
+    ~Nested();
+    Nested(const Nested&) = delete;
+    Nested& operator=(const Nested&) = delete;
+    Scope close(Vars results);
+
+   private:
+    BlockBuilder& builder_;
+    size_t depth_;
+  };
 
   Dim fresh_symbol(const char* prefix);
   void declare(const Dim& symbol);
   bool in_scope(const Dim& dim) const;
-  void expect_in_scope(const SymbolNames& symbols) const;
+  /// `dim` without aliases, simplified. Throws Error if it uses a symbol that has no value here.
+  Dim resolve(const Dim& dim) const;
+  Op resolve(const Op& op) const;
   void expect_in_scope(const Vars& values) const;
   Type simplify(const Type& type) const;
   Definition define(const Op& op, const Vars& args, std::function<Dim()> fresh_size) const;
   Vars append(Binding binding, const std::vector<Type>& types);
   void append_check(Requirement requirement);
-  void check_parameters();
-  std::optional<Var> fold(const Definition& definition, const Vars& args);
+  std::optional<Var> fold(const Op& op, const Definition& definition, const Vars& args);
+  Type join(const Cond& condition, const Scope& if_true, const Scope& if_false, size_t result,
+            Shape& binds);
+  std::optional<TensorType> join_elements(const ArrayType& a, const ArrayType& b,
+                                          const Analyzer& facts) const;
+  bool widen(Type& carried, const Type& next, const Analyzer& facts, Shape& binds);
   Vars build_loop(const Dim& trips, bool conditional, const Vars& initial, const LoopBody& body);
 
   std::string name_;

@@ -19,23 +19,10 @@ Expr Operand::broadcast_at(const Index& index, const Shape& full) const {
   return (*this)(own);
 }
 
-std::string escape_braces(const std::string& text) {
-  std::string escaped;
-  for (const char c : text) escaped.append(c == '{' || c == '}' ? 2 : 1, c);
-  return escaped;
-}
-
 std::string describe(const Requirement& requirement) {
-  const std::string& message = requirement.message;
-  std::string text;
-  size_t next = 0;
-  for (size_t i = 0; i < message.size(); ++i) {
-    const std::string_view pair = std::string_view(message).substr(i, 2);
-    const bool filled = pair == "{}" && next < requirement.values.size();
-    text += filled ? requirement.values[next++].to_string() : message.substr(i, 1);
-    if (filled || pair == "{{" || pair == "}}") ++i;
-  }
-  return text;
+  std::vector<std::string> values;
+  for (const Dim& value : requirement.values) values.push_back(value.to_string());
+  return fill_in(requirement.message, values);
 }
 
 Definition::Definition(std::vector<Type> arguments, Analyzer facts, std::function<Dim()> fresh_size)
@@ -132,7 +119,10 @@ Operand Definition::pointwise(size_t count,
 Expr Definition::reduce(Fn combiner, const Shape& extents, const Element& element) {
   const Index axes = fresh_indices(extents.size());
   const Expr value = element(axes);
-  return supple::reduce(simple_reducer(combiner, value.dtype()), axes, extents, {value});
+  // Sums of 16-bit floats would soon stop growing.
+  const DType wide = is_float(value.dtype()) ? std::max(value.dtype(), DType::F32) : value.dtype();
+  return cast(value.dtype(),
+              supple::reduce(simple_reducer(combiner, wide), axes, extents, {cast(wide, value)}));
 }
 
 std::vector<Expr> Definition::reduce(

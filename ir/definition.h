@@ -6,6 +6,7 @@
 
 #include "arith/analyzer.h"
 #include "ir/expr.h"
+#include "support/message.h"
 
 namespace supple {
 
@@ -25,8 +26,6 @@ struct Requirement {
   Shape values;
 };
 
-/// Doubles the braces of text that goes into such a message, as fmt does.
-std::string escape_braces(const std::string& text);
 /// The message, with its values as far as they are known.
 std::string describe(const Requirement& requirement);
 

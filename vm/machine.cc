@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstring>
 
+#include "support/message.h"
 #include "vm/inputs.h"
 
 namespace supple::vm {
@@ -71,22 +72,17 @@ int64_t load_integer(int64_t address, int32_t dtype) {
   return Tensor(static_cast<DType>(dtype), {}, as_pointer(address)).integer_at(0);
 }
 
-/// Puts `values` in place of the first "{}"s. Other braces may come from names, and stay.
-std::string fill_in(std::string message, std::span<const int64_t> values) {
-  size_t position = 0;
-  for (int64_t value : values) {
-    position = message.find("{}", position);
-    if (position == std::string::npos) break;
-    message.replace(position, 2, std::to_string(value));
-  }
-  return message;
+std::string with_numbers(const std::string& message, std::span<const int64_t> numbers) {
+  std::vector<std::string> values;
+  for (const int64_t number : numbers) values.push_back(std::to_string(number));
+  return fill_in(message, values);
 }
 
 [[noreturn]] void fail_kernel(const KernelInfo& kernel, const KernelOutcome& outcome) {
   if (outcome.status < 1 || outcome.status > kernel.faults.size()) {
     internal_error("kernel {} returned the unknown status {}", kernel.symbol, outcome.status);
   }
-  std::string message = fill_in(kernel.faults[outcome.status - 1], outcome.details);
+  std::string message = with_numbers(kernel.faults[outcome.status - 1], outcome.details);
   throw Error(kernel.origin.empty() ? message
                                     : message + "\nnote: while computing " + kernel.origin);
 }
@@ -194,7 +190,7 @@ const Instruction* Machine::jump(const Instruction* from, int32_t target) const 
 void Machine::fail_check(Operands operands) const {
   std::vector<int64_t> details;
   for (Register source : operands.subspan(2)) details.push_back(values_[source]);
-  throw Error(fill_in(program_.messages[operands[1]], details));
+  throw Error(with_numbers(program_.messages[operands[1]], details));
 }
 
 void Machine::launch(Operands operands) {

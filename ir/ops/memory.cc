@@ -1,0 +1,81 @@
+#include "ir/ops/memory.h"
+
+#include "ir/kernel.h"
+
+namespace supple::ops {
+namespace {
+
+using Role = loops::Buffer::Role;
+
+/// Checks the arguments against the kernel's buffers, and gives the types of those not passed.
+std::vector<Type> call_types(const CallKernel& call, Definition& d, bool outputs_passed) {
+  if (!call.kernel) fail("it has no kernel");
+  const loops::Kernel& kernel = *call.kernel;
+  if (call.symbols.size() != kernel.symbols.size()) {
+    fail("{} takes {} symbols, not {}", kernel.name, kernel.symbols.size(), call.symbols.size());
+  }
+  Substitution values;
+  for (size_t i = 0; i < call.symbols.size(); ++i)
+    values[kernel.symbols[i].name()] = call.symbols[i];
+
+  const size_t inputs = kernel.count(Role::Input);
+  const size_t all = inputs + kernel.count(Role::Output);
+  const std::vector<Operand> passed = d.operands(outputs_passed ? all : inputs);
+  std::vector<Type> results;
+  for (size_t i = 0; i < all; ++i) {
+    const loops::Buffer& buffer = kernel.buffers[i];
+    const TensorType type{buffer.type.dtype, map_dims(buffer.type.shape, [&](const Dim& size) {
+                            return d.facts().simplify(size.substitute(values));
+                          })};
+    if (i >= passed.size()) {
+      results.emplace_back(type);
+      continue;
+    }
+    if (passed[i].dtype != type.dtype || passed[i].rank() != type.rank()) {
+      fail("buffer {} of {} is {}, not {}", buffer.name, kernel.name, type, passed[i]);
+    }
+    for (int64_t axis = 0; axis < type.rank(); ++axis) {
+      d.same_dim(passed[i].shape[axis], type.shape[axis], "the sizes of a kernel's buffer");
+    }
+  }
+  return results;
+}
+
+}  // namespace
+
+std::vector<Type> CallKernel::infer(Definition& d) const { return call_types(*this, d, false); }
+
+std::vector<Type> Launch::infer(Definition& d) const { return call_types(*this, d, true); }
+
+std::vector<Type> View::infer(Definition& d) const {
+  d.operands(1);
+  return {TensorType{dtype, shape}};
+}
+
+std::vector<Type> Allocate::infer(Definition& d) const {
+  d.operands(0);
+  return {TensorType{dtype, shape}};
+}
+
+std::vector<Type> Arena::infer(Definition& d) const {
+  d.operands(0);
+  return {TensorType{DType::U8, {bytes}}};
+}
+
+std::vector<Type> Copy::infer(Definition& d) const {
+  const std::vector<Operand> sides = d.operands(2);
+  if (sides[0].dtype != sides[1].dtype || sides[0].rank() != sides[1].rank()) {
+    fail("{} can't be copied to {}", sides[1], sides[0]);
+  }
+  for (int64_t axis = 0; axis < sides[0].rank(); ++axis) {
+    d.same_dim(sides[0].shape[axis], sides[1].shape[axis], "sizes");
+  }
+  return {};
+}
+
+std::vector<Type> Keep::infer(Definition& d) const {
+  d.operands(1);
+  return d.arguments();
+}
+
+}  // namespace supple::ops

@@ -1,0 +1,151 @@
+#include "ir/shape_values.h"
+
+#include "ir/expr_rewrite.h"
+
+namespace supple {
+namespace {
+
+using Known = std::optional<Dim>;
+
+constexpr int64_t most_reduced_elements = 64;
+
+Dim as_integer(const Cond& condition) { return select(condition, 1, 0); }
+Dim magnitude(const Dim& x) { return max(x, -x); }
+
+class Tracker {
+ public:
+  Tracker(const Definition& definition, const std::vector<std::optional<Shape>>& arguments)
+      : definition_(definition), facts_(definition.facts()), arguments_(arguments) {}
+
+  Known element(int64_t source, const Index& index) {
+    if (source >= arguments_.size()) {
+      return value(definition_.stages()[source - arguments_.size()].value, at_index(index));
+    }
+    const std::optional<Shape>& contents = arguments_[source];
+    if (!contents) return std::nullopt;
+    auto offset = flat_offset(index, sizes_of(definition_.arguments()[source])).constant();
+    if (!offset || *offset < 0 || *offset >= contents->size()) return std::nullopt;
+    return (*contents)[*offset];
+  }
+
+ private:
+  /// `bindings` has the indices, and the left and right values of a reduction.
+  Known value(const Expr& expr, Substitution bindings) {
+    if (is_float(expr.dtype())) return std::nullopt;
+    const DimMap bind = [&](const Dim& dim) { return facts_.simplify(dim.substitute(bindings)); };
+    switch (expr.kind()) {
+      case Expr::Kind::Literal: return fitting(expr.integer_value(), expr.dtype());
+      case Expr::Kind::IndexValue: return bind(expr.index()[0]);
+      case Expr::Kind::Variable: return bindings.at("_" + expr.name());
+      case Expr::Kind::Load: return element(expr.source(), map_dims(expr.index(), bind));
+      case Expr::Kind::Apply: {
+        Shape operands;
+        for (const Expr& operand : expr.operands()) {
+          const Known known = value(operand, bindings);
+          if (!known) return std::nullopt;
+          operands.push_back(*known);
+        }
+        return fitting(apply(expr, operands), expr.dtype());
+      }
+      case Expr::Kind::Guard: {
+        auto taken = facts_.simplify(expr.condition().map(bind)).constant();
+        if (!taken) return std::nullopt;
+        return value(expr.operands()[*taken ? 0 : 1], bindings);
+      }
+      case Expr::Kind::Lookup: {
+        const Known position = value(expr.operands()[0], bindings);
+        if (!position) return std::nullopt;
+        auto at = position->constant();
+        auto extent = bind(expr.extents()[0]).constant();
+        if (!at || !extent || *at < -*extent || *at >= *extent) return std::nullopt;
+        bindings[expr.bound()[0].name()] = *at < 0 ? *at + *extent : *at;
+        return value(expr.operands()[1], bindings);
+      }
+      case Expr::Kind::Reduce: return reduce(expr, map_dims(expr.extents(), bind), bindings);
+    }
+    return std::nullopt;
+  }
+
+  Known reduce(const Expr& expr, const Shape& extents, Substitution bindings) {
+    auto count = element_count(extents).constant();
+    if (!count || *count > most_reduced_elements || expr.values().size() != 1) return std::nullopt;
+    Known total = value(expr.identities()[0], bindings);
+    for (int64_t i = 0; total && i < *count; ++i) {
+      const Index index = unflatten(i, extents);
+      for (size_t k = 0; k < index.size(); ++k) bindings[expr.bound()[k].name()] = index[k];
+      const Known next = value(expr.values()[0], bindings);
+      if (!next) return std::nullopt;
+      total = value(expr.combiners()[0], {{"_left0", *total}, {"_right0", *next}});
+    }
+    return total;
+  }
+
+  Known apply(const Expr& expr, const Shape& x) const {
+    const bool logical = expr.dtype() == DType::Bool;
+    switch (expr.fn()) {
+      case Fn::Cast: return logical ? as_integer(ne(x[0], 0)) : x[0];
+      case Fn::Negate: return -x[0];
+      case Fn::Abs: return magnitude(x[0]);
+      case Fn::Add: return x[0] + x[1];
+      case Fn::Subtract: return x[0] - x[1];
+      case Fn::Multiply: return x[0] * x[1];
+      case Fn::Divide: return truncating_divide(x[0], x[1]);
+      case Fn::Remainder:
+        return select(eq(x[1], 0), 0, x[0] - truncating_divide(x[0], x[1]) * x[1]);
+      case Fn::Min: return min(x[0], x[1]);
+      case Fn::Max: return max(x[0], x[1]);
+      case Fn::Equal: return as_integer(eq(x[0], x[1]));
+      case Fn::Less: return as_integer(lt(x[0], x[1]));
+      case Fn::LessEqual: return as_integer(le(x[0], x[1]));
+      case Fn::Select: return select(ne(x[0], 0), x[1], x[2]);
+      default: break;
+    }
+    if (!logical) return std::nullopt;
+    switch (expr.fn()) {
+      case Fn::Not: return as_integer(eq(x[0], 0));
+      case Fn::And: return as_integer(ne(x[0], 0) && ne(x[1], 0));
+      case Fn::Or: return as_integer(ne(x[0], 0) || ne(x[1], 0));
+      case Fn::Xor: return as_integer(ne(x[0], x[1]));
+      default: return std::nullopt;
+    }
+  }
+
+  Dim truncating_divide(const Dim& a, const Dim& b) const {
+    if (facts_.proves(ge(a, 0) && ge(b, 0))) return a / b;
+    const Dim quotient = magnitude(a) / magnitude(b);
+    return select((lt(a, 0) && gt(b, 0)) || (gt(a, 0) && lt(b, 0)), -quotient, quotient);
+  }
+
+  /// Expressions don't wrap, so they only stand for a narrow integer that can't.
+  Known fitting(const Known& known, DType dtype) const {
+    if (!known) return std::nullopt;
+    Dim simple = facts_.simplify(*known);
+    if (dtype == DType::I64 || dtype == DType::Bool) return simple;
+    const Interval range = facts_.bounds(simple);
+    const bool fits =
+        range.low && *range.low >= lowest(dtype).integer_value() &&
+        (dtype == DType::U64 || (range.high && *range.high <= highest(dtype).integer_value()));
+    return fits ? Known(simple) : std::nullopt;
+  }
+
+  const Definition& definition_;
+  const Analyzer& facts_;
+  const std::vector<std::optional<Shape>>& arguments_;
+};
+
+}  // namespace
+
+std::optional<Shape> track_contents(const Definition& definition,
+                                    const std::vector<std::optional<Shape>>& arguments) {
+  const Shape shape = sizes_of(definition.result_types()[0]);
+  Tracker tracker(definition, arguments);
+  Shape contents;
+  for (int64_t i = 0; i < element_count(shape).constant(); ++i) {
+    const Known element = tracker.element(definition.result_sources()[0], unflatten(i, shape));
+    if (!element) return std::nullopt;
+    contents.push_back(*element);
+  }
+  return contents;
+}
+
+}  // namespace supple

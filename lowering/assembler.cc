@@ -1,0 +1,130 @@
+#include "lowering/assembler.h"
+
+#include <algorithm>
+
+namespace supple {
+
+using vm::Opcode;
+using vm::Register;
+
+Register Assembler::fresh() {
+  program_.registers.push_back(0);
+  return static_cast<Register>(program_.registers.size()) - 1;
+}
+
+Register Assembler::constant(int64_t value) {
+  auto [at, added] = constants_.try_emplace(value);
+  if (added) {
+    at->second = fresh();
+    program_.registers.back() = value;
+  }
+  return at->second;
+}
+
+void Assembler::emit(Opcode opcode, std::vector<int32_t> operands) {
+  program_.code.push_back({opcode, std::move(operands)});
+}
+
+Register Assembler::compute(Opcode opcode, std::vector<int32_t> operands) {
+  const Register result = fresh();
+  operands.insert(operands.begin(), result);
+  emit(opcode, std::move(operands));
+  return result;
+}
+
+void Assembler::move(const std::vector<Register>& targets, std::vector<Register> sources) {
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const bool overwritten_first = std::count(targets.begin(), targets.begin() + i, sources[i]) > 0;
+    if (overwritten_first) sources[i] = compute(Opcode::Move, {sources[i]});
+  }
+  for (size_t i = 0; i < sources.size(); ++i) {
+    if (targets[i] != sources[i]) emit(Opcode::Move, {targets[i], sources[i]});
+  }
+}
+
+Register Assembler::value(const Dim& dim) {
+  if (auto number = dim.constant()) return constant(*number);
+  if (dim.is_symbol()) {
+    auto found = symbols_.find(dim.name());
+    if (found == symbols_.end()) internal_error("the symbol {} has no register", dim);
+    return found->second;
+  }
+  for (const auto& scope : known_) {
+    if (auto found = scope.find(dim); found != scope.end()) return found->second;
+  }
+  const Register result = evaluate(dim);
+  return known_.back()[dim] = result;
+}
+
+Register Assembler::evaluate(const Dim& dim) {
+  // Peel off the last part, so that expressions which start alike share their instructions.
+  const Term& last = dim.terms().back();
+  if (dim.constant_term() != 0) {
+    return compute(Opcode::Add, {value(dim - dim.constant_term()), constant(dim.constant_term())});
+  }
+  if (dim.terms().size() > 1) {
+    return compute(Opcode::Add, {value(dim - last.to_dim()), value(last.to_dim())});
+  }
+  if (last.coefficient != 1) {
+    const Dim product = Term{1, last.factors}.to_dim();
+    return compute(Opcode::Multiply, {value(product), constant(last.coefficient)});
+  }
+  if (last.factors.size() == 1) return evaluate(last.factors[0]);
+  const Dim front = Term{1, {last.factors.begin(), last.factors.end() - 1}}.to_dim();
+  return compute(Opcode::Multiply, {value(front), value(last.factors.back().to_dim())});
+}
+
+Register Assembler::evaluate(const Atom& atom) {
+  const std::vector<Register> sides = values(atom.operands());
+  switch (atom.kind()) {
+    case Atom::Kind::FloorDiv: return compute(Opcode::FloorDiv, sides);
+    case Atom::Kind::Mod: return compute(Opcode::Mod, sides);
+    case Atom::Kind::Min: return compute(Opcode::Min, sides);
+    case Atom::Kind::Max: return compute(Opcode::Max, sides);
+    default: return compute(Opcode::Select, {value(atom.condition()), sides[0], sides[1]});
+  }
+}
+
+Register Assembler::value(const Cond& condition) {
+  switch (condition.kind()) {
+    case Cond::Kind::True: return constant(1);
+    case Cond::Kind::False: return constant(0);
+    case Cond::Kind::NonNegative:
+      return compute(Opcode::Less, {constant(-1), value(condition.operand())});
+    case Cond::Kind::Zero: return compute(Opcode::Equal, {value(condition.operand()), constant(0)});
+    case Cond::Kind::NonZero:
+      return compute(Opcode::Select, {value(condition.operand()), constant(1), constant(0)});
+    default: break;
+  }
+  const Opcode join = condition.kind() == Cond::Kind::And ? Opcode::Min : Opcode::Max;
+  Register result = value(condition.parts()[0]);
+  for (size_t i = 1; i < condition.parts().size(); ++i) {
+    result = compute(join, {result, value(condition.parts()[i])});
+  }
+  return result;
+}
+
+std::vector<Register> Assembler::values(const std::vector<Dim>& dims) {
+  std::vector<Register> registers;
+  registers.reserve(dims.size());
+  for (const Dim& dim : dims) registers.push_back(value(dim));
+  return registers;
+}
+
+void Assembler::conditionally(const std::function<void()>& body) {
+  known_.emplace_back();
+  body();
+  known_.pop_back();
+}
+
+int32_t Assembler::jump() {
+  emit(Opcode::Jump, {0});
+  return here() - 1;
+}
+
+int32_t Assembler::jump_if_zero(Register condition) {
+  emit(Opcode::JumpIfZero, {condition, 0});
+  return here() - 1;
+}
+
+}  // namespace supple

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "arith/dim.h"
+#include "vm/program.h"
+
+namespace supple {
+
+/// Appends instructions to a program, and computes each integer expression once.
+class Assembler {
+ public:
+  explicit Assembler(vm::Program& program) : program_(program), known_(1) {}
+
+  vm::Register fresh();
+  void emit(vm::Opcode opcode, std::vector<int32_t> operands);
+  /// Emits an instruction whose first operand is a fresh register, and gives that.
+  vm::Register compute(vm::Opcode opcode, std::vector<int32_t> operands);
+  /// Sets all the targets at once, as if from temporaries.
+  void move(const std::vector<vm::Register>& targets, std::vector<vm::Register> sources);
+
+  void bind(const Dim& symbol, vm::Register location) { symbols_[symbol.name()] = location; }
+  vm::Register value(const Dim& dim);
+  /// 0 or 1.
+  vm::Register value(const Cond& condition);
+  std::vector<vm::Register> values(const std::vector<Dim>& dims);
+
+  /// Runs `body`, and forgets what it computed, since that code may be skipped.
+  void conditionally(const std::function<void()>& body);
+  int32_t here() const { return static_cast<int32_t>(program_.code.size()); }
+  /// Emits a jump without its target, and gives its position for `land`.
+  int32_t jump();
+  int32_t jump_if_zero(vm::Register condition);
+  void land(int32_t jump) { program_.code[jump].operands.back() = here(); }
+
+ private:
+  vm::Register constant(int64_t value);
+  vm::Register evaluate(const Dim& dim);
+  vm::Register evaluate(const Atom& atom);
+
+  vm::Program& program_;
+  std::map<int64_t, vm::Register> constants_;
+  std::map<std::string, vm::Register> symbols_;
+  std::vector<std::unordered_map<Dim, vm::Register>> known_;
+};
+
+}  // namespace supple

@@ -1,0 +1,241 @@
+#include "lowering/bytecode.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "ir/ops/core.h"
+#include "ir/ops/memory.h"
+#include "lowering/assembler.h"
+
+namespace supple {
+namespace {
+
+using vm::Opcode;
+using vm::Register;
+using Registers = std::vector<Register>;
+
+Registers joined(Registers front, const Registers& back) {
+  front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
+/// The value that each of `symbols` takes, in their order; see `match_sizes`.
+Shape sizes_for(const Shape& symbols, const Vars& declared, const Vars& actual) {
+  const Substitution sizes = match_sizes(symbols, declared, actual);
+  return map_dims(symbols, [&](const Dim& each) { return sizes.at(each.name()); });
+}
+
+class BytecodeEmitter {
+ public:
+  Bytecode run(const Function& function) {
+    const Block& body = *function.body;
+    bind_fresh(body.binds);
+    for (const Var& param : body.params) add_input(param);
+    for (size_t i = 0; i < body.params.size(); ++i) check_input(body.params[i], program_.inputs[i]);
+    emit(body);
+    for (size_t i = 0; i < body.results.size(); ++i) {
+      const TensorType& type = body.results[i].tensor();
+      vm::Port port{function.result_names[i], type.dtype, {}, registers_.at(body.results[i])};
+      for (const Dim& size : type.shape) port.axes.push_back(axis(size, a_.value(size)));
+      program_.outputs.push_back(std::move(port));
+    }
+    a_.emit(Opcode::Return, {});
+    return {std::move(program_), std::move(kernels_)};
+  }
+
+ private:
+  static vm::Axis axis(const Dim& size, Register location) {
+    return {size.constant().value_or(-1), size.is_symbol() ? size.name() : size.to_string(),
+            location};
+  }
+
+  void add_input(const Var& param) {
+    vm::Port port{param.name(), param.tensor().dtype, {}, registers_[param] = a_.fresh()};
+    for (const Dim& size : param.tensor().shape) {
+      port.axes.push_back(axis(size, size.is_symbol() ? a_.value(size) : a_.fresh()));
+    }
+    program_.inputs.push_back(std::move(port));
+  }
+
+  /// The VM checks fixed sizes and lone symbols itself.
+  void check_input(const Var& param, const vm::Port& port) {
+    for (size_t i = 0; i < port.axes.size(); ++i) {
+      const Dim& size = param.tensor().shape[i];
+      if (size.constant() || size.is_symbol()) continue;
+      const Registers sides{port.axes[i].location, a_.value(size)};
+      check(a_.compute(Opcode::Equal, sides),
+            fmt::format("input \"{}\" has size {{}} on axis {}, but {} is {{}}",
+                        escape_braces(port.name), i, escape_braces(size.to_string())),
+            sides);
+    }
+  }
+
+  void check(Register condition, std::string message, const Registers& values) {
+    program_.messages.push_back(std::move(message));
+    a_.emit(Opcode::Check, joined({condition, last_index(program_.messages)}, values));
+  }
+
+  static int32_t last_index(const auto& list) { return static_cast<int32_t>(list.size()) - 1; }
+
+  Registers registers(const Vars& values) const {
+    Registers found;
+    for (const Var& value : values) found.push_back(registers_.at(value));
+    return found;
+  }
+
+  Registers bind_fresh(const Shape& symbols) {
+    Registers fresh;
+    for (const Dim& each : symbols) a_.bind(each, fresh.emplace_back(a_.fresh()));
+    return fresh;
+  }
+
+  Registers bind_fresh(const Vars& values) {
+    Registers fresh;
+    for (const Var& value : values) fresh.push_back(registers_[value] = a_.fresh());
+    return fresh;
+  }
+
+  Register bytes_of(const Var& tensor) { return a_.value(tensor.tensor().bytes()); }
+
+  void emit(const Block& block) {
+    for (const Binding& binding : block.bindings) {
+      if (const auto* branch = binding.op.as<ops::If>()) {
+        emit_branch(binding, *branch);
+      } else if (const auto* loop = binding.op.as<ops::Loop>()) {
+        emit_loop(binding, *loop);
+      } else if (binding.results.empty()) {
+        emit_effect(binding);
+      } else {
+        registers_[binding.results[0]] = emit_value(binding);
+      }
+    }
+  }
+
+  void emit_effect(const Binding& binding) {
+    const Op& op = binding.op;
+    const Registers args = registers(binding.args);
+    if (const auto* test = op.as<ops::Check>()) {
+      check(a_.value(test->condition), test->message, a_.values(test->values));
+    } else if (const auto* launch = op.as<ops::Launch>()) {
+      emit_launch(binding, *launch);
+    } else if (op.is<ops::Copy>()) {
+      a_.emit(Opcode::Copy, {args[0], args[1], bytes_of(binding.args[0])});
+    } else if (op.is<ops::ReadInteger>()) {
+      const auto dtype = static_cast<int32_t>(binding.args[0].tensor().dtype);
+      a_.bind(binding.binds[0], a_.compute(Opcode::LoadInteger, {args[0], dtype}));
+    } else {
+      internal_error("{} was not lowered", op.name());
+    }
+  }
+
+  Register emit_value(const Binding& binding) {
+    const Op& op = binding.op;
+    const Registers args = registers(binding.args);
+    const Var& result = binding.results[0];
+    if (const auto* constant = op.as<ops::Constant>()) {
+      program_.weights.push_back(constant->value);
+      return a_.compute(Opcode::Weight, {last_index(program_.weights)});
+    }
+    if (const auto* view = op.as<ops::View>()) {
+      return a_.compute(Opcode::View, {args[0], a_.value(view->byte_offset)});
+    }
+    if (const auto* arena = op.as<ops::Arena>()) {
+      program_.arena_formula = arena->bytes.to_string();
+      return a_.compute(Opcode::Arena, {a_.value(arena->bytes)});
+    }
+    if (const auto* read = op.as<ops::ReadArray>()) {
+      const Register index = a_.value(read->index);
+      Registers sizes;
+      for (const Dim& size : result.tensor().shape) {
+        sizes.push_back(a_.fresh());
+        if (std::ranges::count(binding.binds, size) > 0) a_.bind(size, sizes.back());
+      }
+      return a_.compute(Opcode::ArrayRead, joined({args[0], index}, sizes));
+    }
+    if (op.is<ops::Append>()) {
+      const Var& element = binding.args[1];
+      return a_.compute(Opcode::ArrayAppend, joined({args[0], args[1], bytes_of(element)},
+                                                    a_.values(element.tensor().shape)));
+    }
+    if (op.is<ops::Allocate>()) return a_.compute(Opcode::Allocate, {bytes_of(result)});
+    if (op.is<ops::Keep>()) return a_.compute(Opcode::Keep, {args[0], bytes_of(result)});
+    if (op.is<ops::EmptyArray>()) return a_.compute(Opcode::ArrayEmpty, {});
+    internal_error("{} was not lowered", op.name());
+  }
+
+  void emit_launch(const Binding& binding, const ops::Launch& launch) {
+    const loops::Kernel& kernel = *launch.kernel;
+    if (seen_kernels_.insert(&kernel).second) kernels_.push_back(launch.kernel);
+    program_.kernels.push_back(
+        {kernel.name, kernel.schedule, binding.origin, {"index {} is out of range for size {}"}});
+    Substitution values;
+    for (size_t i = 0; i < kernel.symbols.size(); ++i) {
+      values[kernel.symbols[i].name()] = launch.symbols[i];
+    }
+    const Registers head{last_index(program_.kernels), a_.value(kernel.work.substitute(values))};
+    a_.emit(Opcode::Launch,
+            joined(joined(head, registers(binding.args)), a_.values(launch.symbols)));
+  }
+
+  void emit_branch(const Binding& binding, const ops::If& branch) {
+    const Registers targets = joined(bind_fresh(binding.results), bind_fresh(binding.binds));
+    auto emit_arm = [&](const Block& block) {
+      a_.conditionally([&] {
+        emit(block);
+        a_.move(targets,
+                joined(registers(block.results),
+                       a_.values(sizes_for(binding.binds, binding.results, block.results))));
+      });
+    };
+    const int32_t to_second = a_.jump_if_zero(a_.value(branch.condition));
+    emit_arm(*binding.blocks[0]);
+    const int32_t to_end = a_.jump();
+    a_.land(to_second);
+    emit_arm(*binding.blocks[1]);
+    a_.land(to_end);
+  }
+
+  void emit_loop(const Binding& binding, const ops::Loop& loop) {
+    const Block& body = *binding.blocks[0];
+    const Register trips = a_.value(loop.trips);
+    const Register index = bind_fresh(Shape{loop.index})[0];
+    const Registers carried = joined(bind_fresh(body.params), bind_fresh(body.binds));
+    auto carry = [&](const Vars& values) {
+      a_.move(carried,
+              joined(registers(values), a_.values(sizes_for(body.binds, body.params, values))));
+    };
+    a_.move({index}, {a_.value(0)});
+    carry(binding.args);
+
+    const int32_t head = a_.here();
+    std::vector<int32_t> exits{a_.jump_if_zero(a_.compute(Opcode::Less, {index, trips}))};
+    if (loop.conditional) {
+      const auto dtype = static_cast<int32_t>(DType::Bool);
+      exits.push_back(a_.jump_if_zero(a_.compute(Opcode::LoadInteger, {carried[0], dtype})));
+    }
+    a_.conditionally([&] {
+      emit(body);
+      carry(body.results);
+    });
+    a_.emit(Opcode::Add, {index, index, a_.value(1)});
+    a_.emit(Opcode::Jump, {head});
+    for (const int32_t exit : exits) a_.land(exit);
+
+    for (size_t i = 0; i < binding.results.size(); ++i) registers_[binding.results[i]] = carried[i];
+    const Shape last = sizes_for(binding.binds, binding.results, body.params);
+    for (size_t i = 0; i < last.size(); ++i) a_.bind(binding.binds[i], a_.value(last[i]));
+  }
+
+  vm::Program program_{.arena_formula = "0"};
+  Assembler a_{program_};
+  std::vector<loops::KernelRef> kernels_;
+  std::unordered_set<const loops::Kernel*> seen_kernels_;
+  std::unordered_map<Var, Register> registers_;
+};
+
+}  // namespace
+
+Bytecode emit_bytecode(const Function& function) { return BytecodeEmitter().run(function); }
+
+}  // namespace supple

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/function.h"
+#include "ir/kernel.h"
+#include "vm/program.h"
+
+namespace supple {
+
+/// A program that lacks only its native code, and the kernels that this must define.
+struct Bytecode {
+  vm::Program program;
+  std::vector<loops::KernelRef> kernels;
+};
+
+/// `function` must be lowered all the way: its memory is planned.
+Bytecode emit_bytecode(const Function& function);
+
+}  // namespace supple

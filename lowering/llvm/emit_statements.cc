@@ -1,0 +1,308 @@
+#include <llvm/IR/Module.h>
+
+#include <utility>
+
+#include "lowering/llvm/emitter.h"
+
+namespace supple {
+namespace {
+
+using llvm::Value;
+using Kind = loops::For::Kind;
+using Role = loops::Buffer::Role;
+
+/// The parameters of a vm::KernelFunction.
+enum Parameter : uint8_t { Arguments, Part, Parts, Details };
+
+void find_reassigned(const loops::Body& body, std::set<std::string>& names) {
+  for (const loops::Stmt& statement : body) {
+    if (const auto* loop = statement.as<loops::For>()) find_reassigned(loop->body, names);
+    if (const auto* branch = statement.as<loops::Branch>()) {
+      find_reassigned(branch->if_true, names);
+      find_reassigned(branch->if_false, names);
+    }
+    const auto* assign = statement.as<loops::Assign>();
+    if (assign != nullptr && !assign->declares) names.insert(assign->variable);
+  }
+}
+
+}  // namespace
+
+KernelEmitter::KernelEmitter(const loops::Kernel& kernel, llvm::Module& module)
+    : kernel_(kernel), module_(module), b_(module.getContext()), math_(b_) {
+  llvm::FastMathFlags flags;
+  flags.setAllowContract();
+  b_.setFastMathFlags(flags);
+  find_reassigned(kernel.body, reassigned_);
+}
+
+llvm::Function* KernelEmitter::emit() {
+  auto* type = llvm::FunctionType::get(
+      b_.getInt32Ty(), {b_.getPtrTy(), b_.getInt64Ty(), b_.getInt64Ty(), b_.getPtrTy()}, false);
+  function_ = llvm::Function::Create(type, llvm::Function::ExternalLinkage, kernel_.name, module_);
+  function_->setDoesNotThrow();
+  b_.SetInsertPoint(new_block());
+  bind_arguments();
+  emit(kernel_.body);
+  b_.CreateRet(b_.getInt32(0));
+  return function_;
+}
+
+void KernelEmitter::bind_arguments() {
+  unsigned next = 0;
+  auto argument = [&](llvm::Type* type) {
+    return b_.CreateLoad(
+        type, b_.CreateConstGEP1_32(b_.getInt64Ty(), function_->getArg(Arguments), next++));
+  };
+  for (const loops::Buffer& buffer : kernel_.buffers) {
+    if (buffer.role == Role::Local) {
+      const int64_t size = element_count(buffer.type.shape).constant().value();
+      buffers_.push_back(stack_slot(
+          llvm::ArrayType::get(math_.memory_type(buffer.type.dtype), size), tensor_alignment));
+    } else {
+      buffers_.push_back(buffer.role == Role::Window ? nullptr : argument(b_.getPtrTy()));
+    }
+  }
+  for (const Dim& each : kernel_.symbols) bind(each, argument(b_.getInt64Ty()));
+}
+
+void KernelEmitter::bind(const Dim& symbol, Value* bound) {
+  symbols_[symbol.name()] = bound;
+  ages_.emplace(symbol.name(), ages_.size());
+}
+
+void KernelEmitter::emit(const loops::Body& body) {
+  for (const loops::Stmt& statement : body) {
+    std::visit([&](const auto& each) { emit(each); }, statement);
+  }
+}
+
+void KernelEmitter::emit(const loops::For& loop) {
+  auto iteration = [&](Value* index) {
+    bind(loop.index, index);
+    emit(loop.body);
+  };
+  switch (loop.kind) {
+    case Kind::Serial: return repeat(b_.getInt64(0), value(loop.extent), iteration);
+    case Kind::Parallel: return emit_parallel(loop);
+    case Kind::Vector: return emit_vector(loop);
+    case Kind::Unrolled:
+      for (int64_t i = 0; i < loop.extent.constant(); ++i) iteration(b_.getInt64(i));
+  }
+}
+
+/// This part's share is one run of the nest's iterations. The indices advance like an odometer.
+void KernelEmitter::emit_parallel(const loops::For& outermost) {
+  std::vector<const loops::For*> nest{&outermost};
+  while (nest.back()->body.size() == 1) {
+    const auto* inner = nest.back()->body[0].as<loops::For>();
+    if (inner == nullptr || inner->kind != Kind::Parallel) break;
+    nest.push_back(inner);
+  }
+  std::vector<Value*> extents;
+  Value* total = b_.getInt64(1);
+  for (const loops::For* loop : nest) {
+    total = b_.CreateMul(total, extents.emplace_back(value(max(loop->extent, 0))));
+  }
+  auto boundary = [&](Value* part) {
+    return b_.CreateUDiv(b_.CreateMul(total, part), function_->getArg(Parts));
+  };
+  Value* begin = boundary(function_->getArg(Part));
+  Value* end = boundary(b_.CreateAdd(function_->getArg(Part), b_.getInt64(1)));
+
+  either(b_.CreateICmpSLT(begin, end), [&] {
+    std::vector<Value*> counters(nest.size());
+    Value* rest = begin;
+    for (size_t i = nest.size(); i-- > 0;) {
+      counters[i] = stack_slot(b_.getInt64Ty());
+      b_.CreateStore(i == 0 ? rest : b_.CreateURem(rest, extents[i]), counters[i]);
+      rest = b_.CreateUDiv(rest, extents[i]);
+    }
+    repeat(begin, end, [&](Value* /*iteration*/) {
+      for (size_t i = 0; i < nest.size(); ++i) {
+        bind(nest[i]->index, b_.CreateLoad(b_.getInt64Ty(), counters[i]));
+      }
+      emit(nest.back()->body);
+      Value* carry = b_.getInt64(1);
+      for (size_t i = nest.size(); i-- > 0;) {
+        Value* next = b_.CreateAdd(symbols_[nest[i]->index.name()], carry);
+        Value* wraps = i == 0 ? b_.getFalse() : b_.CreateICmpEQ(next, extents[i]);
+        b_.CreateStore(b_.CreateSelect(wraps, b_.getInt64(0), next), counters[i]);
+        carry = b_.CreateZExt(wraps, b_.getInt64Ty());
+      }
+    });
+  });
+}
+
+/// Whole vectors, and then a masked one for what is left.
+void KernelEmitter::emit_vector(const loops::For& loop) {
+  Value* zero = b_.getInt64(0);
+  Value* width = b_.getInt64(loop.width);
+  Value* extent = value(loop.extent);
+  if (loop.extent == loop.width) return emit_lanes(loop, zero, nullptr);
+
+  Value* done = zero;
+  if (no_facts_.bounds(loop.extent).high.value_or(INT64_MAX) > loop.width) {
+    Value* vectors = value(max(loop.extent, 0) / loop.width);
+    repeat(zero, vectors, [&](Value* i) { emit_lanes(loop, b_.CreateNSWMul(i, width), nullptr); });
+    if (loop.extent % loop.width == 0) return;
+    done = b_.CreateMul(vectors, width);
+  }
+  Value* left = b_.CreateSub(extent, done);
+  either(b_.CreateICmpSGT(left, zero), [&] { emit_lanes(loop, done, left); });
+}
+
+/// One vector's worth of iterations from `first` on: `count` of them, or all if that is null.
+void KernelEmitter::emit_lanes(const loops::For& loop, Value* first, Value* count) {
+  lane_ = loop.index.name();
+  width_ = loop.width;
+  bind(loop.index, first);
+  if (count != nullptr) {
+    auto narrow = [&](Value* x) {
+      return b_.CreateTrunc(x, x->getType()->getWithNewType(b_.getInt32Ty()));
+    };
+    mask_ = b_.CreateICmpSLT(narrow(lane_numbers()), widen(narrow(count)));
+  }
+  emit(loop.body);
+  lane_.clear();
+  width_ = 0;
+  mask_ = nullptr;
+}
+
+void KernelEmitter::emit(const loops::Branch& branch) {
+  Value* condition = value(branch.condition);
+  if (!condition->getType()->isVectorTy()) {
+    return either(condition, [&] { emit(branch.if_true); }, [&] { emit(branch.if_false); });
+  }
+  emit_masked(condition, branch.if_true);
+  emit_masked(b_.CreateNot(condition), branch.if_false);
+}
+
+/// It is skipped if no lane is active, so that scalar loads within it stay in bounds.
+void KernelEmitter::emit_masked(Value* lanes, const loops::Body& body) {
+  if (body.empty()) return;
+  Value* outer = std::exchange(mask_, mask_ == nullptr ? lanes : b_.CreateAnd(mask_, lanes));
+  either(any(mask_), [&] { emit(body); });
+  mask_ = outer;
+}
+
+void KernelEmitter::emit(const loops::LetIndex& let) { bind(let.symbol, value(let.value)); }
+
+void KernelEmitter::emit(const loops::CheckIndex& check) {
+  Value* size = value(check.extent);
+  std::array sides{value(check.position), size};
+  match_widths(sides);
+  auto [position, extent] = sides;
+  Value* negative = b_.CreateICmpSLT(position, llvm::Constant::getNullValue(position->getType()));
+  Value* index = b_.CreateSelect(negative, b_.CreateAdd(position, extent), position);
+  Value* outside = b_.CreateICmpUGE(index, extent);
+  const bool per_lane = outside->getType()->isVectorTy();
+  if (per_lane && mask_ != nullptr) outside = b_.CreateAnd(outside, mask_);
+
+  either(per_lane ? any(outside) : outside, [&, position = position, extent = extent] {
+    std::array<Value*, 2> details{position, extent};
+    for (unsigned i = 0; i < details.size(); ++i) {
+      if (per_lane) {
+        Value* lanes = b_.CreateBitCast(outside, b_.getIntNTy(width_));
+        Value* first = b_.CreateBinaryIntrinsic(llvm::Intrinsic::cttz, lanes, b_.getTrue());
+        details[i] = b_.CreateExtractElement(details[i], first);
+      }
+      b_.CreateStore(details[i],
+                     b_.CreateConstGEP1_32(b_.getInt64Ty(), function_->getArg(Details), i));
+    }
+    b_.CreateRet(b_.getInt32(1));
+    b_.SetInsertPoint(new_block());
+  });
+  bind(check.symbol, index);
+}
+
+void KernelEmitter::emit(const loops::Assign& assign) {
+  Value* assigned = value(assign.value);
+  Value*& variable = variables_[assign.variable];
+  if (!reassigned_.contains(assign.variable)) {
+    variable = assigned;
+    return;
+  }
+  if (width_ > 0) assigned = widen(assigned);
+  if (assign.declares) {
+    variable = stack_slot(assigned->getType());
+  } else if (mask_ != nullptr) {
+    assigned = b_.CreateSelect(mask_, assigned, b_.CreateLoad(assigned->getType(), variable));
+  }
+  b_.CreateStore(assigned, variable);
+}
+
+void KernelEmitter::emit(const loops::Store& store) {
+  const DType dtype = kernel_.buffers[store.buffer].type.dtype;
+  this->store(store.buffer, store.offset, math_.to_memory(dtype, value(store.value)));
+}
+
+void KernelEmitter::emit(const loops::Window& window) {
+  const int64_t bytes = kernel_.buffers[window.buffer].type.bytes().constant().value();
+  const std::string name = fmt::format("zeros{}", bytes);
+  llvm::GlobalVariable* zeros = module_.getNamedGlobal(name);
+  if (zeros == nullptr) {
+    // Not marked constant, or LLVM would turn a choice of address into a branch around each load.
+    auto* type = llvm::ArrayType::get(b_.getInt8Ty(), bytes);
+    zeros = new llvm::GlobalVariable(module_, type, false, llvm::GlobalValue::InternalLinkage,
+                                     llvm::Constant::getNullValue(type), name);
+    zeros->setAlignment(llvm::Align(tensor_alignment));
+  }
+  buffers_[window.buffer] =
+      b_.CreateSelect(value(window.valid), address(window.source, value(window.offset)), zeros);
+}
+
+void KernelEmitter::emit(const loops::Prefetch& prefetch) {
+  Value* read = b_.getInt32(0);
+  Value* into_second_level = b_.getInt32(2);
+  Value* data_cache = b_.getInt32(1);
+  b_.CreateIntrinsic(llvm::Intrinsic::prefetch, {b_.getPtrTy()},
+                     {address(prefetch.buffer, value(prefetch.offset, true)), read,
+                      into_second_level, data_cache});
+}
+
+void KernelEmitter::repeat(Value* begin, Value* end, const std::function<void(Value*)>& body) {
+  either(b_.CreateICmpSLT(begin, end), [&] {
+    llvm::BasicBlock* before = b_.GetInsertBlock();
+    llvm::BasicBlock* head = new_block();
+    b_.CreateBr(head);
+    b_.SetInsertPoint(head);
+    llvm::PHINode* index = b_.CreatePHI(b_.getInt64Ty(), 2);
+    index->addIncoming(begin, before);
+    body(index);
+    Value* next = b_.CreateNSWAdd(index, b_.getInt64(1));
+    index->addIncoming(next, b_.GetInsertBlock());
+    llvm::BasicBlock* after = new_block();
+    b_.CreateCondBr(b_.CreateICmpNE(next, end), head, after);
+    b_.SetInsertPoint(after);
+  });
+}
+
+void KernelEmitter::either(Value* condition, const std::function<void()>& if_true,
+                           const std::function<void()>& if_false) {
+  if (auto* known = llvm::dyn_cast<llvm::ConstantInt>(condition)) {
+    return known->isOne() ? if_true() : if_false();
+  }
+  const std::array arms{new_block(), new_block()};
+  llvm::BasicBlock* after = new_block();
+  b_.CreateCondBr(condition, arms[0], arms[1]);
+  for (llvm::BasicBlock* arm : arms) {
+    b_.SetInsertPoint(arm);
+    arm == arms[0] ? if_true() : if_false();
+    b_.CreateBr(after);
+  }
+  b_.SetInsertPoint(after);
+}
+
+llvm::BasicBlock* KernelEmitter::new_block() {
+  return llvm::BasicBlock::Create(b_.getContext(), "", function_);
+}
+
+llvm::AllocaInst* KernelEmitter::stack_slot(llvm::Type* type, int64_t alignment) {
+  llvm::IRBuilder<> entry(&function_->getEntryBlock(), function_->getEntryBlock().begin());
+  llvm::AllocaInst* slot = entry.CreateAlloca(type);
+  if (alignment > 0) slot->setAlignment(llvm::Align(alignment));
+  return slot;
+}
+
+}  // namespace supple

@@ -1,0 +1,218 @@
+#include <algorithm>
+#include <numeric>
+
+#include "lowering/llvm/emitter.h"
+
+namespace supple {
+
+using llvm::Value;
+
+Value* KernelEmitter::value(const Expr& expr) {
+  switch (expr.kind()) {
+    case Expr::Kind::Literal: return math_.constant(expr);
+    case Expr::Kind::IndexValue: return value(expr.index()[0]);
+    case Expr::Kind::Load:
+      return math_.from_memory(expr.dtype(), load(expr.source(), expr.index()[0]));
+    case Expr::Kind::Variable: {
+      Value* variable = variables_.at(expr.name());
+      auto* slot = llvm::dyn_cast<llvm::AllocaInst>(variable);
+      return slot != nullptr ? b_.CreateLoad(slot->getAllocatedType(), slot) : variable;
+    }
+    case Expr::Kind::Apply: {
+      std::vector<Value*> operands;
+      for (const Expr& operand : expr.operands()) operands.push_back(value(operand));
+      match_widths(operands);
+      return math_.apply(expr, operands);
+    }
+    default: internal_error("{} holds a guard, a lookup or a reduction", kernel_.name);
+  }
+}
+
+Value* KernelEmitter::value(const Dim& dim, bool first_lane) {
+  // What changes least comes first, so that LLVM can hoist it, and the constant last, so that it
+  // can be an instruction's displacement.
+  auto age = [&](const Term& term) {
+    int64_t newest = -1;
+    for (const Atom& factor : term.factors) {
+      const Dim used = factor.to_dim();
+      for (const std::string& name : used.symbols()) {
+        if (!llvm::isa<llvm::Constant>(symbols_.at(name)))
+          newest = std::max(newest, ages_.at(name));
+      }
+    }
+    return newest < 0 ? INT64_MAX : newest;
+  };
+  std::vector<std::pair<int64_t, const Term*>> terms;
+  for (const Term& term : dim.terms()) terms.emplace_back(age(term), &term);
+  std::ranges::stable_sort(terms, {}, [](const auto& entry) { return entry.first; });
+
+  Value* constant = b_.getInt64(dim.constant_term());
+  Value* sum = nullptr;
+  auto add = [&](Value* a, Value* b) {
+    if (a == nullptr) return b;
+    std::array sides{a, b};
+    match_widths(sides);
+    return b_.CreateAdd(sides[0], sides[1]);
+  };
+  for (const auto& [newest, term] : terms) {
+    std::vector<Atom> factors = term->factors;
+    std::ranges::stable_sort(factors, {}, [&](const Atom& f) { return age({1, {f}}) % INT64_MAX; });
+    Value* product = b_.getInt64(term->coefficient);
+    for (const Atom& factor : factors) {
+      std::array sides{product, value(factor, first_lane)};
+      match_widths(sides);
+      product = product == b_.getInt64(1) ? sides[1] : b_.CreateMul(sides[1], sides[0]);
+    }
+    Value*& total = llvm::isa<llvm::Constant>(product) ? constant : sum;
+    total = add(total, product);
+  }
+  return sum != nullptr && constant == b_.getInt64(0) ? sum : add(sum, constant);
+}
+
+Value* KernelEmitter::value(const Atom& atom, bool first_lane) {
+  if (atom.kind() == Atom::Kind::Symbol) {
+    Value* bound = symbols_.at(atom.name());
+    return atom.name() == lane_ && !first_lane ? b_.CreateAdd(widen(bound), lane_numbers()) : bound;
+  }
+  std::vector x{value(atom.operands()[0], first_lane), value(atom.operands()[1], first_lane)};
+  if (atom.kind() == Atom::Kind::Select) x.push_back(value(atom.condition(), first_lane));
+  match_widths(x);
+  switch (atom.kind()) {
+    case Atom::Kind::Select: return b_.CreateSelect(x[2], x[0], x[1]);
+    case Atom::Kind::Min: return b_.CreateSelect(b_.CreateICmpSLT(x[0], x[1]), x[0], x[1]);
+    case Atom::Kind::Max: return b_.CreateSelect(b_.CreateICmpSGT(x[0], x[1]), x[0], x[1]);
+    case Atom::Kind::FloorDiv: return floor_divide(atom, x[0], x[1]);
+    default: return b_.CreateSub(x[0], b_.CreateMul(floor_divide(atom, x[0], x[1]), x[1]));
+  }
+}
+
+Value* KernelEmitter::floor_divide(const Atom& atom, Value* a, Value* b) {
+  auto number = [&](int64_t n) { return llvm::ConstantInt::getSigned(a->getType(), n); };
+  auto is_natural = [&](const Dim& dim) { return no_facts_.bounds(dim).low.value_or(-1) >= 0; };
+  Value* by_zero = b_.CreateIsNull(b);
+  if (is_natural(atom.operands()[0]) && is_natural(atom.operands()[1])) {
+    Value* quotient = b_.CreateUDiv(a, b_.CreateSelect(by_zero, number(1), b));
+    return b_.CreateSelect(by_zero, number(0), quotient);
+  }
+  Value* traps = b_.CreateOr(by_zero, b_.CreateICmpEQ(b, number(-1)));
+  Value* divisor = b_.CreateSelect(traps, number(1), b);
+  Value* truncated = b_.CreateSDiv(a, divisor);
+  Value* inexact = b_.CreateICmpNE(b_.CreateMul(truncated, divisor), a);
+  Value* negative = b_.CreateICmpSLT(b_.CreateXor(a, divisor), number(0));
+  Value* floored =
+      b_.CreateSub(truncated, b_.CreateZExt(b_.CreateAnd(inexact, negative), a->getType()));
+  return b_.CreateSelect(traps, b_.CreateMul(a, b), floored);
+}
+
+Value* KernelEmitter::value(const Cond& condition, bool first_lane) {
+  if (auto known = condition.constant()) return b_.getInt1(*known);
+  const Cond::Kind kind = condition.kind();
+  if (kind == Cond::Kind::And || kind == Cond::Kind::Or) {
+    std::vector<Value*> parts;
+    for (const Cond& part : condition.parts()) parts.push_back(value(part, first_lane));
+    match_widths(parts);
+    return kind == Cond::Kind::And ? b_.CreateAnd(parts) : b_.CreateOr(parts);
+  }
+  Value* operand = value(condition.operand(), first_lane);
+  return kind == Cond::Kind::NonNegative ? b_.CreateIsNotNeg(operand)
+         : kind == Cond::Kind::Zero      ? b_.CreateIsNull(operand)
+                                         : b_.CreateIsNotNull(operand);
+}
+
+Value* KernelEmitter::widen(Value* scalar_or_vector) {
+  if (scalar_or_vector->getType()->isVectorTy()) return scalar_or_vector;
+  return b_.CreateVectorSplat(width_, scalar_or_vector);
+}
+
+void KernelEmitter::match_widths(std::span<Value*> values) {
+  if (std::ranges::none_of(values, [](Value* each) { return each->getType()->isVectorTy(); }))
+    return;
+  for (Value*& each : values) each = widen(each);
+}
+
+Value* KernelEmitter::lane_numbers() {
+  std::vector<uint64_t> numbers(width_);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return llvm::ConstantDataVector::get(b_.getContext(), numbers);
+}
+
+Value* KernelEmitter::any(Value* lanes) {
+  return b_.CreateIsNotNull(b_.CreateBitCast(lanes, b_.getIntNTy(width_)));
+}
+
+std::optional<Dim> KernelEmitter::lane_stride(const Dim& offset) const {
+  for (const std::string& name : offset.symbols()) {
+    if (symbols_.at(name)->getType()->isVectorTy()) return std::nullopt;
+  }
+  return width_ > 0 ? offset.coefficient_of(lane_) : 0;
+}
+
+Value* KernelEmitter::address(int64_t buffer, Value* offset) {
+  return b_.CreateGEP(math_.memory_type(kernel_.buffers[buffer].type.dtype), buffers_[buffer],
+                      offset);
+}
+
+/// Such a vector needs no mask to be read, which lets LLVM keep a small local buffer in registers.
+bool KernelEmitter::holds_whole_vector(int64_t buffer, Value* offset) const {
+  const loops::Buffer& declared = kernel_.buffers[buffer];
+  auto* start = llvm::dyn_cast<llvm::ConstantInt>(offset);
+  return declared.role == loops::Buffer::Role::Local && start != nullptr && !start->isNegative() &&
+         start->getSExtValue() + width_ <= element_count(declared.type.shape).constant();
+}
+
+Value* KernelEmitter::load(int64_t buffer, const Dim& offset) {
+  const DType dtype = kernel_.buffers[buffer].type.dtype;
+  llvm::Type* element = math_.memory_type(dtype);
+  const llvm::Align alignment(size_of(dtype));
+  const std::optional<Dim> stride = lane_stride(offset);
+  if (stride == Dim(0))
+    return b_.CreateAlignedLoad(element, address(buffer, value(offset)), alignment);
+  if (stride == Dim(1)) return load_contiguous(buffer, value(offset, true));
+
+  auto* type = llvm::FixedVectorType::get(element, width_);
+  auto gather = [&] {
+    return b_.CreateMaskedGather(type, address(buffer, value(offset)), alignment, mask_,
+                                 llvm::Constant::getNullValue(type));
+  };
+  if (!stride || stride->constant()) return gather();
+  // Broadcasting between two symbols leaves a stride that is nearly always 1.
+  Value* result = stack_slot(type);
+  either(
+      value(eq(*stride, 1)),
+      [&] { b_.CreateStore(load_contiguous(buffer, value(offset, true)), result); },
+      [&] { b_.CreateStore(gather(), result); });
+  return b_.CreateLoad(type, result);
+}
+
+Value* KernelEmitter::load_contiguous(int64_t buffer, Value* offset) {
+  const DType dtype = kernel_.buffers[buffer].type.dtype;
+  auto* type = llvm::FixedVectorType::get(math_.memory_type(dtype), width_);
+  const llvm::Align alignment(size_of(dtype));
+  if (mask_ == nullptr || holds_whole_vector(buffer, offset)) {
+    return b_.CreateAlignedLoad(type, address(buffer, offset), alignment);
+  }
+  return b_.CreateMaskedLoad(type, address(buffer, offset), alignment, mask_,
+                             llvm::Constant::getNullValue(type));
+}
+
+void KernelEmitter::store(int64_t buffer, const Dim& offset, Value* stored) {
+  const llvm::Align alignment(size_of(kernel_.buffers[buffer].type.dtype));
+  if (width_ == 0) {
+    b_.CreateAlignedStore(stored, address(buffer, value(offset)), alignment);
+    return;
+  }
+  stored = widen(stored);
+  if (lane_stride(offset) != Dim(1)) {
+    b_.CreateMaskedScatter(stored, address(buffer, widen(value(offset))), alignment, mask_);
+    return;
+  }
+  Value* start = value(offset, true);
+  if (mask_ != nullptr && !holds_whole_vector(buffer, start)) {
+    b_.CreateMaskedStore(stored, address(buffer, start), alignment, mask_);
+    return;
+  }
+  if (mask_ != nullptr) stored = b_.CreateSelect(mask_, stored, load_contiguous(buffer, start));
+  b_.CreateAlignedStore(stored, address(buffer, start), alignment);
+}
+
+}  // namespace supple

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <llvm/IR/IRBuilder.h>
+
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "arith/analyzer.h"
+#include "ir/kernel.h"
+#include "lowering/llvm/math.h"
+
+namespace supple {
+
+/// Translates one kernel to an LLVM function. Within a vector loop, a value is a vector if it
+/// depends on the lane and a scalar if not, and a branch on the lane becomes a mask.
+class KernelEmitter {
+ public:
+  KernelEmitter(const loops::Kernel& kernel, llvm::Module& module);
+  llvm::Function* emit();
+
+ private:
+  using Value = llvm::Value;
+
+  // Statements, in emit_statements.cc.
+  void bind_arguments();
+  void bind(const Dim& symbol, Value* bound);
+  void emit(const loops::Body& body);
+  void emit(const loops::For& loop);
+  void emit(const loops::Branch& branch);
+  void emit(const loops::LetIndex& let);
+  void emit(const loops::CheckIndex& check);
+  void emit(const loops::Assign& assign);
+  void emit(const loops::Store& store);
+  void emit(const loops::Window& window);
+  void emit(const loops::Prefetch& prefetch);
+  void emit_parallel(const loops::For& outermost);
+  void emit_vector(const loops::For& loop);
+  void emit_lanes(const loops::For& loop, Value* first, Value* count);
+  void emit_masked(Value* lanes, const loops::Body& body);
+  void repeat(Value* begin, Value* end, const std::function<void(Value*)>& body);
+  void either(
+      Value* condition, const std::function<void()>& if_true,
+      const std::function<void()>& if_false = [] {});
+  llvm::BasicBlock* new_block();
+  llvm::AllocaInst* stack_slot(llvm::Type* type, int64_t alignment = 0);
+
+  // Values and memory, in emit_values.cc.
+  Value* value(const Expr& expr);
+  /// With `first_lane`, a vector loop's index stands for its value in the first lane.
+  Value* value(const Dim& dim, bool first_lane = false);
+  Value* value(const Atom& atom, bool first_lane);
+  Value* value(const Cond& condition, bool first_lane = false);
+  Value* floor_divide(const Atom& atom, Value* a, Value* b);
+  Value* widen(Value* scalar_or_vector);
+  void match_widths(std::span<Value*> values);
+  Value* lane_numbers();
+  Value* any(Value* lanes);
+
+  /// The same step from each lane to the next, if the offset has one.
+  std::optional<Dim> lane_stride(const Dim& offset) const;
+  Value* address(int64_t buffer, Value* offset);
+  bool holds_whole_vector(int64_t buffer, Value* offset) const;
+  Value* load(int64_t buffer, const Dim& offset);
+  Value* load_contiguous(int64_t buffer, Value* offset);
+  void store(int64_t buffer, const Dim& offset, Value* stored);
+
+  const loops::Kernel& kernel_;
+  llvm::Module& module_;
+  llvm::IRBuilder<> b_;
+  MathEmitter math_;
+  llvm::Function* function_ = nullptr;
+  const Analyzer no_facts_;
+
+  std::vector<Value*> buffers_;
+  std::map<std::string, Value*> symbols_;
+  /// The order in which the symbols were first bound: the later, the further inside.
+  std::map<std::string, int64_t> ages_;
+  /// A variable that is assigned again lives in a stack slot. Any other is just its value.
+  std::set<std::string> reassigned_;
+  std::unordered_map<std::string, Value*> variables_;
+
+  /// The enclosing vector loop's index and width, and its active lanes unless all are.
+  std::string lane_;
+  unsigned width_ = 0;
+  Value* mask_ = nullptr;
+};
+
+}  // namespace supple

@@ -1,0 +1,153 @@
+#include "lowering/llvm/math.h"
+
+#include <llvm/IR/Module.h>
+
+namespace supple {
+
+using llvm::Value;
+namespace intrinsic = llvm::Intrinsic;
+
+llvm::Type* MathEmitter::register_type(DType dtype) const {
+  if (dtype == DType::Bool) return b_.getInt1Ty();
+  if (dtype == DType::F64) return b_.getDoubleTy();
+  return is_float(dtype) ? b_.getFloatTy() : b_.getIntNTy(8 * size_of(dtype));
+}
+
+llvm::Type* MathEmitter::memory_type(DType dtype) const {
+  return dtype >= DType::F32 ? register_type(dtype) : b_.getIntNTy(8 * size_of(dtype));
+}
+
+Value* MathEmitter::from_memory(DType dtype, Value* stored) {
+  switch (dtype) {
+    case DType::Bool: return b_.CreateIsNotNull(stored);
+    case DType::F16: return half_to_float(b_.CreateZExt(stored, shaped(b_.getInt32Ty(), stored)));
+    case DType::BF16:
+      return float_of(b_.CreateShl(b_.CreateZExt(stored, shaped(b_.getInt32Ty(), stored)), 16));
+    default: return stored;
+  }
+}
+
+Value* MathEmitter::to_memory(DType dtype, Value* value) {
+  llvm::Type* type = shaped(memory_type(dtype), value);
+  switch (dtype) {
+    case DType::Bool: return b_.CreateZExt(value, type);
+    case DType::F16: return b_.CreateTrunc(float_to_half(value), type);
+    case DType::BF16: return b_.CreateTrunc(float_to_bfloat(value), type);
+    default: return value;
+  }
+}
+
+Value* MathEmitter::constant(const Expr& literal) const {
+  llvm::Type* type = register_type(literal.dtype());
+  if (is_float(literal.dtype())) return llvm::ConstantFP::get(type, literal.float_value());
+  return llvm::ConstantInt::get(type, literal.integer_value(), is_signed_integer(literal.dtype()));
+}
+
+Value* MathEmitter::apply(const Expr& node, std::span<Value* const> x) {
+  const DType from = node.operands().back().dtype();
+  if (node.fn() == Fn::Select) return b_.CreateSelect(x[0], x[1], x[2]);
+  Value* result = node.fn() == Fn::Cast ? convert(node.dtype(), from, x[0])
+                  : is_float(from)      ? apply_float(node.fn(), x)
+                                        : apply_integer(node.fn(), is_signed_integer(from), x);
+  const bool narrow = node.dtype() == DType::F16 || node.dtype() == DType::BF16;
+  return narrow ? from_memory(node.dtype(), to_memory(node.dtype(), result)) : result;
+}
+
+Value* MathEmitter::convert(DType to, DType from, Value* x) {
+  llvm::Type* type = shaped(register_type(to), x);
+  if (to == DType::Bool)
+    return is_float(from) ? b_.CreateFCmpUNE(x, real(x, 0)) : b_.CreateIsNotNull(x);
+  if (is_float(from)) {
+    if (is_float(to)) return b_.CreateFPCast(x, type);
+    return b_.CreateIntrinsic(is_signed_integer(to) ? intrinsic::fptosi_sat : intrinsic::fptoui_sat,
+                              {type, x->getType()}, {x});
+  }
+  if (!is_float(to)) return b_.CreateIntCast(x, type, is_signed_integer(from));
+  return is_signed_integer(from) ? b_.CreateSIToFP(x, type) : b_.CreateUIToFP(x, type);
+}
+
+Value* MathEmitter::apply_float(Fn fn, std::span<Value* const> x) {
+  const bool single = x[0]->getType()->getScalarType()->isFloatTy();
+  auto unary = [&](intrinsic::ID id) { return b_.CreateUnaryIntrinsic(id, x[0]); };
+  switch (fn) {
+    case Fn::Negate: return b_.CreateFNeg(x[0]);
+    case Fn::Abs: return unary(intrinsic::fabs);
+    case Fn::Exp: return single ? exp(x[0]) : unary(intrinsic::exp);
+    case Fn::Log: return single ? log(x[0]) : unary(intrinsic::log);
+    case Fn::Sqrt: return unary(intrinsic::sqrt);
+    case Fn::Tanh: return single ? tanh(x[0]) : call_per_lane("tanh", x[0]);
+    case Fn::Erf: return single ? erf(x[0]) : call_per_lane("erf", x[0]);
+    case Fn::Sin: return unary(intrinsic::sin);
+    case Fn::Cos: return unary(intrinsic::cos);
+    case Fn::Floor: return unary(intrinsic::floor);
+    case Fn::Ceil: return unary(intrinsic::ceil);
+    case Fn::Round: return unary(intrinsic::nearbyint);
+    case Fn::Add: return b_.CreateFAdd(x[0], x[1]);
+    case Fn::Subtract: return b_.CreateFSub(x[0], x[1]);
+    case Fn::Multiply: return b_.CreateFMul(x[0], x[1]);
+    case Fn::Divide: return b_.CreateFDiv(x[0], x[1]);
+    case Fn::Remainder: return b_.CreateFRem(x[0], x[1]);
+    case Fn::Power: return b_.CreateBinaryIntrinsic(intrinsic::pow, x[0], x[1]);
+    case Fn::Min: return extreme(false, x[0], x[1]);
+    case Fn::Max: return extreme(true, x[0], x[1]);
+    case Fn::Equal: return b_.CreateFCmpOEQ(x[0], x[1]);
+    case Fn::Less: return b_.CreateFCmpOLT(x[0], x[1]);
+    case Fn::LessEqual: return b_.CreateFCmpOLE(x[0], x[1]);
+    default: internal_error("{} of floats", name_of(fn));
+  }
+}
+
+/// The first select is one instruction, and keeps a NaN in `a`. The second folds if `b` is
+/// constant.
+Value* MathEmitter::extreme(bool largest, Value* a, Value* b) {
+  Value* chosen = b_.CreateSelect(largest ? b_.CreateFCmpOGT(b, a) : b_.CreateFCmpOLT(b, a), b, a);
+  return b_.CreateSelect(b_.CreateFCmpUNO(b, b), b, chosen);
+}
+
+Value* MathEmitter::apply_integer(Fn fn, bool is_signed, std::span<Value* const> x) {
+  auto less = [&](Value* a, Value* b) {
+    return is_signed ? b_.CreateICmpSLT(a, b) : b_.CreateICmpULT(a, b);
+  };
+  switch (fn) {
+    case Fn::Negate: return b_.CreateNeg(x[0]);
+    case Fn::Abs: return b_.CreateSelect(less(x[0], integer(x[0], 0)), b_.CreateNeg(x[0]), x[0]);
+    case Fn::Not: return b_.CreateNot(x[0]);
+    case Fn::Add: return b_.CreateAdd(x[0], x[1]);
+    case Fn::Subtract: return b_.CreateSub(x[0], x[1]);
+    case Fn::Multiply: return b_.CreateMul(x[0], x[1]);
+    case Fn::Min: return b_.CreateSelect(less(x[1], x[0]), x[1], x[0]);
+    case Fn::Max: return b_.CreateSelect(less(x[0], x[1]), x[1], x[0]);
+    case Fn::Equal: return b_.CreateICmpEQ(x[0], x[1]);
+    case Fn::Less: return less(x[0], x[1]);
+    case Fn::LessEqual: return b_.CreateNot(less(x[1], x[0]));
+    case Fn::And: return b_.CreateAnd(x[0], x[1]);
+    case Fn::Or: return b_.CreateOr(x[0], x[1]);
+    case Fn::Xor: return b_.CreateXor(x[0], x[1]);
+    case Fn::Divide:
+    case Fn::Remainder: break;
+    default: internal_error("{} of integers", name_of(fn));
+  }
+  // The hardware traps on a divisor of 0, and of -1 with the lowest dividend. Multiplying by
+  // either gives the quotient that we define.
+  Value* traps = b_.CreateIsNull(x[1]);
+  if (is_signed) traps = b_.CreateOr(traps, b_.CreateICmpEQ(x[1], integer(x[1], -1)));
+  Value* divisor = b_.CreateSelect(traps, integer(x[1], 1), x[1]);
+  if (fn == Fn::Remainder) {
+    return is_signed ? b_.CreateSRem(x[0], divisor) : b_.CreateURem(x[0], divisor);
+  }
+  return b_.CreateSelect(traps, b_.CreateMul(x[0], x[1]),
+                         is_signed ? b_.CreateSDiv(x[0], divisor) : b_.CreateUDiv(x[0], divisor));
+}
+
+Value* MathEmitter::call_per_lane(const char* function, Value* x) {
+  const llvm::FunctionCallee callee = b_.GetInsertBlock()->getModule()->getOrInsertFunction(
+      function, b_.getDoubleTy(), b_.getDoubleTy());
+  auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(x->getType());
+  if (vector == nullptr) return b_.CreateCall(callee, {x});
+  for (unsigned lane = 0; lane < vector->getNumElements(); ++lane) {
+    x = b_.CreateInsertElement(x, b_.CreateCall(callee, {b_.CreateExtractElement(x, lane)}), lane);
+  }
+  return x;
+}
+
+}  // namespace supple

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <llvm/IR/IRBuilder.h>
+
+#include <initializer_list>
+#include <span>
+
+#include "ir/expr.h"
+
+namespace supple {
+
+/// Emits the scalar functions, on scalars or on vectors alike. In registers a bool is an i1, and a
+/// 16-bit float is a float that holds its exact value.
+class MathEmitter {
+ public:
+  explicit MathEmitter(llvm::IRBuilder<>& builder) : b_(builder) {}
+
+  llvm::Type* register_type(DType dtype) const;
+  llvm::Type* memory_type(DType dtype) const;
+  llvm::Value* from_memory(DType dtype, llvm::Value* stored);
+  llvm::Value* to_memory(DType dtype, llvm::Value* value);
+
+  llvm::Value* constant(const Expr& literal) const;
+  /// The value of an Apply node. Its operands are all scalars, or all vectors of one width.
+  llvm::Value* apply(const Expr& node, std::span<llvm::Value* const> x);
+
+ private:
+  using Value = llvm::Value;
+
+  Value* convert(DType to, DType from, Value* x);
+  Value* apply_float(Fn fn, std::span<Value* const> x);
+  Value* apply_integer(Fn fn, bool is_signed, std::span<Value* const> x);
+  Value* extreme(bool largest, Value* a, Value* b);
+  Value* call_per_lane(const char* function, Value* x);
+
+  // Single precision, in elementary.cc.
+  Value* exp(Value* x);
+  Value* log(Value* x);
+  Value* tanh(Value* x);
+  Value* erf(Value* x);
+  Value* half_to_float(Value* bits);
+  Value* float_to_half(Value* x);
+  Value* float_to_bfloat(Value* x);
+  Value* polynomial(Value* x, std::initializer_list<double> coefficients);
+  Value* multiply_add(Value* a, Value* b, Value* c);
+
+  /// `element`, with as many lanes as `like` has.
+  static llvm::Type* shaped(llvm::Type* element, Value* like) {
+    return like->getType()->getWithNewType(element);
+  }
+  static Value* real(Value* like, double value) {
+    return llvm::ConstantFP::get(like->getType(), value);
+  }
+  static Value* integer(Value* like, int64_t value) {
+    return llvm::ConstantInt::get(like->getType(), value, value < 0);
+  }
+  Value* bits_of(Value* x) { return b_.CreateBitCast(x, shaped(b_.getInt32Ty(), x)); }
+  Value* float_of(Value* bits) { return b_.CreateBitCast(bits, shaped(b_.getFloatTy(), bits)); }
+
+  llvm::IRBuilder<>& b_;
+};
+
+}  // namespace supple

@@ -1,0 +1,114 @@
+#include <algorithm>
+
+#include "ir/interpreter.h"
+#include "ir/rewriter.h"
+#include "lowering/cpu/schedules.h"
+#include "lowering/passes.h"
+
+namespace supple {
+namespace {
+
+/// Emits the tensor with these elements, which load from `source` alone.
+Var emit_rearranged(BlockBuilder& b, const Shape& shape, const Expr& element, const Var& source) {
+  const Exprs values = transform(simplify({element}, within(shape, {})), [](const Expr& node) {
+    return node.kind() == Expr::Kind::Load ? load(node.dtype(), 0, node.index()) : node;
+  });
+  const Op compute = ops::Compute{shape, values};
+  auto constant = b.constant_value(source);
+  if (constant && compute.symbols().empty()) return b.constant(evaluate(compute, {*constant})[0]);
+  return emit_compute(b, shape, values, {source})[0];
+}
+
+/// Lays the columns out as (batch..., panel, sum, depth..., column in panel), padded with zeros,
+/// so that a thread reads them front to back.
+Vars pack_columns(BlockBuilder& b, const ops::Compute& compute, const Contraction& contraction,
+                  const cpu::Tile& tile, Vars args) {
+  const Expr& first = contraction.sums[0];
+  const Dim column = axis_symbol(contraction.column_axis);
+  const Dim& columns = compute.shape[contraction.column_axis];
+
+  Shape shape;
+  Index read_at;
+  Substitution unpacked;
+  auto add_axis = [&](const Dim& extent, const Dim& index) {
+    shape.push_back(extent);
+    read_at.push_back(index);
+    return axis_symbol(shape.size() - 1);
+  };
+  for (const int64_t axis : contraction.batch_axes) {
+    unpacked[axis_symbol(axis).name()] = add_axis(compute.shape[axis], axis_symbol(axis));
+  }
+  const Dim panel = add_axis(ceil_div(columns, tile.columns()), column / tile.columns());
+  const size_t sum_axis = shape.size();
+  const Dim sum = add_axis(contraction.sums.size(), 0);
+  for (size_t i = 0; i < first.bound().size(); ++i) {
+    unpacked[first.bound()[i].name()] = add_axis(first.extents()[i], first.bound()[i]);
+  }
+  const Dim position = panel * tile.columns() + add_axis(tile.columns(), column % tile.columns());
+  unpacked[column.name()] = position;
+
+  const Exprs reads = substitute(contraction.columns, unpacked);
+  Expr element = reads.back();
+  for (auto i = static_cast<int64_t>(reads.size()) - 2; i >= 0; --i) {
+    element = guard(eq(sum, i), reads[i], element);
+  }
+  element = guard(lt(position, columns), element, literal(first.dtype(), 0));
+  args.push_back(emit_rearranged(b, shape, element, args[reads[0].source()]));
+
+  const Exprs values = replace(compute.values, [&](const Expr& node) {
+    const auto found = std::ranges::find(contraction.sums, node);
+    if (found == contraction.sums.end()) return Expr();
+    read_at[sum_axis] = found - contraction.sums.begin();
+    Expr::Node packed = node.node();
+    packed.operands[0] = contraction.rows * load(node.dtype(), args.size() - 1, read_at);
+    return Expr(std::move(packed));
+  });
+  return emit_compute(b, compute.shape, values, args);
+}
+
+/// Transposes each constant that is read along the result's innermost axis, to put that axis last.
+Replacement align_constants(BlockBuilder& b, const ops::Compute& compute, Vars args) {
+  auto innermost = innermost_axis(compute.shape);
+  if (!innermost) return unchanged;
+  const Dim lane = axis_symbol(*innermost);
+  const Sources sources = sources_of(b, args);
+  const Exprs values = transform(compute.values, [&](const Expr& node) {
+    if (node.kind() != Expr::Kind::Load || !sources[node.source()].constant) return node;
+    Index index = node.index();
+    const int64_t axis = std::ranges::find(index, lane) - index.begin();
+    if (axis == index.size() || stride_of(node, lane, sources) == Dim(1)) return node;
+
+    auto move_to_end = [&](Shape& dims) {
+      std::rotate(&dims[axis], &dims[axis] + 1, &dims.back() + 1);
+    };
+    Shape shape = sources[node.source()].type.shape;
+    move_to_end(shape);
+    move_to_end(index);
+    Index original = axis_symbols(shape.size());
+    std::rotate(original.begin() + axis, original.end() - 1, original.end());
+    args.push_back(emit_rearranged(b, shape, load(node.dtype(), 0, original), args[node.source()]));
+    return load(node.dtype(), args.size() - 1, index);
+  });
+  if (values == compute.values) return unchanged;
+  return emit_compute(b, compute.shape, values, args);
+}
+
+}  // namespace
+
+Function pack_weights(const Function& function, const Target& target) {
+  return rewrite<ops::Compute>(
+      function, [&](BlockBuilder& b, const ops::Compute& compute, const Vars& args) -> Replacement {
+        const Sources sources = sources_of(b, args);
+        auto contraction = match_contraction(compute.shape, compute.values, sources);
+        if (!contraction) return align_constants(b, compute, args);
+        const cpu::Tile tile = cpu::choose_tile(target, contraction->rows.dtype(),
+                                                compute.shape[contraction->column_axis]);
+        if (!sources[contraction->columns[0].source()].constant &&
+            cpu::has_tiled_columns(*contraction, compute.shape, sources, tile)) {
+          return unchanged;
+        }
+        return pack_columns(b, compute, *contraction, tile, args);
+      });
+}
+
+}  // namespace supple

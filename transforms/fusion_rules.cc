@@ -1,0 +1,104 @@
+#include "transforms/fusion_rules.h"
+
+#include <algorithm>
+
+namespace supple {
+namespace {
+
+/// Bounds compile time and the depth of expressions.
+constexpr size_t most_nodes_per_kernel = 400;
+/// A row kernel such as layer norm passes over its row this often.
+constexpr double most_cheap_repeats = 3;
+
+bool has_reduction(const Exprs& values) {
+  return !nodes_of_kind(values, Expr::Kind::Reduce).empty();
+}
+
+/// One addition or the like on one large tensor: no dearer to repeat than to store and reload.
+bool is_cheap(const Tabulation& producer, const Sources& sources) {
+  const Expr& value = producer.values[0];
+  if (!value.is(Fn::Add) && !value.is(Fn::Subtract) && !value.is(Fn::Multiply)) return false;
+  const Exprs reads = nodes_of_kind({value}, Expr::Kind::Load);
+  return std::ranges::count_if(reads, [&](const Expr& read) {
+           return estimate(sources[read.source()].type.shape) >= estimate(producer.shape);
+         }) <= 1;
+}
+
+bool repeats_work(const Tabulation& producer, int64_t source, const Tabulation& consumer,
+                  const Sources& sources) {
+  const double size = estimate(producer.shape);
+  double evaluations = 0;
+  for (const auto& [node, loops] : enclosing_loops(consumer.shape, consumer.values)) {
+    if (node.kind() != Expr::Kind::Load || node.source() != source) continue;
+    if (estimate(loops) > size) return true;
+    evaluations += estimate(loops);
+  }
+  return evaluations > size * (is_cheap(producer, sources) ? most_cheap_repeats : 1);
+}
+
+/// How many loads can't be vectors, or even strided, along the loops that matter most.
+int64_t count_irregular_loads(const Tabulation& kernel, const Sources& sources) {
+  Index inner;
+  if (auto axis = innermost_axis(kernel.shape)) inner.push_back(axis_symbol(*axis));
+  for (const Expr& sum : nodes_of_kind(kernel.values, Expr::Kind::Reduce)) {
+    inner.insert(inner.end(), sum.bound().begin(), sum.bound().end());
+  }
+  return std::ranges::count_if(
+      nodes_of_kind(kernel.values, Expr::Kind::Load), [&](const Expr& read) {
+        return std::ranges::any_of(inner,
+                                   [&](const Dim& i) { return !stride_of(read, i, sources); });
+      });
+}
+
+/// A reduction under a guard can't move out of the loops that it doesn't depend on.
+bool is_read_conditionally(int64_t source, const Exprs& values) {
+  return std::ranges::any_of(post_order(values), [&](const Expr& node) {
+    if (node.kind() != Expr::Kind::Guard && node.kind() != Expr::Kind::Lookup) return false;
+    return std::ranges::count(nodes_of_kind({node}, Expr::Kind::Load), source, &Expr::source) > 0;
+  });
+}
+
+bool is_contraction(const Tabulation& kernel, const Sources& sources) {
+  return match_contraction(kernel.shape, kernel.values, sources).has_value();
+}
+
+}  // namespace
+
+bool is_free(const Expr& value) {
+  return value.kind() == Expr::Kind::Load || value.kind() == Expr::Kind::Literal ||
+         value.kind() == Expr::Kind::IndexValue ||
+         (value.is(Fn::Cast) && value.operands()[0].kind() == Expr::Kind::IndexValue);
+}
+
+bool is_small_and_pointwise(const Exprs& values) {
+  return !has_reduction(values) && post_order(values).size() <= most_nodes_per_kernel;
+}
+
+std::optional<Exprs> inline_producer(const Tabulation& producer, int64_t source,
+                                     const Tabulation& consumer, const Sources& sources) {
+  const Expr& value = producer.values[0];
+  if (!is_free(value) && repeats_work(producer, source, consumer, sources)) return std::nullopt;
+  if (has_reduction({value}) && is_read_conditionally(source, consumer.values)) return std::nullopt;
+
+  const Exprs inlined = replace(consumer.values, [&](const Expr& node) {
+    const bool reads_producer = node.kind() == Expr::Kind::Load && node.source() == source;
+    return reads_producer ? substitute(value, at_index(node.index())) : Expr();
+  });
+  if (post_order(inlined).size() > most_nodes_per_kernel) return std::nullopt;
+  const Tabulation fused{consumer.shape, simplify(inlined, within(consumer.shape, {}))};
+
+  // An irregular load is bearable where it was one already and runs no more often than before.
+  const int64_t irregular = count_irregular_loads(fused, sources);
+  if (irregular > 0) {
+    const bool reduces = has_reduction(consumer.values);
+    if (irregular > count_irregular_loads(consumer, sources) +
+                        (reduces ? 0 : count_irregular_loads(producer, sources))) {
+      return std::nullopt;
+    }
+  }
+  const bool multiplies = is_contraction(producer, sources) || is_contraction(consumer, sources);
+  if (multiplies && !is_contraction(fused, sources)) return std::nullopt;
+  return fused.values;
+}
+
+}  // namespace supple

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "ir/function.h"
+
+/// The passes that decide what the kernels are. They know operators only by their definitions.
+namespace supple {
+
+/// Replaces each operator that has stages with one Compute per stage.
+Function expand_definitions(const Function& function);
+
+/// Reorders the axes of each Compute so that vectors run along the best one: a convolution's
+/// channels come last, and what follows keeps that order. Each is followed by the transpose that
+/// undoes this, which fusion then folds into its readers.
+Function choose_layouts(const Function& function);
+
+/// Merges Computes where that repeats no real work.
+Function fuse(const Function& function);
+
+}  // namespace supple

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "ir/function.h"
+
+namespace supple {
+
+/// Turns each CallKernel into a Launch that writes to explicit memory. A loop's stacked results are
+/// written in place, and its carried values alternate between two buffers.
+Function pass_destinations(const Function& function);
+
+/// Moves allocations into one arena, where those that are never live together share space. What
+/// outlives the call, or has a size that the inputs' shapes don't give, stays on the heap.
+Function plan_memory(const Function& function);
+
+}  // namespace supple
