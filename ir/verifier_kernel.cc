@@ -143,10 +143,13 @@ class KernelScope {
   void use(const Expr& root) const {
     if (!root) fail("an expression is null");
     use(root.symbols());
-    for (const Expr& node : post_order({root})) {
-      if (node.kind() == Expr::Kind::Guard || !node.bound().empty()) {
-        fail("an expression holds a guard, a lookup or a reduction");
-      }
+    const Exprs nodes = post_order({root});
+    if (std::ranges::any_of(nodes, [](const Expr& node) {
+          return node.kind() == Expr::Kind::Guard || !node.bound().empty();
+        })) {
+      fail("an expression holds a guard, a lookup or a reduction");
+    }
+    for (const Expr& node : nodes) {
       if (node.kind() == Expr::Kind::Variable) variable(node.name(), node.dtype());
       if (node.kind() != Expr::Kind::Load) continue;
       const Buffer& source = buffer(node.source(), node.dtype());
