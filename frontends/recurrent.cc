@@ -142,6 +142,12 @@ Values run_steps(const Step& step, const Value& x, const Values& initial,
                  const std::optional<Value>& lengths, bool reverse) {
   BlockBuilder& builder = x.builder();
   const Dim steps = x.dim(0);
+  if (steps == 0) {
+    // A step can't be typed, since there is none to take from `x`.
+    Values results = initial;
+    results.insert(results.begin(), initial[0].expand({0, 1, 1}));
+    return results;
+  }
   Vars start{builder.emit(ops::EmptyArray{})};
   for (const Value& state : initial) start.push_back(state.var());
 

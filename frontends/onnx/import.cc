@@ -7,7 +7,7 @@
 namespace supple {
 namespace {
 
-constexpr int64_t newest_known_opset = 26;
+constexpr int64_t newest_known_opset = 29;
 
 Function import_model(const onnx::Model& model, const ImportOptions& options) {
   const onnx::Warn warn = options.warn ? options.warn : [](const std::string&) {};

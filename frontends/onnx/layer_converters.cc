@@ -18,14 +18,18 @@ Value scaled(const Value& x, double factor) {
   return (x.cast(DType::F64) * factor).cast(x.dtype());
 }
 
+Value transposed_if(bool wanted, const Value& x) {
+  if (!wanted || x.rank() < 2) return x;
+  Integers order = axes_between(0, x.rank());
+  std::swap(order[x.rank() - 2], order[x.rank() - 1]);
+  return x.transpose(order);
+}
+
 Value gemm(Node& node) {
-  const auto matrix = [&](size_t position, const char* transposed) {
-    const Value value = node.input(position);
-    if (value.rank() != 2) fail("input {} must be a matrix, but is {}", position, value.type());
-    return node.flag(transposed) ? value.transpose({1, 0}) : value;
-  };
-  const Value a = matrix(0, "transA");
-  Value product = scaled(frontends::matmul(a, matrix(1, "transB")), node.real("alpha", 1));
+  const Value a = transposed_if(node.flag("transA"), node.input(0));
+  const Value b = transposed_if(node.flag("transB"), node.input(1));
+  if (b.rank() != 2) fail("B must be a matrix, but is {}", b.type());
+  Value product = scaled(frontends::matmul(a, b), node.real("alpha", 1));
   const std::optional<Value> c = node.optional_input(2);
   const double beta = node.real("beta", 1);
   if (!c || beta == 0) return product;
@@ -108,32 +112,56 @@ Value average_pool(Node& node) {
   return x.widened().apply(op).cast(x.dtype());
 }
 
-Value batch_norm(Node& node) {
-  node.ignore("momentum");
-  // Before opset 14, it was the further outputs that asked for training.
-  if (node.flag("training_mode") || node.has_output(1)) fail("training_mode is not supported");
+struct Standardized {
+  Value value;
+  Value mean;
+  Value variance;
+  Value inverse_deviation;
+};
+
+/// Gives `x` mean 0 and variance 1 over `axes`.
+Standardized standardize(Node& node, const Value& x, const Integers& axes) {
+  const ops::ReduceMean average{{axes, true}};
+  const Value mean = x.apply(average);
+  const Value centred = x - mean;
+  const Value variance = (centred * centred).apply(average);
+  const Value deviation = (variance + node.real("epsilon", default_epsilon)).apply(ops::Sqrt{});
+  const Value inverse = x.scalar(1) / deviation;
+  return {centred * inverse, mean, variance, inverse};
+}
+
+/// Applies inputs 1 and 2, which are per channel, and gives the type of input 0.
+Value scale_and_shift(Node& node, const Value& x) {
+  const Value scale = node.input(1).cast(x.dtype()).per_channel_of(x);
+  const Value bias = node.input(2).cast(x.dtype()).per_channel_of(x);
+  return (x * scale + bias).cast(node.input(0).dtype());
+}
+
+/// Uses the batch's own statistics. Networks that standardize their weights do so in inference too.
+Values training_batch_norm(Node& node, double momentum) {
+  const Value x = node.input(0).widened();
+  Integers axes = axes_between(0, x.rank());
+  axes.erase(axes.begin() + x.checked_axis(1));
+  const Standardized standard = standardize(node, x, axes);
+  const auto running = [&](const Value& old, const Value& current) {
+    return old * momentum + current.reshape(old.shape()).cast(old.dtype()) * (1 - momentum);
+  };
+  return {scale_and_shift(node, standard.value), running(node.input(3), standard.mean),
+          running(node.input(4), standard.variance)};
+}
+
+Values batch_norm(Node& node) {
   if (!node.flag("spatial", true)) fail("spatial = 0 is not supported");
+  const double momentum = node.real("momentum", 0.9);
+  // Before opset 14, it was the further outputs that asked for training.
+  if (node.flag("training_mode", node.opset() < 14 && node.has_output(1))) {
+    return training_batch_norm(node, momentum);
+  }
   const Value x = node.input(0).widened();
   Vars args{x.var()};
   while (args.size() < 5) args.push_back(node.input(args.size()).cast(x.dtype()).var());
   const ops::BatchNorm op{node.real("epsilon", default_epsilon)};
-  return Value(node.builder(), node.builder().emit(op, args)).cast(node.input(0).dtype());
-}
-
-struct Standardized {
-  Value value;
-  Value mean;
-  Value inverse_deviation;
-};
-
-/// Gives mean 0 and variance 1 over the axes from `first_axis` on.
-Standardized standardize(const Value& x, int64_t first_axis, double epsilon) {
-  const ops::ReduceMean average{{axes_between(first_axis, x.rank()), true}};
-  const Value mean = x.apply(average);
-  const Value centred = x - mean;
-  const Value deviation = ((centred * centred).apply(average) + epsilon).apply(ops::Sqrt{});
-  const Value inverse = x.scalar(1) / deviation;
-  return {centred * inverse, mean, inverse};
+  return {Value(node.builder(), node.builder().emit(op, args)).cast(node.input(0).dtype())};
 }
 
 Values layer_norm(Node& node) {
@@ -141,7 +169,7 @@ Values layer_norm(Node& node) {
   const DType stash = dtype_numbered(node.integer("stash_type", 1));
   const int64_t axis = x.checked_axis(node.integer("axis", -1));
   const Value wide = stash == DType::F64 ? x.cast(stash) : x.widened();
-  const Standardized standard = standardize(wide, axis, node.real("epsilon", default_epsilon));
+  const Standardized standard = standardize(node, wide, axes_between(axis, x.rank()));
   Value y = standard.value * node.input(1).cast(wide.dtype());
   if (const auto bias = node.optional_input(2)) y = y + bias->cast(wide.dtype());
   y.expect_shape("with scale and bias, the result", x.shape());
@@ -151,10 +179,7 @@ Values layer_norm(Node& node) {
 Value instance_norm(Node& node) {
   const Value x = node.input(0);
   if (x.rank() < 3) fail("{} has no spatial axes", x.type());
-  const Value y = standardize(x.widened(), 2, node.real("epsilon", default_epsilon)).value;
-  const Value scale = node.input(1).widened().per_channel_of(x);
-  const Value bias = node.input(2).widened().per_channel_of(x);
-  return (y * scale + bias).cast(x.dtype());
+  return scale_and_shift(node, standardize(node, x.widened(), axes_between(2, x.rank())).value);
 }
 
 const Converter table[] = {

@@ -84,8 +84,10 @@ Value mod(Node& node) {
   const Value divisor = node.input(1);
   Value rest = binary<ops::Remainder>(node);
   if (node.flag("fmod")) return rest;
-  const Value signs_differ = (rest < 0).apply(ops::Xor{}, divisor < 0);
-  return where(signs_differ.apply(ops::And{}, unequal(rest, rest.scalar(0))), rest + divisor, rest);
+  const Value negative = divisor < 0;
+  const Value moved = where((rest < 0).apply(ops::Xor{}, negative), rest + divisor, rest);
+  const Value signed_zero = where(negative, rest.scalar(-0.0), rest.scalar(0));
+  return where(equal(rest, rest.scalar(0)), signed_zero, moved);
 }
 
 Value power(Node& node, const Value& base) {

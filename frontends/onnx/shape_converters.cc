@@ -49,12 +49,18 @@ Dim range_length(const Value& start, const Value& limit, const Value& delta) {
 }
 
 Value range(Node& node) {
-  const Value start = node.input(0).reshape({});
-  const Value limit = node.input(1).reshape({});
-  const Value delta = node.input(2).reshape({});
+  const bool in_double = dtype_numbered(node.integer("stash_type", 1)) == DType::F64;
+  const auto operand = [&](size_t position) {
+    const Value value = node.input(position).reshape({});
+    const bool is_half = is_float(value.dtype()) && size_of(value.dtype()) == 2;
+    return is_half && in_double ? value.cast(DType::F64) : value.widened();
+  };
+  const Value start = operand(0);
+  const Value limit = operand(1);
+  const Value delta = operand(2);
   const Dim length = node.builder().facts().simplify(range_length(start, limit, delta));
   const Value positions(node.builder(), node.builder().emit(ops::Iota{length}));
-  return start + positions.cast(start.dtype()) * delta;
+  return (start + positions.cast(start.dtype()) * delta).cast(node.input(0).dtype());
 }
 
 Value shape(Node& node) {
