@@ -91,7 +91,12 @@ Shape Definition::broadcast(const Shape& a, const Shape& b) {
                 escape_braces(to_string(a) + " and " + to_string(b)),
             {x, y});
     const Dim chosen = select(eq(x, 1), y, x);
-    if (!facts_.proves_equal(chosen, x)) size = facts_.proves_equal(chosen, y) ? y : chosen;
+    // Where both sizes would do, a plain one keeps types simple.
+    if ((y.is_symbol() || y.constant()) && facts_.proves_equal(chosen, y)) {
+      size = y;
+    } else if (!facts_.proves_equal(chosen, x)) {
+      size = facts_.proves_equal(chosen, y) ? y : chosen;
+    }
   }
   return result;
 }
