@@ -123,8 +123,7 @@ CASES = [
     case("reshapes", CUBE,
          each("Reshape(x, split)", "Reshape(x, flat)", "Flatten(x)", "Flatten<axis=0>(x)",
               "Flatten<axis=3>(x)", "Flatten<axis=-1>(x)", "Unsqueeze(x, axes)",
-                "Squeeze(y6, axes)",
-              "Transpose(x)", "Transpose<perm=[1,2,0]>(x)"),
+              "Squeeze(y6, axes)", "Transpose(x)", "Transpose<perm=[1,2,0]>(x)"),
          sizes=FILLED_SIZES, split=[0, 2, -1], flat=[-1], axes=[-1, 1]),
     case("computed shapes", CUBE,
          "s = Shape(x) r = Gather(s, order) t = Transpose(x) "
