@@ -37,6 +37,19 @@ std::pair<size_t, size_t> matching_runs(const Shape& a, size_t i, const Shape& b
   return {a.size(), b.size()};
 }
 
+/// As `unflatten`, but each remainder is a difference. However the quotients are simplified later,
+/// they then cancel in a row-major offset, and the reshape is seen to move nothing.
+Index split_offset(Dim offset, const Shape& shape) {
+  Index index(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    const bool outermost = element_count(part(shape, 0, axis)) == 1;
+    const Dim quotient = outermost ? 0 : offset / shape[axis];
+    index[axis] = offset - quotient * shape[axis];
+    offset = quotient;
+  }
+  return index;
+}
+
 Shape resolve_wildcard(Definition& d, const Operand& x, Shape shape) {
   const Dim count = element_count(x.shape);
   const std::string mismatch =
@@ -72,7 +85,7 @@ Operand Reshape::define(Definition& d, const Operand& x) const {
     for (size_t j = 0; source.size() < x.shape.size();) {
       const auto [i_end, j_end] = matching_runs(x.shape, source.size(), target, j);
       const Dim offset = flat_offset(part(at, j, j_end), part(target, j, j_end));
-      const Index run = unflatten(offset, part(x.shape, source.size(), i_end));
+      const Index run = split_offset(offset, part(x.shape, source.size(), i_end));
       source.insert(source.end(), run.begin(), run.end());
       j = j_end;
     }

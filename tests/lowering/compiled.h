@@ -1,0 +1,103 @@
+#pragma once
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <string>
+#include <vector>
+
+#include "ir/rewriter.h"
+#include "ir/text.h"
+#include "ir/verifier.h"
+#include "lowering/compile.h"
+#include "support/target.h"
+#include "tests/harness/harness.h"
+#include "vm/program.h"
+#include "vm/vm.h"
+
+namespace supple::testing {
+
+using Settings = std::vector<SymbolValues>;
+
+/// Parses `text`, and makes a random constant of each parameter whose name starts with "const".
+inline Function model(const std::string& text) {
+  const Function function = parse_function(text);
+  BlockBuilder b;
+  Vars args;
+  for (const Var& param : function.body->params) {
+    const TensorType& type = param.tensor();
+    args.push_back(
+        param.name().starts_with("const")
+            ? b.constant(random_tensor(type.dtype, *static_shape(type.shape), args.size()))
+            : b.parameter(param.name(), type));
+  }
+  Rewriter copier(b, [](Rewriter& /*rewriter*/, const Call& /*call*/) { return unchanged; });
+  return b.finish(copier.inline_block(*function.body, args));
+}
+
+/// A copy that touches an inaccessible page, so that reading past that end crashes.
+inline Tensor fenced(const Tensor& tensor, bool at_end) {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t usable = (tensor.bytes() + page - 1) / page * page;
+  auto* start = static_cast<std::byte*>(
+      mmap(nullptr, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  mprotect(start + page, usable, PROT_READ | PROT_WRITE);
+  std::byte* data = start + page + (at_end ? usable - tensor.bytes() : 0);
+  std::copy_n(tensor.data(), tensor.bytes(), data);
+  mprotect(start + page, usable, PROT_READ);
+  return {tensor.dtype(), tensor.shape(), data,
+          std::shared_ptr<void>(start, [=](void* mapped) { munmap(mapped, usable + 2 * page); })};
+}
+
+/// This processor, then narrower ones whose code it can run.
+inline std::vector<std::string> runnable_cpus() {
+  std::vector<std::string> cpus{""};
+  if (std::ranges::count(host_features(), "avx512f") > 0) cpus.emplace_back("x86-64-v3");
+  if (host_architecture() == "x86_64") cpus.emplace_back("x86-64");
+  return cpus;
+}
+
+/// Compiles once, and compares with the interpreter at each setting, on three threads.
+inline ::testing::AssertionResult runs_right_on(const std::string& cpu, const Function& function,
+                                                const Settings& settings, double tolerance = 2e-5) {
+  VM vm(compile(function, {.cpu = cpu}), {.threads = 3});
+  const Runner run = [&](const Tensors& inputs) {
+    Tensors outputs;
+    for (const bool at_end : {false, true}) {
+      Tensors guarded;
+      for (const Tensor& input : inputs) guarded.push_back(fenced(input, at_end));
+      outputs = vm.run(guarded);
+    }
+    return outputs;
+  };
+  return agrees_with_interpreter(function, run, settings, tolerance) << " (cpu \"" << cpu << "\")";
+}
+
+inline ::testing::AssertionResult runs_right(const Function& function, const Settings& settings,
+                                             double tolerance = 2e-5) {
+  for (const std::string& cpu : runnable_cpus()) {
+    if (auto result = runs_right_on(cpu, function, settings, tolerance); !result) return result;
+  }
+  return ::testing::AssertionSuccess();
+}
+
+inline ::testing::AssertionResult runs_right(const std::string& text,
+                                             const std::vector<int64_t>& sizes = {0, 1, 2, 7, 16,
+                                                                                  17, 37}) {
+  const Function function = model(text);
+  return runs_right(function, size_grid(function, sizes));
+}
+
+/// The kind of schedule of each launch, in order: "contraction pointwise".
+inline std::string schedules(const Function& function) {
+  const Executable executable = compile(function);
+  std::string kinds;
+  for (const vm::KernelInfo& kernel : executable.program().kernels) {
+    kinds += (kinds.empty() ? "" : " ") + kernel.schedule.substr(0, kernel.schedule.find(' '));
+  }
+  return kinds;
+}
+
+}  // namespace supple::testing
