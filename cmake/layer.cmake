@@ -2,7 +2,7 @@
 function(supple_layer name)
   cmake_parse_arguments(ARG "" "" "PUBLIC;PRIVATE" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
-  add_library(supple_${name} STATIC ${sources} /tmp/empty.cc)
+  add_library(supple_${name} STATIC ${sources})
   add_library(Supple::${name} ALIAS supple_${name})
   target_include_directories(supple_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_compile_features(supple_${name} PUBLIC cxx_std_20)

@@ -18,6 +18,8 @@ endif()
 
 # Sizes are int64_t throughout and aggregates lean on default members, hence the two exceptions.
 add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers)
+# g++ 12 gives these falsely for std::optional and inside fmt, depending on what it inlines.
+add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-stringop-overflow>")
 if(SUPPLE_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -3,4 +3,3 @@ find_package(LLD CONFIG REQUIRED HINTS ${LLVM_LIBRARY_DIR}/cmake/lld)
 
 supple_layer(lowering PUBLIC supple_transforms supple_vm PRIVATE lldELF lldCommon LLVM)
 target_include_directories(supple_lowering SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
-target_compile_options(supple_lowering PRIVATE -Wno-stringop-overflow -Wno-maybe-uninitialized)

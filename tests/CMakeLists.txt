@@ -4,14 +4,14 @@ include(GoogleTest)
 # Makes the program <folder>_tests of the *_test.cc files below tests/<folder>.
 function(supple_tests folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*_test.cc)
-  add_executable(${folder}_tests ${sources} /tmp/empty.cc)
+  add_executable(${folder}_tests ${sources})
   target_compile_options(${folder}_tests PRIVATE -O0)
   target_link_libraries(${folder}_tests PRIVATE ${ARGN} GTest::gmock_main)
   gtest_discover_tests(${folder}_tests DISCOVERY_MODE PRE_TEST)
 endfunction()
 
 file(GLOB harness_sources CONFIGURE_DEPENDS harness/*.cc)
-add_library(test_harness STATIC ${harness_sources} /tmp/empty.cc)
+add_library(test_harness STATIC ${harness_sources})
 target_link_libraries(test_harness PUBLIC supple_ir GTest::gmock)
 
 supple_tests(support supple_support)

@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "ir/text.h"
+#include "ir/verifier.h"
 #include "support/error.h"
 #include "support/file.h"
 
@@ -14,7 +15,11 @@ Function read_model(const std::filesystem::path& path, const ImportOptions& opti
     fail("--shape applies only to ONNX: edit the parameters' types in \"{}\"", path.string());
   }
   std::string text = read_file(path);
-  return with_context(path.string(), [&] { return parse_function(text); });
+  return with_context(path.string(), [&] {
+    Function function = parse_function(text);
+    verify(function);
+    return function;
+  });
 }
 
 }  // namespace supple::tools

@@ -16,8 +16,11 @@ constexpr int64_t busy_accumulators = 8;
 /// An innermost loop shorter than this is unrolled, and doesn't repay a window per row.
 constexpr int64_t short_loop = 8;
 constexpr int64_t cache_line_bytes = 64;
-
-int64_t knob(const char* name, int64_t usual) { return getenv(name) ? atoll(getenv(name)) : usual; }
+/// A block of rows is small where the columns stay in cache anyway, for an even share of the work.
+constexpr int64_t tiles_per_small_block = 2;
+constexpr int64_t tiles_per_large_block = 16;
+/// The cache also holds the next pass's columns, and the rows.
+constexpr double share_of_cache_per_pass = 1.0 / 8;
 
 /// `total` things in `parts` runs, whose lengths differ by at most one.
 struct EvenSplit {
@@ -56,8 +59,8 @@ class ContractionSchedule {
     const double all_bytes = panel_bytes * estimate(ceil_div(columns_, tile_.columns())) * sums();
     // Columns that fit in cache are met again by each few rows. Others are met once, by many.
     columns_outermost_ = all_bytes > target.l2_cache_bytes / 2.0;
-    tiles_per_block_ = columns_outermost_ ? knob("TB", 16) : knob("TS", 2);
-    const double passes = panel_bytes / (target.l2_cache_bytes / double(knob("PD", 4)));
+    tiles_per_block_ = columns_outermost_ ? tiles_per_large_block : tiles_per_small_block;
+    const double passes = panel_bytes / (target.l2_cache_bytes * share_of_cache_per_pass);
     pass_length_ = depth_extents_[0];
     if (passes > 1 && static_shape(depth_extents_)) {
       pass_length_ = largest_divisor(*pass_length_.constant(), estimate(pass_length_) / passes);
@@ -275,8 +278,9 @@ class ContractionSchedule {
                 for (int64_t split = 0; split < splits; ++split) {
                   const Dim inner = k * splits + split;
                   const Dim columns = column_offset(place.sum, depth_at(inner));
-                  if (columns_outermost_ && rows.size() > 2 && knob("PF", 1))
+                  if (columns_outermost_ && rows.size() > 2) {
                     prefetch_next_pass(place, columns, depth_at(inner));
+                  }
                   for (size_t r = 0; r < rows.size(); ++r) {
                     const Expr factor =
                         !runs.empty() ? b_.read(runs[r], inner)
