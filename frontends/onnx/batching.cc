@@ -25,6 +25,13 @@ Shape prepend(const Dim& first, Shape rest) {
   return rest;
 }
 
+bool is_random(const Binding& binding) {
+  return binding.op.effect() == Effect::Random ||
+         std::ranges::any_of(binding.blocks, [](const auto& block) {
+           return std::ranges::any_of(block->bindings, is_random);
+         });
+}
+
 /// The values of `row` that differ between rows. Nothing if one of them steers control flow, gives
 /// a size or goes into an array, since no single operator could do that for all the rows.
 std::optional<VarSet> varying_values(const Block& row, const BatchAxes& axes) {
@@ -33,7 +40,7 @@ std::optional<VarSet> varying_values(const Block& row, const BatchAxes& axes) {
     if (axes[i]) varying.insert(row.params[i]);
   }
   for (const Binding& binding : row.bindings) {
-    bool varies = false;
+    bool varies = is_random(binding);
     for_each_use(binding, [&](const Var& used) { varies = varies || varying.contains(used); });
     if (!varies) continue;
     if (!binding.blocks.empty() || !binding.binds.empty() ||
@@ -72,6 +79,18 @@ Var stacked(BlockBuilder& builder, const Lifted& value, const Dim& rows) {
   return builder.emit(ops::Expand{prepend(rows, builder.shape_of(value.var))}, value.var);
 }
 
+/// Emits an operator that has no stages once for each row.
+Vars emit_per_row(BlockBuilder& builder, const Op& op, const std::vector<Lifted>& sources,
+                  const Dim& rows) {
+  return builder.loop(rows, {}, [&](const Dim& row, const Vars& /*carried*/) {
+    Vars args;
+    for (const Lifted& source : sources) {
+      args.push_back(source.stacked ? builder.emit(ops::Take{0, row}, source.var) : source.var);
+    }
+    return builder.emit_all(op, args);
+  });
+}
+
 /// Emits `op` for all the rows at once, from what it means for one.
 Vars emit_stacked(BlockBuilder& builder, const Op& op, std::vector<Lifted> sources,
                   const Dim& rows) {
@@ -86,6 +105,7 @@ Vars emit_stacked(BlockBuilder& builder, const Op& op, std::vector<Lifted> sourc
   for (const Requirement& needed : definition.requirements()) {
     builder.check(needed.condition, needed.message, needed.values);
   }
+  if (definition.result_sources().empty()) return emit_per_row(builder, op, sources, rows);
   for (const Definition::Stage& stage : definition.stages()) {
     sources.push_back(emit_stage(builder, stage, sources, rows));
   }
@@ -112,7 +132,7 @@ Vars run_together(BlockBuilder& builder, const Block& row, const VarSet& varying
     for (size_t i = 0; i < call.args.size(); ++i) {
       args.push_back({call.args[i], varying.contains(call.original.args[i])});
     }
-    if (std::ranges::none_of(args, &Lifted::stacked)) return unchanged;
+    if (std::ranges::none_of(args, &Lifted::stacked) && !is_random(call.original)) return unchanged;
     return emit_stacked(builder, call.op, args, rows);
   });
   for (size_t i = 0; i < inputs.size(); ++i) {

@@ -56,8 +56,10 @@ std::optional<ChangedAxis> find_batch(const std::vector<ChangedAxis>& changes) {
 BatchAxes batch_axes(const Graph& graph, const Signature& signature, const Dim& rows) {
   BatchAxes axes;
   for (size_t input = 0; input < signature.inputs.size(); ++input) {
-    const Shape& shape = signature.inputs[input].shape;
     const Declaration& declared = graph.inputs[input];
+    if (declared.form)
+      fail("cannot free a batch: input \"{}\" is not a tensor{}", declared.name, advice);
+    const Shape shape = sizes_of(signature.inputs[input]);
     std::optional<int64_t>& axis = axes.emplace_back();
     if (const auto number = rows.constant()) {
       if (shape.empty() || shape[0] != rows || !declared.shape) continue;
@@ -72,10 +74,9 @@ BatchAxes batch_axes(const Graph& graph, const Signature& signature, const Dim& 
   return axes;
 }
 
-std::vector<TensorType> with_batch(std::vector<TensorType> inputs, const BatchAxes& axes,
-                                   const Dim& rows) {
+std::vector<Type> with_batch(std::vector<Type> inputs, const BatchAxes& axes, const Dim& rows) {
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (const auto axis = axes[i]) inputs[i].shape[*axis] = rows;
+    if (const auto axis = axes[i]) std::get<TensorType>(inputs[i]).shape[*axis] = rows;
   }
   return inputs;
 }
@@ -89,16 +90,16 @@ struct Trial {
 };
 
 /// A symbol that no input uses.
-Dim unused_symbol(const std::vector<TensorType>& inputs) {
+Dim unused_symbol(const std::vector<Type>& inputs) {
   std::string name = "batch";
-  const auto uses = [&](const TensorType& type) {
-    return std::ranges::count(type.shape, symbol(name));
+  const auto uses = [&](const Type& type) {
+    return std::ranges::count(sizes_of(type), symbol(name));
   };
   while (std::ranges::any_of(inputs, uses)) name += '_';
   return symbol(name);
 }
 
-Trial try_symbolic(const Model& model, const std::vector<TensorType>& inputs, const BatchAxes& axes,
+Trial try_symbolic(const Model& model, const std::vector<Type>& inputs, const BatchAxes& axes,
                    const ChangedAxis& batch) {
   Trial trial{batch.size.is_symbol() ? batch.size : unused_symbol(inputs)};
   try {
@@ -163,8 +164,12 @@ int64_t output_axis(const Graph& graph, size_t output, const Shape& shape, const
   return 0;
 }
 
-Function convert_batched(const Model& model, const std::vector<TensorType>& inputs,
-                         const BatchAxes& axes, const ChangedAxis& batch, const Warn& warn) {
+Function convert_batched(const Model& model, const std::vector<Type>& inputs, const BatchAxes& axes,
+                         const ChangedAxis& batch, const Warn& warn) {
+  for (const Declaration& output : model.graph.outputs) {
+    if (output.form)
+      fail("cannot free a batch: output \"{}\" is not a tensor{}", output.name, advice);
+  }
   const Trial trial = try_symbolic(model, inputs, axes, batch);
   if (trial.function && !trial.obstacle) {
     return batch.size == trial.rows ? *trial.function : convert_model(model, inputs);

@@ -3,27 +3,46 @@
 #include <span>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "frontends/onnx/node.h"
 
 namespace supple::onnx {
 
 /// A row of the operator table. It holds from `first_opset` until the next row of that name.
+/// An operator of the com.microsoft domain is named "com.microsoft.X", and starts at opset 1.
 struct Converter {
   std::string_view name;
   int64_t first_opset;
   /// Gives the node's leading outputs. A model that uses a later one is refused.
   std::variant<Value (*)(Node&), Values (*)(Node&)> convert;
+  /// What of the operator's specification is refused, in a sentence.
+  std::string_view limits = {};
 };
 
 /// The parts of the table, each in the source of its name.
+std::span<const Converter> attention_converters();
+std::span<const Converter> control_converters();
+std::span<const Converter> data_shape_converters();
+std::span<const Converter> gather_converters();
+std::span<const Converter> image_converters();
 std::span<const Converter> indexing_converters();
 std::span<const Converter> layer_converters();
+std::span<const Converter> linear_algebra_converters();
+std::span<const Converter> loss_converters();
+std::span<const Converter> microsoft_converters();
+std::span<const Converter> normalization_converters();
 std::span<const Converter> pointwise_converters();
+std::span<const Converter> quantization_converters();
+std::span<const Converter> random_converters();
 std::span<const Converter> recurrent_converters();
 std::span<const Converter> reduction_converters();
+std::span<const Converter> sequence_converters();
 std::span<const Converter> shape_converters();
+std::span<const Converter> signal_converters();
 
+/// Every row of every part.
+std::vector<Converter> all_converters();
 /// Null if there is none.
 const Converter* find_converter(std::string_view name, int64_t opset);
 

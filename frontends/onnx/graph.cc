@@ -1,23 +1,22 @@
 #include "frontends/onnx/graph.h"
 
-#include <algorithm>
 #include <map>
-#include <unordered_map>
+#include <utility>
 
 #include "frontends/onnx/converters.h"
 
 namespace supple::onnx {
 namespace {
 
-void count_unsupported(const Graph& graph, int64_t opset, std::map<std::string, int64_t>& counts) {
+void count_unsupported(const Graph& graph, std::map<std::string, int64_t>& counts) {
   for (const NodeRecord& node : graph.nodes) {
-    if (find_converter(node.op, opset) == nullptr) {
+    if (find_converter(node.op, node.opset) == nullptr) {
       const bool too_old = find_converter(node.op, INT64_MAX) != nullptr;
-      ++counts[too_old ? fmt::format("{} at opset {}", node.op, opset) : node.op];
+      ++counts[too_old ? fmt::format("{} at opset {}", node.op, node.opset) : node.op];
     }
     for (const auto& [name, value] : node.attributes) {
-      if (const auto* subgraph = std::get_if<std::shared_ptr<const Graph>>(&value)) {
-        count_unsupported(**subgraph, opset, counts);
+      if (const auto* subgraph = std::get_if<Subgraph>(&value)) {
+        count_unsupported(**subgraph, counts);
       }
     }
   }
@@ -26,72 +25,98 @@ void count_unsupported(const Graph& graph, int64_t opset, std::map<std::string, 
 Values as_values(Value value) { return {std::move(value)}; }
 Values as_values(Values values) { return values; }
 
-/// Emits a graph's nodes in order, and knows the value of each name.
-class GraphConverter {
- public:
-  GraphConverter(BlockBuilder& builder, const Graph& graph, int64_t opset)
-      : builder_(builder), graph_(graph), opset_(opset) {}
-
-  Vars convert(const Vars& inputs) {
-    for (size_t i = 0; i < inputs.size(); ++i) define(graph_.inputs[i].name, inputs[i]);
-    for (const auto& [name, tensor] : graph_.initializers) define(name, builder_.constant(tensor));
-    for (const NodeRecord& node : graph_.nodes) {
-      builder_.set_origin(describe(node));
-      with_context(describe(node), [&] { convert(node); });
-    }
-    Vars outputs;
-    for (const Declaration& output : graph_.outputs) outputs.push_back(value_named(output.name));
-    return outputs;
-  }
-
- private:
-  void convert(const NodeRecord& record) {
-    Vars inputs;
-    for (const std::string& name : record.inputs) {
-      inputs.push_back(name.empty() ? Var() : value_named(name));
-    }
-    Node node(builder_, record, inputs, opset_);
-    const Values results = std::visit([&](auto convert) { return as_values(convert(node)); },
-                                      find_converter(record.op, opset_)->convert);
-    node.refuse_unread();
-    for (size_t i = 0; i < record.outputs.size(); ++i) {
-      if (node.has_output(i))
-        define(record.outputs[i], i < results.size() ? results[i].var() : Var());
-    }
-  }
-
-  void define(const std::string& name, const Var& value) {
-    if (!values_.emplace(name, value).second) fail("the value \"{}\" is defined twice", name);
-  }
-
-  Var value_named(const std::string& name) const {
-    const auto found = values_.find(name);
-    if (found != values_.end() && found->second) return found->second;
-    for (const NodeRecord& node : graph_.nodes) {
-      const auto output = std::ranges::find(node.outputs, name);
-      if (output == node.outputs.end()) continue;
-      if (found != values_.end()) {
-        fail("output {} (\"{}\") of {} is not supported", output - node.outputs.begin(), name,
-             describe(node));
-      }
-      fail("\"{}\" is used before {} has defined it: the nodes are out of order, or form a cycle",
-           name, describe(node));
-    }
-    fail("the value \"{}\" is not defined anywhere", name);
-  }
-
-  BlockBuilder& builder_;
-  const Graph& graph_;
-  int64_t opset_;
-  /// Null for an output that its converter does not give, which is harmless until it is used.
-  std::unordered_map<std::string, Var> values_;
-};
-
 }  // namespace
+
+Vars GraphConverter::call(const Graph& graph, const Vars& inputs) const {
+  if (inputs.size() != graph.inputs.size()) {
+    fail("its body has {} inputs, but gets {}", graph.inputs.size(), inputs.size());
+  }
+  GraphConverter inner(*shared_);
+  inner.graph_ = &graph;
+  inner.open_ranks_ = open_ranks_;
+  for (const std::string& name : graph.captures) inner.values_[name] = value_named(name);
+  for (size_t i = 0; i < inputs.size(); ++i) inner.values_[graph.inputs[i].name] = inputs[i];
+
+  const std::string origin = builder().origin();
+  inner.enter(graph);
+  if (const std::optional<OpenRank> open = inner.run(0)) {
+    refuse(fmt::format("the rank of output \"{}\" depends on whether {}", open->name,
+                       open->condition));
+  }
+  builder().set_origin(origin);
+  Vars outputs;
+  for (const Declaration& output : graph.outputs) outputs.push_back(inner.value_named(output.name));
+  return outputs;
+}
+
+void GraphConverter::continue_with(const Graph& graph) {
+  if (!graph.inputs.empty()) fail("a branch can have no inputs");
+  continuation_ = &graph;
+}
+
+void GraphConverter::enter(const Graph& graph) {
+  for (const auto& [name, tensor] : graph.initializers) values_[name] = builder().constant(tensor);
+  for (size_t i = graph.nodes.size(); i-- > 0;) pending_.push_back(&graph.nodes[i]);
+}
+
+std::optional<GraphConverter::OpenRank> GraphConverter::run(size_t rest) {
+  while (pending_.size() > rest) {
+    const NodeRecord& node = *pending_.back();
+    builder().set_origin(describe(node));
+    try {
+      with_context(describe(node), [&] { convert(node); });
+    } catch (const Error&) {
+      if (!question_) throw;
+    }
+    if (const std::optional<Question> question = std::exchange(question_, std::nullopt)) {
+      if (std::optional<OpenRank> open = split(*question, rest)) return open;
+    } else {
+      pending_.pop_back();
+      if (const Graph* next = std::exchange(continuation_, nullptr)) enter(*next);
+    }
+  }
+  return std::nullopt;
+}
+
+void GraphConverter::convert(const NodeRecord& record) {
+  Vars inputs;
+  for (const std::string& name : record.inputs) {
+    inputs.push_back(name.empty() ? Var() : value_named(name));
+  }
+  Node node(*this, record, inputs);
+  const Values results = std::visit([&](auto convert) { return as_values(convert(node)); },
+                                    find_converter(record.op, record.opset)->convert);
+  try {
+    node.refuse_unread();
+  } catch (const Error& error) {
+    refuse(error.what());
+  }
+  for (size_t i = 0; i < record.outputs.size() && continuation_ == nullptr; ++i) {
+    const std::string& name = record.outputs[i];
+    if (i < results.size() && results[i].var()) {
+      values_[name] = results[i].var();
+    } else {
+      // This is harmless until it is used.
+      shared_->missing[name] =
+          fmt::format("output {} (\"{}\") of {} is not supported", i, name, describe(record));
+    }
+  }
+}
+
+Var GraphConverter::value_named(const std::string& name) const {
+  const auto found = values_.find(name);
+  if (found == values_.end()) refuse(shared_->missing.at(name));
+  return found->second;
+}
+
+void GraphConverter::refuse(const std::string& message) const {
+  shared_->refused = true;
+  throw Error(message);
+}
 
 void refuse_unsupported_operators(const Model& model) {
   std::map<std::string, int64_t> counts;
-  count_unsupported(model.graph, model.opset, counts);
+  count_unsupported(model.graph, counts);
   if (counts.empty()) return;
   std::string list;
   for (const auto& [name, count] : counts) {
@@ -101,15 +126,20 @@ void refuse_unsupported_operators(const Model& model) {
   fail("unsupported operator{}: {}", counts.size() == 1 ? "" : "s", list);
 }
 
-Function convert_model(const Model& model, const std::vector<TensorType>& inputs) {
+Function convert_model(const Model& model, const std::vector<Type>& inputs) {
   const Graph& graph = model.graph;
   if (graph.outputs.empty()) fail("the model has no outputs");
-  BlockBuilder builder;
+  GraphConverter::Shared shared;
+  BlockBuilder& builder = shared.builder;
   Vars parameters;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    parameters.push_back(builder.parameter(graph.inputs[i].name, inputs[i]));
+    const std::string& name = graph.inputs[i].name;
+    const auto* array = std::get_if<ArrayType>(&inputs[i]);
+    parameters.push_back(array != nullptr
+                             ? builder.parameter(name, *array)
+                             : builder.parameter(name, std::get<TensorType>(inputs[i])));
   }
-  const Vars results = GraphConverter(builder, graph, model.opset).convert(parameters);
+  const Vars results = GraphConverter(shared).call(graph, parameters);
   std::vector<std::string> names;
   for (const Declaration& output : graph.outputs) names.push_back(output.name);
   return builder.finish(results, names);

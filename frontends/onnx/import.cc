@@ -2,6 +2,7 @@
 
 #include "frontends/onnx/changed_axes.h"
 #include "frontends/onnx/graph.h"
+#include "frontends/onnx/normalize.h"
 #include "support/file.h"
 
 namespace supple {
@@ -9,8 +10,10 @@ namespace {
 
 constexpr int64_t newest_known_opset = 29;
 
-Function import_model(const onnx::Model& model, const ImportOptions& options) {
+Function import_model(onnx::Model model, const ImportOptions& options) {
   const onnx::Warn warn = options.warn ? options.warn : [](const std::string&) {};
+  onnx::bind_constants(model.graph, options.constants);
+  model.graph = onnx::normalize(model);
   onnx::refuse_unsupported_operators(model);
   if (model.opset > newest_known_opset) {
     warn(fmt::format("the model has opset {}; its operators are read as those of opset {}",
@@ -23,9 +26,9 @@ Function import_model(const onnx::Model& model, const ImportOptions& options) {
 
 Function import_onnx(const std::filesystem::path& path, const ImportOptions& options) {
   const MappedFile file = map_file(path);
-  const onnx::Model model = with_context(fmt::format("\"{}\"", path.string()),
-                                         [&] { return onnx::parse_model(file.bytes, path); });
-  return import_model(model, options);
+  onnx::Model model = with_context(fmt::format("\"{}\"", path.string()),
+                                   [&] { return onnx::parse_model(file.bytes, path); });
+  return import_model(std::move(model), options);
 }
 
 Function import_onnx_bytes(std::string_view bytes, const ImportOptions& options) {

@@ -16,6 +16,8 @@ struct ImportOptions {
   std::map<std::string, std::vector<std::string>> shapes;
   /// Receives each warning.
   std::function<void(const std::string&)> warn;
+  /// Binds these inputs to values, so that they are no longer inputs.
+  std::map<std::string, Tensor> constants = {};
 };
 
 /// Throws an Error that names the node, input or tensor at fault.

@@ -58,7 +58,41 @@ std::vector<T> vector_of(const Field& field) {
   return {field.begin(), field.end()};
 }
 
-bool is_default_domain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
+/// What goes before the name of an operator.
+std::string prefix_of(const std::string& domain) {
+  return domain.empty() || domain == "ai.onnx" ? "" : domain + ".";
+}
+
+/// The numbers of fields that are newer than the ONNX library may be.
+constexpr int node_overload_field = 8;
+constexpr int function_defaults_field = 11;
+constexpr int function_overload_field = 13;
+
+/// The strings or messages in a field, whether or not the library knows that field.
+std::vector<std::string> field_bytes(const google::protobuf::Message& message, int number) {
+  std::vector<std::string> values;
+  const auto* reflection = message.GetReflection();
+  if (const auto* field = message.GetDescriptor()->FindFieldByNumber(number)) {
+    if (!field->is_repeated()) return {reflection->GetString(message, field)};
+    for (int i = 0; i < reflection->FieldSize(message, field); ++i) {
+      values.push_back(reflection->GetRepeatedMessage(message, field, i).SerializeAsString());
+    }
+  }
+  const auto& unknown = reflection->GetUnknownFields(message);
+  for (int i = 0; i < unknown.field_count(); ++i) {
+    const auto& field = unknown.field(i);
+    if (field.number() == number && field.type() == field.TYPE_LENGTH_DELIMITED) {
+      values.emplace_back(field.length_delimited());
+    }
+  }
+  return values;
+}
+
+std::string operator_name(const std::string& domain, const std::string& name,
+                          const std::vector<std::string>& overload) {
+  const bool is_plain = overload.empty() || overload.back().empty();
+  return prefix_of(domain) + name + (is_plain ? "" : ":" + overload.back());
+}
 
 /// Found before anything is allocated, since a damaged shape may be huge.
 size_t byte_count(DType dtype, const std::vector<int64_t>& shape) {
@@ -101,10 +135,19 @@ Tensor from_field(DType dtype, const std::vector<int64_t>& shape, const Field& f
   return tensor;
 }
 
-Declaration read_declaration(const proto::ValueInfoProto& info) {
-  Declaration declaration{info.name()};
-  if (!info.type().has_tensor_type()) return declaration;
-  const auto& tensor = info.type().tensor_type();
+Declaration read_declaration(const std::string& name, const proto::TypeProto& whole) {
+  Declaration declaration{name};
+  const proto::TypeProto* type = &whole;
+  if (type->has_optional_type()) {
+    declaration.form = ArrayForm::Optional;
+    type = &type->optional_type().elem_type();
+  }
+  if (type->has_sequence_type()) {
+    declaration.form = declaration.form ? ArrayForm::OptionalList : ArrayForm::List;
+    type = &type->sequence_type().elem_type();
+  }
+  if (!type->has_tensor_type()) return declaration;
+  const auto& tensor = type->tensor_type();
   declaration.element_type = tensor.elem_type();
   if (!tensor.has_shape()) return declaration;
   std::vector<DeclaredSize>& shape = declaration.shape.emplace();
@@ -123,6 +166,45 @@ class Reader {
  public:
   explicit Reader(const std::optional<std::filesystem::path>& file) : external_(file) {}
 
+  Model read_model(proto::ModelProto& source) {
+    import_opsets(source);
+    const std::map<std::string, int64_t> model_opsets = opsets_;
+    Model model{.opset = opsets_[""], .graph = read_graph(*source.mutable_graph())};
+    for (auto& function : *source.mutable_functions()) {
+      opsets_ = model_opsets;
+      import_opsets(function);
+      const std::string name = operator_name(function.domain(), function.name(),
+                                             field_bytes(function, function_overload_field));
+      with_context(fmt::format("function \"{}\"", name), [&] {
+        if (!model.functions.emplace(name, read_function(function)).second) {
+          fail("it is defined twice");
+        }
+      });
+    }
+    return model;
+  }
+
+ private:
+  template <class Source>
+  void import_opsets(const Source& source) {
+    for (const auto& opset : source.opset_import()) {
+      opsets_[prefix_of(opset.domain())] = opset.version();
+    }
+  }
+
+  LocalFunction read_function(proto::FunctionProto& source) {
+    LocalFunction function;
+    for (const std::string& name : source.input()) function.body.inputs.push_back({name});
+    for (const std::string& name : source.output()) function.body.outputs.push_back({name});
+    for (auto& node : *source.mutable_node()) function.body.nodes.push_back(read_node(node));
+    for (const std::string& bytes : field_bytes(source, function_defaults_field)) {
+      proto::AttributeProto attribute;
+      if (!attribute.ParseFromString(bytes)) fail("the default of an attribute is damaged");
+      function.defaults[attribute.name()] = read_attribute(attribute);
+    }
+    return function;
+  }
+
   Graph read_graph(proto::GraphProto& source) {
     Graph graph;
     std::set<std::string> initialized;
@@ -136,19 +218,24 @@ class Reader {
       add_initializer(tensor.values().name(), tensor);
     }
     for (const auto& input : source.input()) {
-      if (!initialized.contains(input.name())) graph.inputs.push_back(read_declaration(input));
+      if (!initialized.contains(input.name())) {
+        graph.inputs.push_back(read_declaration(input.name(), input.type()));
+      }
     }
-    for (const auto& output : source.output()) graph.outputs.push_back(read_declaration(output));
+    for (const auto& output : source.output()) {
+      graph.outputs.push_back(read_declaration(output.name(), output.type()));
+    }
     for (auto& node : *source.mutable_node()) graph.nodes.push_back(read_node(node));
     return graph;
   }
 
- private:
   NodeRecord read_node(proto::NodeProto& source) {
-    const std::string domain = is_default_domain(source.domain()) ? "" : source.domain() + ".";
-    NodeRecord node{source.name(), domain + source.op_type(),
-                    vector_of<std::string>(source.input()),
-                    vector_of<std::string>(source.output())};
+    NodeRecord node{
+        source.name(),
+        operator_name(source.domain(), source.op_type(), field_bytes(source, node_overload_field)),
+        vector_of<std::string>(source.input()), vector_of<std::string>(source.output())};
+    const auto opset = opsets_.find(prefix_of(source.domain()));
+    node.opset = opset == opsets_.end() ? 1 : opset->second;
     for (auto& attribute : *source.mutable_attribute()) {
       with_context(fmt::format("{}: attribute \"{}\"", describe(node), attribute.name()),
                    [&] { node.attributes[attribute.name()] = read_attribute(attribute); });
@@ -158,6 +245,7 @@ class Reader {
 
   AttributeValue read_attribute(proto::AttributeProto& source) {
     using Kind = proto::AttributeProto;
+    if (!source.ref_attr_name().empty()) return AttributeReference{source.ref_attr_name()};
     switch (source.type()) {
       case Kind::INT: return source.i();
       case Kind::FLOAT: return static_cast<double>(source.f());
@@ -168,6 +256,7 @@ class Reader {
       case Kind::FLOATS: return vector_of<double>(source.floats());
       case Kind::STRINGS: return vector_of<std::string>(source.strings());
       case Kind::GRAPH: return std::make_shared<const Graph>(read_graph(*source.mutable_g()));
+      case Kind::TYPE_PROTO: return read_declaration(source.name(), source.tp());
       default: return {};
     }
   }
@@ -218,6 +307,8 @@ class Reader {
   }
 
   ExternalData external_;
+  /// The version of each domain, by its prefix.
+  std::map<std::string, int64_t> opsets_{{"", 0}};
 };
 
 void refuse_other_formats(std::string_view bytes) {
@@ -243,11 +334,7 @@ Model parse_model(std::string_view bytes, const std::optional<std::filesystem::p
       source.opset_import().empty()) {
     fail("this is not a valid ONNX model: it is truncated, damaged or in another format");
   }
-  Model model{.graph = Reader(file).read_graph(*source.mutable_graph())};
-  for (const auto& opset : source.opset_import()) {
-    if (is_default_domain(opset.domain())) model.opset = opset.version();
-  }
-  return model;
+  return Reader(file).read_model(source);
 }
 
 DType dtype_numbered(int64_t element_type) {

@@ -9,37 +9,51 @@
 #include <variant>
 #include <vector>
 
+#include "support/datum.h"
 #include "support/tensor.h"
 
 /// An ONNX file as plain data, so that only one source needs protobuf.
 namespace supple::onnx {
 
 struct Graph;
-
-/// The first alternative stands for a kind of attribute that no converter reads.
-using AttributeValue =
-    std::variant<std::monostate, int64_t, double, std::string, Tensor, std::vector<int64_t>,
-                 std::vector<double>, std::vector<std::string>, std::shared_ptr<const Graph>>;
-
-struct NodeRecord {
-  std::string name;
-  /// With its domain, unless that is the default one: "Conv", or "com.microsoft.Attention".
-  std::string op;
-  /// An empty name stands for an optional one that is left out.
-  std::vector<std::string> inputs;
-  std::vector<std::string> outputs;
-  std::map<std::string, AttributeValue> attributes;
-};
+using Subgraph = std::shared_ptr<const Graph>;
 
 /// A size, or a name. An empty name says nothing about the size.
 using DeclaredSize = std::variant<int64_t, std::string>;
 
-/// What a graph says of an input or an output.
+/// What a graph says of an input or an output, or an attribute of a type.
 struct Declaration {
   std::string name;
-  /// ONNX's number for the type of a tensor's elements. Missing for anything but a tensor.
+  /// ONNX's number for the type of the tensors' elements. Missing for what holds no plain tensors.
   std::optional<int64_t> element_type;
   std::optional<std::vector<DeclaredSize>> shape;
+  /// Missing for a tensor.
+  std::optional<ArrayForm> form;
+};
+
+/// In a function's body, stands for the attribute of that name at the call.
+struct AttributeReference {
+  std::string name;
+};
+
+/// The first alternative stands for a kind of attribute that no converter reads.
+using AttributeValue =
+    std::variant<std::monostate, int64_t, double, std::string, Tensor, std::vector<int64_t>,
+                 std::vector<double>, std::vector<std::string>, Subgraph, Declaration,
+                 AttributeReference>;
+using AttributeMap = std::map<std::string, AttributeValue>;
+
+struct NodeRecord {
+  std::string name;
+  /// With its domain, unless that is the default one: "Conv", or "com.microsoft.Attention". An
+  /// overload follows a colon.
+  std::string op;
+  /// An empty name stands for an optional one that is left out.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  AttributeMap attributes;
+  /// The version of its domain.
+  int64_t opset = 0;
 };
 
 struct Graph {
@@ -48,12 +62,21 @@ struct Graph {
   std::vector<Declaration> outputs;
   std::vector<std::pair<std::string, Tensor>> initializers;
   std::vector<NodeRecord> nodes;
+  /// The values of the graphs around it that it uses. `normalize` finds them.
+  std::vector<std::string> captures;
+};
+
+struct LocalFunction {
+  Graph body;
+  AttributeMap defaults;
 };
 
 struct Model {
   /// The version of the default domain; 0 if the model does not use it.
   int64_t opset = 0;
   Graph graph;
+  /// By the `op` of the nodes that call them.
+  std::map<std::string, LocalFunction> functions;
 };
 
 /// `file` is where the bytes came from, if they did. External data lies beside it.

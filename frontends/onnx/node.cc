@@ -2,10 +2,36 @@
 
 #include <algorithm>
 
-namespace supple::onnx {
+#include "frontends/onnx/graph.h"
+#include "ir/ops.h"
 
-Node::Node(BlockBuilder& builder, const NodeRecord& record, Vars inputs, int64_t opset)
-    : builder_(builder), record_(record), inputs_(std::move(inputs)), opset_(opset) {}
+namespace supple::onnx {
+namespace {
+
+/// The condition of a `select` in `value`.
+std::optional<Cond> selector_of(const Dim& value) {
+  for (const Term& term : value.terms()) {
+    for (const Atom& factor : term.factors) {
+      if (factor.kind() == Atom::Kind::Select) return factor.condition();
+    }
+  }
+  return std::nullopt;
+}
+
+/// The lists that `list` was joined from, so that those which are known stay known.
+Vars parts_of(const Value& list) {
+  const BlockBuilder& builder = list.builder();
+  if (const Binding* joined = builder.producer<ops::Concat>(list.var())) return joined->args;
+  const Binding* cast = builder.producer<ops::Cast>(list.var());
+  const bool widens =
+      cast != nullptr && list.dtype() == DType::I64 && cast->args[0].tensor().dtype == DType::I32;
+  return widens ? cast->args : Vars{};
+}
+
+}  // namespace
+
+Node::Node(GraphConverter& graph, const NodeRecord& record, Vars inputs)
+    : graph_(graph), builder_(graph.builder()), record_(record), inputs_(std::move(inputs)) {}
 
 bool Node::has_output(size_t position) const {
   return position < output_count() && !record_.outputs[position].empty();
@@ -73,6 +99,10 @@ std::optional<Shape> Node::sizes(const std::string& name, size_t position) {
 std::optional<Integers> Node::integers(const std::string& name, size_t position) {
   const std::optional<Shape> values = sizes(name, position);
   if (!values) return std::nullopt;
+  for (const Dim& value : *values) {
+    // What a branch chose is known in each case.
+    if (const auto selector = selector_of(value)) graph_.decide(*selector);
+  }
   std::optional<Integers> numbers = static_shape(*values);
   if (!numbers) fail("\"{}\" must be known when compiling", name);
   return numbers;
@@ -105,11 +135,17 @@ Shape elements_of(const Value& list) {
   if (std::optional<Shape> known = builder.contents(list.var())) return *known;
   if (list.rank() == 0) return {builder.read_integer(list.var())};
 
+  Shape elements;
+  if (const Vars parts = parts_of(list); !parts.empty()) {
+    for (const Var& part : parts) {
+      for (const Dim& element : elements_of({builder, part})) elements.push_back(element);
+    }
+    return elements;
+  }
   const std::optional<Tensor> numbers = builder.constant_value(list.var());
   const std::optional<int64_t> count = list.dim(0).constant();
   if (!count) fail("the length of {} must be known when compiling", list.type());
   if (!numbers && *count > most_read_at_run_time) fail("the list {} is too long", list.type());
-  Shape elements;
   for (int64_t i = 0; i < *count; ++i) {
     elements.push_back(numbers ? numbers->integer_at(i)
                                : builder.read_integer(list.take(0, i).var()));

@@ -14,18 +14,24 @@ using frontends::Value;
 using frontends::Values;
 using Integers = std::vector<int64_t>;
 
+class GraphConverter;
+
 /// A node as its converter sees it. It notes what the converter reads, so that the rest can be
 /// refused, and not silently ignored.
 class Node {
  public:
   /// An input that is left out is null.
-  Node(BlockBuilder& builder, const NodeRecord& record, Vars inputs, int64_t opset);
+  Node(GraphConverter& graph, const NodeRecord& record, Vars inputs);
 
   BlockBuilder& builder() const { return builder_; }
-  int64_t opset() const { return opset_; }
+  /// For a converter that has subgraphs, or whose result's rank depends on a size.
+  GraphConverter& graph() const { return graph_; }
+  int64_t opset() const { return record_.opset; }
+  size_t input_count() const { return inputs_.size(); }
   size_t output_count() const { return record_.outputs.size(); }
   bool has_output(size_t position) const;
 
+  /// A sequence or an optional is a Value too, of which only `var` is of use.
   Value input(size_t position);
   std::optional<Value> optional_input(size_t position);
   /// One or more.
@@ -63,10 +69,10 @@ class Node {
  private:
   const AttributeValue* find_attribute(const std::string& name);
 
+  GraphConverter& graph_;
   BlockBuilder& builder_;
   const NodeRecord& record_;
   Vars inputs_;
-  int64_t opset_;
   std::set<size_t> read_inputs_;
   std::set<std::string> read_attributes_;
 };

@@ -6,6 +6,7 @@
 
 #include "ir/expr_rewrite.h"
 #include "ir/ops/core.h"
+#include "ir/ops/ordered.h"
 
 namespace supple::onnx {
 namespace {
@@ -102,6 +103,7 @@ class Prover {
     }
     Definition definition(types, facts);
     binding.op.define(definition);
+    if (definition.result_sources().empty()) return examine_primitive(binding);
     for (const Definition::Stage& stage : definition.stages()) {
       if (!is_regular(stage.shape)) return loses_rows(binding);
       const Exprs value = simplify({stage.value}, within(stage.shape, facts));
@@ -114,6 +116,22 @@ class Prover {
         return loses_rows(binding);
     }
     return std::nullopt;
+  }
+
+  /// An operator without stages does not show what it reads.
+  Finding examine_primitive(const Binding& binding) const {
+    if (const auto* scan = binding.op.as<ops::Scan>()) {
+      return binding.args[0].tensor().dim(scan->axis) == rows_ ? Finding(interacts(binding))
+                                                               : std::nullopt;
+    }
+    const auto has_rows = [&](const Var& value) {
+      return row_axis(value.tensor().shape).has_value();
+    };
+    if (std::ranges::none_of(binding.args, has_rows) &&
+        std::ranges::count(binding.op.symbols(), rows_.name()) == 0) {
+      return std::nullopt;
+    }
+    return RowDependence{binding.origin + " is not known to keep the rows apart"};
   }
 
   /// Whether the position along the rows serves to read the same row of sources, and nothing else.

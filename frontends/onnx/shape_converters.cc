@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontends/onnx/converters.h"
+#include "frontends/onnx/graph.h"
 #include "ir/ops.h"
 
 namespace supple::onnx {
@@ -99,29 +100,68 @@ Dim copy_if_zero(const Value& x, int64_t axis, const Dim& size) {
 }
 
 /// Finds the size that -1 stands for, where only the run will show which one that is.
-Shape resolve_minus_one(const Value& x, const Shape& sizes) {
+Shape resolve_minus_one(const Value& x, Shape sizes) {
+  BlockBuilder& builder = x.builder();
+  if (std::ranges::count(sizes, -1) > 0) return sizes;
+  std::vector<size_t> candidates;
   Dim others = 1;
-  Dim unknowns = 0;
-  for (const Dim& size : sizes) {
-    others = others * select(eq(size, -1), 1, size);
-    unknowns = unknowns + select(eq(size, -1), 1, 0);
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    if (builder.facts().proves(ne(sizes[axis], -1))) {
+      others = others * sizes[axis];
+    } else {
+      candidates.push_back(axis);
+    }
   }
-  x.builder().check(eq(unknowns, 0) || (eq(unknowns, 1) && ne(others, 0)),
-                    "the new shape does not determine the size that its -1 stands for");
+  if (candidates.empty()) return sizes;
+  if (candidates.size() == 1 && builder.facts().proves(gt(others, 0))) {
+    // Only one size fits, however the model asks for it.
+    Dim& size = sizes[candidates[0]];
+    const Dim count = element_count(x.shape());
+    const Dim rest = builder.facts().simplify(count / others);
+    builder.check(eq(size, -1) || eq(size, rest), "the new shape has the size {}, but {} is needed",
+                  {size, rest});
+    size = rest;
+    return sizes;
+  }
+  Dim unknowns = 0;
+  for (const size_t axis : candidates) {
+    others = others * select(eq(sizes[axis], -1), 1, sizes[axis]);
+    unknowns = unknowns + select(eq(sizes[axis], -1), 1, 0);
+  }
+  builder.check(eq(unknowns, 0) || (eq(unknowns, 1) && ne(others, 0)),
+                "the new shape does not determine the size that its -1 stands for");
   const Dim rest = element_count(x.shape()) / others;
-  return map_dims(sizes, [&](const Dim& size) { return select(eq(size, -1), rest, size); });
+  for (const size_t axis : candidates) sizes[axis] = select(eq(sizes[axis], -1), rest, sizes[axis]);
+  return sizes;
+}
+
+/// A new symbol with this value, so that what follows need not reason about the expression.
+Dim abbreviate(BlockBuilder& builder, const Dim& size) {
+  return builder.read_integer(builder.emit(ops::Compute{{}, {index_value(size)}}));
+}
+
+bool depends_on_data(const Dim& size) {
+  return std::ranges::any_of(size.symbols(),
+                             [](const auto& name) { return name.starts_with('$'); });
 }
 
 Value reshape(Node& node) {
   const Value x = node.input(0);
-  const Value target = node.input(1);
-  Shape sizes = elements_of(target);
+  const Shape given = elements_of(node.input(1));
+  Shape sizes = given;
   if (!node.flag("allowzero")) {
     for (int64_t axis = 0; axis < std::ssize(sizes); ++axis) {
       sizes[axis] = copy_if_zero(x, axis, sizes[axis]);
     }
   }
-  return x.reshape(node.builder().contents(target.var()) ? sizes : resolve_minus_one(x, sizes));
+  sizes = resolve_minus_one(x, sizes);
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    Dim& size = sizes[axis];
+    const bool is_rule = size != given[axis] && given[axis].is_symbol() &&
+                         depends_on_data(given[axis]) && size.uses(given[axis].name());
+    if (is_rule) size = abbreviate(node.builder(), size);
+  }
+  return x.reshape(sizes);
 }
 
 Value flatten(Node& node) {
@@ -132,14 +172,10 @@ Value flatten(Node& node) {
   return x.reshape({element_count({sizes.begin(), middle}), element_count({middle, sizes.end()})});
 }
 
-Integers axes_of_size_one(const Value& x) {
+Integers axes_of_size_one(const Node& node, const Value& x) {
   Integers axes;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    const Answer is_one = x.builder().facts().decide(eq(x.dim(axis), 1));
-    if (is_one == Answer::Unknown) {
-      fail("without \"axes\", the result's rank depends on whether {} is 1", x.dim(axis));
-    }
-    if (is_one == Answer::Yes) axes.push_back(axis);
+    if (node.graph().decide(eq(x.dim(axis), 1))) axes.push_back(axis);
   }
   return axes;
 }
@@ -147,7 +183,7 @@ Integers axes_of_size_one(const Value& x) {
 Value squeeze(Node& node) {
   const Value x = node.input(0);
   const Integers given = node.integers("axes", 1).value_or(Integers{});
-  const Integers axes = given.empty() ? axes_of_size_one(x) : checked_axes(given, x.rank());
+  const Integers axes = given.empty() ? axes_of_size_one(node, x) : checked_axes(given, x.rank());
   Shape kept;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     if (std::ranges::count(axes, axis) == 0) {
@@ -170,11 +206,16 @@ Value unsqueeze(Node& node) {
 }
 
 const Converter table[] = {
-    {"Constant", 1, constant},   {"ConstantOfShape", 9, constant_of_shape},
-    {"Flatten", 1, flatten},     {"Range", 11, range},
-    {"Reshape", 5, reshape},     {"Shape", 1, shape},
-    {"Size", 1, size},           {"Squeeze", 1, squeeze},
-    {"Unsqueeze", 1, unsqueeze},
+    {"Constant", 1, constant},
+    {"ConstantOfShape", 9, constant_of_shape,
+     "The length of the shape must be known when compiling."},
+    {"Flatten", 1, flatten},
+    {"Range", 11, range},
+    {"Reshape", 5, reshape, "The length of the new shape must be known when compiling."},
+    {"Shape", 1, shape},
+    {"Size", 1, size},
+    {"Squeeze", 1, squeeze, "The axes must be known when compiling."},
+    {"Unsqueeze", 1, unsqueeze, "The axes must be known when compiling."},
 };
 
 }  // namespace

@@ -67,17 +67,20 @@ DeclaredSize parse_size(const std::string& text, const std::set<std::string>& de
   return text;
 }
 
+auto find_input(std::vector<Declaration>& inputs, const std::string& name) {
+  const auto input = std::ranges::find(inputs, name, &Declaration::name);
+  if (input != inputs.end()) return input;
+  std::string list;
+  for (const Declaration& other : inputs) {
+    list += fmt::format("{}\"{}\"", list.empty() ? "" : ", ", other.name);
+  }
+  fail("the model has no such input; it has {}", list.empty() ? "none" : list);
+}
+
 void replace_shape(std::vector<Declaration>& inputs, const std::string& name,
                    const std::vector<std::string>& entries,
                    const std::set<std::string>& declared_names) {
-  const auto input = std::ranges::find(inputs, name, &Declaration::name);
-  if (input == inputs.end()) {
-    std::string list;
-    for (const Declaration& other : inputs) {
-      list += fmt::format("{}\"{}\"", list.empty() ? "" : ", ", other.name);
-    }
-    fail("the model has no such input; it has {}", list.empty() ? "none" : list);
-  }
+  const auto input = find_input(inputs, name);
   if (input->shape && input->shape->size() != entries.size()) {
     fail("the input has rank {}, but the shape has rank {}", input->shape->size(), entries.size());
   }
@@ -85,9 +88,16 @@ void replace_shape(std::vector<Declaration>& inputs, const std::string& name,
   for (const std::string& entry : entries) sizes.push_back(parse_size(entry, declared_names));
 }
 
-TensorType input_type(const Declaration& input, Symbols& symbols) {
-  if (!input.element_type) fail("only tensors are supported as inputs");
+Type input_type(const Declaration& input, Symbols& symbols) {
+  if (!input.element_type) fail("only tensors, and sequences and optionals of them, are supported");
   TensorType type{dtype_numbered(*input.element_type)};
+  if (input.form) {
+    for (const DeclaredSize& size : input.shape.value_or(Sizes{})) {
+      const auto* fixed = std::get_if<int64_t>(&size);
+      type.shape.push_back(fixed != nullptr ? Dim(*fixed) : varying_size());
+    }
+    return ArrayType{.element = type, .form = *input.form, .any_rank = !input.shape};
+  }
   if (!input.shape) fail("its rank is unknown\nnote: give it with --shape {}=...", input.name);
   for (const DeclaredSize& size : *input.shape) {
     type.shape.push_back(symbols.size_of(size, input.name, type.shape.size()));
@@ -95,7 +105,43 @@ TensorType input_type(const Declaration& input, Symbols& symbols) {
   return type;
 }
 
+void expect_fit(const Declaration& input, const Tensor& value) {
+  if (input.form || !input.element_type) fail("the input is not a tensor");
+  const DType dtype = dtype_numbered(*input.element_type);
+  if (value.dtype() != dtype) fail("it is {}, but the input holds {}", value, dtype);
+  if (!input.shape) return;
+  if (input.shape->size() != value.rank()) {
+    fail("it is {}, but the input has rank {}", value, input.shape->size());
+  }
+  for (int64_t axis = 0; axis < value.rank(); ++axis) {
+    const auto* fixed = std::get_if<int64_t>(&(*input.shape)[axis]);
+    if (fixed != nullptr && *fixed != value.shape()[axis]) {
+      fail("it is {}, but axis {} of the input has size {}", value, axis, *fixed);
+    }
+  }
+}
+
+void bind_constant(Graph& graph, const std::string& name, const Tensor& value) {
+  for (auto& [initializer, tensor] : graph.initializers) {
+    if (initializer != name) continue;
+    if (value.dtype() != tensor.dtype()) fail("it is {}, but the model has {}", value, tensor);
+    tensor = value;
+    return;
+  }
+  const auto input = find_input(graph.inputs, name);
+  expect_fit(*input, value);
+  graph.inputs.erase(input);
+  graph.initializers.emplace_back(name, value);
+}
+
 }  // namespace
+
+void bind_constants(Graph& graph, const std::map<std::string, Tensor>& constants) {
+  for (const auto& entry : constants) {
+    with_context(fmt::format("the constant for \"{}\"", entry.first),
+                 [&] { bind_constant(graph, entry.first, entry.second); });
+  }
+}
 
 Signature signature_of(const Graph& graph,
                        const std::map<std::string, std::vector<std::string>>& shapes) {
@@ -109,16 +155,18 @@ Signature signature_of(const Graph& graph,
   Signature signature;
   Symbols symbols(names_in(inputs));
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const TensorType type = with_context(fmt::format("input \"{}\"", inputs[i].name),
-                                         [&] { return input_type(inputs[i], symbols); });
+    const Type type = with_context(fmt::format("input \"{}\"", inputs[i].name),
+                                   [&] { return input_type(inputs[i], symbols); });
+    signature.inputs.push_back(type);
+    const auto* tensor = std::get_if<TensorType>(&type);
+    if (tensor == nullptr) continue;
     const Sizes declared = graph.inputs[i].shape.value_or(Sizes{});
     for (int64_t axis = 0; axis < std::ssize(declared); ++axis) {
       const auto* fixed = std::get_if<int64_t>(&declared[axis]);
-      if (fixed != nullptr && type.shape[axis] != *fixed) {
-        signature.changes.push_back({i, axis, *fixed, type.shape[axis]});
+      if (fixed != nullptr && tensor->shape[axis] != *fixed) {
+        signature.changes.push_back({i, axis, *fixed, tensor->shape[axis]});
       }
     }
-    signature.inputs.push_back(type);
   }
   return signature;
 }

@@ -18,9 +18,12 @@ struct ChangedAxis {
 };
 
 struct Signature {
-  std::vector<TensorType> inputs;
+  std::vector<Type> inputs;
   std::vector<ChangedAxis> changes;
 };
+
+/// Turns these inputs into initializers. An initializer of such a name is replaced.
+void bind_constants(Graph& graph, const std::map<std::string, Tensor>& constants);
 
 /// The types of the graph's inputs: as declared, unless `shapes` replaces them.
 Signature signature_of(const Graph& graph,

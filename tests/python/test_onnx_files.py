@@ -170,7 +170,7 @@ def test_unsupported_operators_are_all_listed():
         ("y = Softmax<axis=1.0>(x)", 'attribute "axis" has the wrong type'),
         ('y = Pad<mode="sideways">(x, pair)', 'mode = "sideways" is not supported'),
         ("y = Unsqueeze(x, pair)", "axis 1 is listed twice"),
-        ("y = Squeeze(x)", "depends on whether n is 1"),
+        ("y = Squeeze(x)", 'the rank of output "y" depends on whether'),
         ("y = Dropout(x, , yes)", "training_mode is not supported"),
         ("a, y = MaxPool<kernel_shape=[1]>(w)", 'output 1 ("y") of node "a" (MaxPool)'),
     ],
