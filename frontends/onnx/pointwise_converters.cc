@@ -2,10 +2,13 @@
 
 #include "frontends/activations.h"
 #include "frontends/onnx/converters.h"
-#include "ir/ops/pointwise.h"
+#include "frontends/onnx/formulas.h"
+#include "ir/ops.h"
 
 namespace supple::onnx {
 namespace {
+
+using namespace formulas;
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
@@ -45,8 +48,7 @@ Value composed(Node& node) {
   return Formula(x.widened()).cast(x.dtype());
 }
 
-Value equal(const Value& a, const Value& b) { return a.apply(ops::Equal{}, b); }
-Value unequal(const Value& a, const Value& b) { return equal(a, b).apply(ops::Not{}); }
+Value unequal(const Value& a, const Value& b) { return is_equal(a, b).apply(ops::Not{}); }
 
 Value cast_to(Node& node, DType to) {
   // These concern the 8-bit floats alone.
@@ -63,21 +65,26 @@ Value cast_like(Node& node) { return cast_to(node, node.input(1).dtype()); }
 
 Value identity(Node& node) { return node.input(0); }
 
-Values dropout(Node& node) {
+Value bit_cast(Node& node) {
   const Value x = node.input(0);
-  node.ignore("seed");
-  node.scalar("ratio", 1, x);
-  if (const auto training = node.optional_input(2)) {
-    node.builder().check(!node.builder().read_condition(training->var()),
-                         "training_mode is not supported");
-  }
-  if (!node.has_output(1)) return {x};
-  const Value kept = node.opset() < 10 ? x.scalar(1) : node.constant(Tensor::scalar(true));
-  return {x, kept.expand(x.shape())};
+  const DType to = dtype_numbered(required(node.attribute<int64_t>("to"), "to"));
+  if (size_of(to) != size_of(x.dtype())) fail("{} and {} differ in width", x.dtype(), to);
+  // Between integers, a cast keeps the bits. To bool, it also keeps the byte valid.
+  if (to == x.dtype() || !(is_float(to) || is_float(x.dtype()))) return x.cast(to);
+  return x.apply(ops::View{to, x.shape(), 0});
+}
+
+Value bit_shift(Node& node) {
+  required(node.attribute<std::string>("direction"), "direction");
+  const bool left = node.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
+  return left ? binary<ops::ShiftLeft>(node) : binary<ops::ShiftRight>(node);
 }
 
 Value mean(Node& node) {
-  return variadic<ops::Add>(node) / static_cast<double>(node.inputs().size());
+  const Values terms = node.inputs();
+  Value total = terms[0].widened();
+  for (size_t i = 1; i < terms.size(); ++i) total = total + terms[i].widened();
+  return (total / static_cast<double>(terms.size())).cast(terms[0].dtype());
 }
 
 Value mod(Node& node) {
@@ -87,7 +94,28 @@ Value mod(Node& node) {
   const Value negative = divisor < 0;
   const Value moved = where((rest < 0).apply(ops::Xor{}, negative), rest + divisor, rest);
   const Value signed_zero = where(negative, rest.scalar(-0.0), rest.scalar(0));
-  return where(equal(rest, rest.scalar(0)), signed_zero, moved);
+  return where(is_equal(rest, rest.scalar(0)), signed_zero, moved);
+}
+
+/// Exact, by squaring. A negative exponent gives the truncated reciprocal.
+Expr integer_power(const std::vector<Expr>& operands) {
+  const Expr& base = operands[0];
+  const Expr& exponent = operands[1];
+  const auto number = [&](int64_t value) { return integer_literal(exponent.dtype(), value); };
+  const auto has_bits = [&](int64_t bits) {
+    return supple::cast(DType::Bool, call(Fn::And, {exponent, number(bits)}));
+  };
+  // From 64 on, all bases overflow but -1, 0 and 1, for which the lowest bit decides.
+  constexpr int64_t large = 64;
+  const Expr one = integer_literal(base.dtype(), 1);
+  Expr result = where(has_bits(-large), base * base, one);
+  Expr square = base;
+  for (int64_t bit = 1; bit < large; bit *= 2) {
+    result = result * where(has_bits(bit), square, one);
+    square = square * square;
+  }
+  const Expr reciprocal = where(has_bits(1), one / base, (one / base) * (one / base));
+  return where(call(Fn::Less, {exponent, number(0)}), reciprocal, result);
 }
 
 Value power(Node& node, const Value& base) {
@@ -98,8 +126,11 @@ Value power(Node& node, const Value& base) {
     if (known->float_at(0) == 3) return base * base * base;
   }
   if (is_float(base.dtype())) return base.apply(ops::Power{}, exponent.cast(base.dtype()));
-  const Value real = base.cast(DType::F64).apply(ops::Power{}, exponent.cast(DType::F64));
-  return is_float(exponent.dtype()) ? real : real.apply(ops::Round{});
+  if (is_float(exponent.dtype())) {
+    return base.cast(DType::F64).apply(ops::Power{}, exponent.cast(DType::F64));
+  }
+  const auto define = [](Definition& d, const Operands&) { return d.pointwise(2, integer_power); };
+  return {node.builder(), node.builder().compute({base.var(), exponent.var()}, define)};
 }
 
 Value clip(Node& node) {
@@ -116,9 +147,9 @@ Value is_nan(Node& node) { return unequal(node.input(0), node.input(0)); }
 Value is_inf(Node& node) {
   const Value x = node.input(0);
   Value found = node.constant(Tensor::scalar(false)).expand(x.shape());
-  if (node.flag("detect_positive", true)) found = equal(x, x.scalar(infinity));
+  if (node.flag("detect_positive", true)) found = is_equal(x, x.scalar(infinity));
   if (!node.flag("detect_negative", true)) return found;
-  return found.apply(ops::Or{}, equal(x, x.scalar(-infinity)));
+  return found.apply(ops::Or{}, is_equal(x, x.scalar(-infinity)));
 }
 
 Value reciprocal(const Value& x) { return x.scalar(1) / x; }
@@ -167,10 +198,32 @@ Value swish(Node& node, const Value& x) {
 
 Value mish(const Value& x) { return x * frontends::softplus(x).apply(ops::Tanh{}); }
 
+Value shrink(Node& node, const Value& numbers) {
+  const Value x = is_float(numbers.dtype()) ? numbers : numbers.cast(DType::F64);
+  const double bound = node.real("lambd", 0.5);
+  const double bias = node.real("bias", 0);
+  return where(x < -bound, x + bias, where(x > bound, x - bias, x.scalar(0)));
+}
+
+/// The activation of the first input, times the second.
+template <Value (*Activation)(Node&, const Value&)>
+Value gated(Node& node, const Value& gate) {
+  node.input(1).expect_shape("B", gate.shape());
+  return Activation(node, gate) * node.input(1).widened();
+}
+
 const Converter table[] = {
     {"Abs", 6, unary<ops::Abs>},
+    {"Acos", 7, unary<ops::Acos>},
+    {"Acosh", 9, unary<ops::Acosh>},
     {"Add", 7, binary<ops::Add>},
     {"And", 7, binary<ops::And>},
+    {"Asin", 7, unary<ops::Asin>},
+    {"Asinh", 9, unary<ops::Asinh>},
+    {"Atan", 7, unary<ops::Atan>},
+    {"Atanh", 9, unary<ops::Atanh>},
+    {"BitCast", 26, bit_cast},
+    {"BitShift", 11, bit_shift},
     {"BitwiseAnd", 18, binary<ops::And>},
     {"BitwiseNot", 18, unary<ops::Not>},
     {"BitwiseOr", 18, binary<ops::Or>},
@@ -181,13 +234,15 @@ const Converter table[] = {
     {"Celu", 12, composed<celu>},
     {"Clip", 6, clip},
     {"Cos", 7, unary<ops::Cos>},
+    {"Cosh", 9, unary<ops::Cosh>},
     {"Div", 7, binary<ops::Divide>},
-    {"Dropout", 7, dropout},
     {"Elu", 6, composed<elu>},
     {"Equal", 7, binary<ops::Equal>},
     {"Erf", 9, unary<ops::Erf>},
     {"Exp", 6, unary<ops::Exp>},
+    {"Expm1", 29, unary<ops::Expm1>},
     {"Floor", 6, unary<ops::Floor>},
+    {"GeGLU", 29, composed<gated<gelu>>},
     {"Gelu", 20, composed<gelu>},
     {"Greater", 7, swapped<ops::Less>},
     {"GreaterOrEqual", 12, swapped<ops::LessEqual>},
@@ -200,6 +255,7 @@ const Converter table[] = {
     {"Less", 7, binary<ops::Less>},
     {"LessOrEqual", 12, binary<ops::LessEqual>},
     {"Log", 6, unary<ops::Log>},
+    {"Log1p", 29, unary<ops::Log1p>},
     {"Max", 6, variadic<ops::Maximum>},
     {"Mean", 6, mean},
     {"Min", 6, variadic<ops::Minimum>},
@@ -215,15 +271,19 @@ const Converter table[] = {
     {"Relu", 6, unary<ops::Relu>},
     {"Round", 11, unary<ops::Round>},
     {"Selu", 6, composed<selu>},
+    {"Shrink", 9, composed<shrink>},
     {"Sigmoid", 6, unary<ops::Sigmoid>},
     {"Sign", 9, composed<sign>},
     {"Sin", 7, unary<ops::Sin>},
+    {"Sinh", 9, unary<ops::Sinh>},
     {"Softplus", 1, composed<frontends::softplus>},
     {"Softsign", 1, composed<frontends::softsign>},
     {"Sqrt", 6, unary<ops::Sqrt>},
     {"Sub", 7, binary<ops::Subtract>},
     {"Sum", 6, variadic<ops::Add>},
+    {"SwiGLU", 28, composed<gated<swish>>},
     {"Swish", 24, composed<swish>},
+    {"Tan", 7, unary<ops::Tan>},
     {"Tanh", 6, unary<ops::Tanh>},
     {"ThresholdedRelu", 10, composed<thresholded_relu>},
     {"Where", 9, choose},

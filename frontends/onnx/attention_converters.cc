@@ -1,0 +1,279 @@
+// Attention, and the other layers that carry a decoder's state.
+
+#include <limits>
+
+#include "frontends/onnx/converters.h"
+#include "frontends/onnx/formulas.h"
+#include "ir/ops.h"
+
+namespace supple::onnx {
+namespace {
+
+using namespace formulas;
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+int64_t head_count(Node& node, const std::string& name) {
+  return required(node.attribute<int64_t>(name), name);
+}
+
+/// Repeats each position of axis 1 in place, until there are `heads`.
+Value repeat_heads(const Value& x, const Dim& heads) {
+  x.builder().check(eq(heads % x.dim(1), 0), "{} heads can't share {} heads evenly",
+                    {heads, x.dim(1)});
+  if (x.dim(1) == heads) return x;
+  Shape shape = x.shape();
+  const Dim sharers = heads / shape[1];
+  shape[1] = heads;
+  return tabulated({x}, shape, [&](Definition&, const Operands& in, Index at) {
+    at[1] = at[1] / sharers;
+    return in[0](at);
+  });
+}
+
+/// An input of Attention as (batch, heads, time, width).
+Value by_head(Node& node, size_t position, const std::string& count_name) {
+  const Value x = node.input(position);
+  if (x.rank() == 3) return split_heads(x, head_count(node, count_name));
+  with_rank(x, 4, "an input without packed heads");
+  if (const auto heads = node.attribute<int64_t>(count_name)) {
+    node.builder().check(eq(x.dim(1), *heads), count_name + " is {}, but there are {} heads",
+                         {*heads, x.dim(1)});
+  }
+  return x;
+}
+
+/// What attn_mask adds to the scores. Keys past its end are masked.
+Value mask_as_bias(const Value& mask, const Value& scores) {
+  if (mask.rank() == 0) fail("attn_mask has no axes");
+  const Value hidden = scores.scalar(-infinity);
+  const Value bias = mask.dtype() == DType::Bool ? where(mask, scores.scalar(0), hidden)
+                                                 : mask.cast(scores.dtype());
+  const Dim keys = scores.dim(-1);
+  scores.builder().check(le(mask.dim(-1), keys), "attn_mask covers {} keys, but there are {}",
+                         {mask.dim(-1), keys});
+  Shape after(mask.rank(), 0);
+  after.back() = keys - mask.dim(-1);
+  const Value padded =
+      after.back() == 0 ? bias : bias.apply(ops::Pad{Shape(mask.rank(), 0), after}, hidden);
+  return stretched(padded, scores.shape(), "attn_mask");
+}
+
+struct Bias {
+  std::optional<Value> value;
+  bool may_hide_all_keys = false;
+};
+
+Bias attention_bias(Node& node, const Value& scores, const Dim& past) {
+  Bias bias;
+  if (const auto mask = node.optional_input(3)) bias = {mask_as_bias(*mask, scores), true};
+  const auto allow_only = [&](const Value& allowed) {
+    bias.value = where(allowed, bias.value.value_or(scores.scalar(0)), scores.scalar(-infinity));
+  };
+
+  const Value key = positions_below(node.builder(), scores.dim(3));
+  Value offset = number_like(key, past);
+  if (const auto given = node.optional_input(6)) {
+    if (node.optional_input(4)) fail("it has both past_key and nonpad_kv_seqlen");
+    given->expect_shape("nonpad_kv_seqlen", {scores.dim(0)});
+    const Value lengths = laid_along(*given, 0, 4);
+    offset = lengths - number_like(key, scores.dim(2));
+    allow_only(key < lengths);
+    bias.may_hide_all_keys = true;
+  }
+  const Value query = positions_below(node.builder(), scores.dim(2)).unsqueeze(1) + offset;
+  if (node.flag("is_causal")) allow_only(is_at_most(key, query));
+  const auto limit = [&](const std::string& name, const Value& from, const Value& to) {
+    const int64_t size = node.integer(name, -1);
+    if (size < -1) fail("{} is {}", name, size);
+    if (size == -1) return;
+    allow_only(is_at_most(to - from, number_like(key, size)));
+    bias.may_hide_all_keys = true;
+  };
+  limit("left_window_size", key, query);
+  limit("right_window_size", query, key);
+  return bias;
+}
+
+Values attention(Node& node) {
+  const DType dtype = node.input(0).dtype();
+  const Value queries = by_head(node, 0, "q_num_heads").widened();
+  Value keys = by_head(node, 1, "kv_num_heads");
+  Value values = by_head(node, 2, "kv_num_heads");
+  keys.expect_shape("K", {queries.dim(0), keys.dim(1), keys.dim(2), queries.dim(3)});
+  values.expect_shape("V", {keys.dim(0), keys.dim(1), keys.dim(2), values.dim(3)});
+  Dim past = 0;
+  if (node.optional_input(4) || node.optional_input(5)) {
+    past = with_rank(node.input(4), 4, "past_key").dim(2);
+    node.input(5).expect_shape("past_value", {values.dim(0), values.dim(1), past, values.dim(3)});
+    keys = concat({node.input(4), keys}, 2);
+    values = concat({node.input(5), values}, 2);
+  }
+  const auto for_queries = [&](const Value& x) {
+    return repeat_heads(x.cast(queries.dtype()), queries.dim(1));
+  };
+
+  const std::optional<double> scale = node.attribute<double>("scale");
+  const Value scores =
+      attention_scores(scale == 0 ? queries * 0 : queries, for_queries(keys), scale.value_or(0));
+  const double cap = node.real("softcap", 0);
+  const Value capped = cap > 0 ? (scores / cap).apply(ops::Tanh{}) * cap : scores;
+  const Bias bias = attention_bias(node, scores, past);
+  const Value biased = bias.value ? capped + *bias.value : capped;
+  const DType precision =
+      std::max(biased.dtype(), dtype_attribute(node, "softmax_precision", dtype));
+  Value weights = biased.cast(precision).apply(ops::Softmax{3}).cast(biased.dtype());
+  if (bias.value && bias.may_hide_all_keys) {
+    const Value best = max_over(*bias.value, {bias.value->rank() - 1});
+    weights = where(is_equal(best, best.scalar(-infinity)), weights.scalar(0), weights);
+  }
+
+  const Value y = matmul(weights, for_queries(values)).cast(dtype);
+  const Values stages{scores, capped, biased, weights};
+  const int64_t shown = node.integer("qk_matmul_output_mode", 0);
+  if (shown < 0 || shown >= std::ssize(stages)) fail("qk_matmul_output_mode is {}", shown);
+  return {node.input(0).rank() == 3 ? merge_heads(y) : y, keys, values, stages[shown].cast(dtype)};
+}
+
+Value rotary_embedding(Node& node) {
+  const Value input = node.input(0);
+  node.ignore("num_heads");  // unless the heads are packed
+  const Value x = (input.rank() == 3 ? split_heads(input, head_count(node, "num_heads"))
+                                     : with_rank(input, 4, "X"))
+                      .widened();
+  const int64_t part = node.integer("rotary_embedding_dim", 0);
+  const Dim rotated = part == 0 ? x.dim(3) : part;
+  node.builder().check(ge(rotated, 0) && le(rotated, x.dim(3)) && eq(rotated % 2, 0),
+                       "can't rotate {} of a head's {} elements in pairs", {rotated, x.dim(3)});
+  const Dim half = rotated / 2;
+  const auto angles = [&](size_t position, const std::string& name) {
+    Value table = node.input(position).widened();
+    if (const auto ids = node.optional_input(3)) table = table.apply(ops::Gather{0}, *ids);
+    node.builder().check(eq(table.dim(-1), half), name + " has {} values for {} pairs",
+                         {table.dim(-1), half});
+    return stretched(table, {x.dim(0), x.dim(2), half}, name);
+  };
+  const bool interleaved = node.flag("interleaved");
+  const Values args{x, angles(1, "cos_cache"), angles(2, "sin_cache")};
+  const Value y = tabulated(args, x.shape(), [&](Definition&, const Operands& in, const Index& at) {
+    const Dim& i = at[3];
+    const auto turned = [&](const Dim& pair, const Dim& partner, bool first) {
+      const Expr along = in[0](at) * in[1]({at[0], at[2], pair});
+      const Expr across = in[0]({at[0], at[1], at[2], partner}) * in[2]({at[0], at[2], pair});
+      return first ? along - across : along + across;
+    };
+    const Expr value =
+        interleaved
+            ? guard(eq(i % 2, 0), turned(i / 2, i + 1, true), turned(i / 2, i - 1, false))
+            : guard(lt(i, half), turned(i, i + half, true), turned(i - half, i - half, false));
+    return part == 0 ? value : guard(lt(i, rotated), value, in[0](at));
+  });
+  return (input.rank() == 3 ? merge_heads(y).reshape(input.shape()) : y).cast(input.dtype());
+}
+
+/// What a linear attention's state takes in at each step, each as (batch, heads, time, width).
+struct StateUpdates {
+  Value keys;
+  Value values;
+  std::optional<Value> decay;
+  std::optional<Value> rate;
+
+  /// The state is (batch, heads, key width, value width).
+  Value step(Value state, const Dim& time) const {
+    const Value key = keys.take(2, time).unsqueeze(3);
+    Value value = values.take(2, time).unsqueeze(2);
+    if (decay) state = state * decay->take(2, time).unsqueeze(3).apply(ops::Exp{});
+    if (rate) value = rate->take(2, time).unsqueeze(3) * (value - sum_over(state * key, {2}));
+    return state + key * value;
+  }
+};
+
+StateUpdates state_updates(Node& node, const Value& queries, int64_t heads) {
+  const auto wide = [&](size_t position) { return node.input(position).cast(queries.dtype()); };
+  const Value keys = repeat_heads(split_heads(wide(1), head_count(node, "kv_num_heads")), heads);
+  const Shape shape{queries.dim(0), heads, queries.dim(2), queries.dim(3)};
+  keys.expect_shape("by head, the key", shape);
+  StateUpdates updates{keys, split_heads(wide(2), heads)};
+  updates.values.expect_shape("by head, the value",
+                              {shape[0], heads, shape[2], updates.values.dim(3)});
+  const std::string rule = node.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
+  if (rule.starts_with("gated")) {
+    updates.decay = stretched(split_heads(wide(4), heads), shape, "by head, decay");
+  }
+  if (rule.ends_with("delta")) {
+    updates.rate = split_heads(stretched(wide(5), {shape[0], shape[2], heads}, "beta"), heads);
+  }
+  return updates;
+}
+
+Values linear_attention(Node& node) {
+  node.ignore("chunk_size");
+  BlockBuilder& builder = node.builder();
+  const DType dtype = node.input(0).dtype();
+  Value queries = split_heads(node.input(0).widened(), head_count(node, "q_num_heads"));
+  int64_t heads = node.integer("v_num_heads", 0);
+  if (heads > 0) queries = repeat_heads(queries, heads);
+  if (heads == 0) heads = head_count(node, "kv_num_heads");
+  const StateUpdates updates = state_updates(node, queries, heads);
+
+  const Shape shape{queries.dim(0), heads, queries.dim(3), updates.values.dim(3)};
+  const std::optional<Value> past = node.optional_input(3);
+  if (past) past->expect_shape("past_state", shape);
+  const Value first = past ? past->cast(queries.dtype()) : queries.scalar(0).expand(shape);
+  const DType state_dtype = past ? past->dtype() : dtype;
+  const double scale = node.real("scale", 0);
+  const Value factor =
+      scale != 0 ? queries.scalar(scale) : inverse_root(number_like(queries, queries.dim(3)), 0);
+
+  const Vars results =
+      builder.loop(queries.dim(2), {first.var()}, [&](const Dim& time, const Vars& carried) {
+        const Value state = updates.step({builder, carried[0]}, time);
+        const Value read =
+            matmul(queries.take(2, time).unsqueeze(2), repeat_heads(state, queries.dim(1)));
+        Vars next{state.var(), (read.take(2, 0) * factor).cast(dtype).var()};
+        if (node.has_output(2)) next.push_back(state.cast(state_dtype).var());
+        return next;
+      });
+  Values outputs{merge_heads(Value(builder, results[1]).transpose({1, 2, 0, 3})),
+                 Value(builder, results[0]).cast(state_dtype)};
+  if (node.has_output(2)) outputs.push_back(Value(builder, results[2]).transpose({1, 0, 2, 3, 4}));
+  return outputs;
+}
+
+Values causal_conv(Node& node) {
+  const Value x = with_rank(node.input(0), 3, "the input");
+  const Value weights = with_rank(node.input(1), 3, "the weight");
+  weights.expect_shape("the weight", {x.dim(1), 1, weights.dim(2)});
+  const int64_t dilation = node.integer("dilation", 1);
+  if (dilation < 1) fail("dilation is {}", dilation);
+  node.builder().check(ge(weights.dim(2), 1), "the kernel is empty");
+  const Shape kept{x.dim(0), x.dim(1), (weights.dim(2) - 1) * dilation};
+  const std::optional<Value> past = node.optional_input(3);
+  if (past) past->expect_shape("past_state", kept);
+  const Value samples = concat({past ? *past : x.scalar(0).expand(kept), x}, 2);
+
+  Value y =
+      tabulated({samples.widened(), weights.widened()}, x.shape(),
+                [&](Definition& d, const Operands& in, const Index& at) {
+                  return d.sum({in[1].dim(2)}, [&](const Index& k) {
+                    return in[0]({at[0], at[1], at[2] + k[0] * dilation}) * in[1]({at[1], 0, k[0]});
+                  });
+                });
+  if (const auto bias = node.optional_input(2)) y = y + bias->widened().per_channel_of(y);
+  if (node.choice("activation", {"none", "silu", "swish"}) != "none")
+    y = y * y.apply(ops::Sigmoid{});
+  return {y.cast(x.dtype()), samples.slice(2, x.dim(2), kept[2])};
+}
+
+const Converter table[] = {
+    {"Attention", 23, attention},
+    {"CausalConvWithState", 27, causal_conv},
+    {"LinearAttention", 27, linear_attention},
+    {"RotaryEmbedding", 23, rotary_embedding},
+};
+
+}  // namespace
+
+std::span<const Converter> attention_converters() { return table; }
+
+}  // namespace supple::onnx
