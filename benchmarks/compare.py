@@ -15,9 +15,9 @@ from statistics import geometric_mean, median
 
 import numpy as np
 import onnxruntime
-from models import BENCHMARKS, Benchmark
 
 import supple
+from models import BENCHMARKS, Benchmark
 
 COMMAND = Path(__file__).parent.parent / "build/bin/supple"
 LEAST_MEAN_RATIO = 0.9

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx
@@ -24,7 +23,7 @@ class Graph:
     def weights(self, *shape: int, fan_in: int) -> str:
         return self.constant(self.random.normal(0, fan_in**-0.5, shape).astype(np.float32))
 
-    def op(self, name: str, *inputs: str, **attributes: Any) -> str:
+    def op(self, name: str, *inputs: str, **attributes: object) -> str:
         self.nodes.append(helper.make_node(name, inputs, [f"v{len(self.nodes)}"], **attributes))
         return self.nodes[-1].output[0]
 

@@ -7,10 +7,13 @@ endfunction()
 supple_example(mlp Supple::frontends Supple::lowering)
 supple_example(block_builder Supple::lowering)
 supple_example(onnx_lstm Supple::frontends Supple::lowering)
+supple_example(tree_lstm Supple::frontends Supple::lowering)
+supple_example(greedy_decoder Supple::lowering)
 supple_example(deploy Supple::vm)
 
-add_test(NAME examples.mlp COMMAND example_mlp)
-add_test(NAME examples.block_builder COMMAND example_block_builder)
+foreach(name mlp block_builder tree_lstm greedy_decoder)
+  add_test(NAME examples.${name} COMMAND example_${name})
+endforeach()
 
 add_test(NAME examples.onnx_lstm
          COMMAND example_onnx_lstm ${CMAKE_CURRENT_SOURCE_DIR}/demo/adder.onnx adder.supple)

@@ -22,18 +22,42 @@ bool is_small(const Shape& shape) {
 
 BlockBuilder::BlockBuilder(std::string name) : name_(std::move(name)), scopes_(1) {}
 
-Var BlockBuilder::parameter(const std::string& name, const TensorType& type) {
+Var BlockBuilder::add_parameter(const std::string& name, const Type& type) {
   if (scopes_.size() > 1) fail("parameter \"{}\" is declared inside a branch or a loop", name);
   Scope& scope = scopes_.front();
   if (std::ranges::count(scope.block.params, name, &Var::name) > 0) {
     fail("two parameters are called \"{}\"", name);
   }
+  return *scope.values.insert(scope.block.params.emplace_back(name, type)).first;
+}
+
+Var BlockBuilder::parameter(const std::string& name, const ArrayType& type) {
+  if (!type.element) fail("parameter \"{}\" needs a type for its elements", name);
+  for (const Dim& size : type.element->shape) {
+    if (size.constant().value_or(-1) < 0 && size != varying_size()) {
+      fail("the elements of parameter \"{}\" can't have the size {}", name, size);
+    }
+  }
+  const Dim length = fresh_symbol("_s");
+  Var param = add_parameter(name, with_sizes(type, {length}));
+  declare(length);
+  scopes_.front().block.binds.push_back(length);
+  return param;
+}
+
+Var BlockBuilder::parameter(const std::string& name, const TensorType& type) {
+  Scope& scope = scopes_.front();
   for (const Dim& dim : type.shape) {
     if (dim.constant().value_or(0) < 0) fail("parameter \"{}\" has the size {}", name, dim);
     for (const std::string& each : dim.symbols()) {
       if (is_reserved_name(each) || scope.aliases.contains(each)) {
         fail("parameter \"{}\": the symbol name \"{}\" is taken", name, each);
       }
+    }
+  }
+  Var param = add_parameter(name, type);
+  for (const Dim& dim : type.shape) {
+    for (const std::string& each : dim.symbols()) {
       if (!scope.symbols.contains(each)) declare(symbol(each));
     }
     if (dim.is_symbol() && std::ranges::count(scope.block.binds, dim) == 0) {
@@ -41,9 +65,7 @@ Var BlockBuilder::parameter(const std::string& name, const TensorType& type) {
     }
     scope.facts.assume(ge(dim, 0));
   }
-  Var param(name, type);
-  scope.block.params.push_back(param);
-  scope.values.insert(param);
+
   return param;
 }
 
@@ -89,6 +111,43 @@ Vars BlockBuilder::emit_all(const Op& op, const Vars& args) {
   }
   return append({.op = resolved, .args = args, .binds = definition.fresh_sizes()},
                 definition.result_types());
+}
+
+Var BlockBuilder::compute(
+    const Vars& args,
+    const std::function<Operand(Definition&, const std::vector<Operand>&)>& define) {
+  expect_in_scope(args);
+  std::vector<Type> types;
+  for (const Var& arg : args) types.push_back(simplify(arg.type()));
+  Definition definition(std::move(types), facts());
+  const Operand result = define(definition, definition.operands());
+  for (const Requirement& needed : definition.requirements()) {
+    check(needed.condition, needed.message, needed.values);
+  }
+  Vars sources = args;
+  for (const Definition::Stage& stage : definition.stages()) {
+    sources.push_back(emit(ops::Compute{stage.shape, {stage.value}}, sources));
+  }
+  return sources[result.source];
+}
+
+void BlockBuilder::transaction(const std::function<void()>& attempt) {
+  const size_t depth = scopes_.size();
+  const size_t kept = scopes_.back().block.bindings.size();
+  const Analyzer facts_before = facts();
+  const Substitution aliases = scopes_.back().aliases;
+  try {
+    attempt();
+  } catch (const Error&) {
+    Scope& scope = scopes_[depth - 1];
+    for (auto& bindings = scope.block.bindings; bindings.size() > kept; bindings.pop_back()) {
+      for (const Var& result : bindings.back().results) scope.values.erase(result);
+      for (const Dim& bound : bindings.back().binds) scope.symbols.erase(bound.name());
+    }
+    scope.facts = facts_before;
+    scope.aliases = aliases;
+    throw;
+  }
 }
 
 std::optional<Var> BlockBuilder::fold(const Op& op, const Definition& definition,
@@ -172,7 +231,7 @@ Function BlockBuilder::finish(const Vars& results, std::vector<std::string> name
   expect_in_scope(results);
   Block body = scopes_.front().block;
   for (const Var& param : body.params) {
-    for (const Dim& dim : param.tensor().shape) {
+    for (const Dim& dim : sizes_of(param.type())) {
       for (const std::string& name : dim.symbols()) {
         if (std::ranges::count(body.binds, symbol(name)) > 0) continue;
         fail("parameter \"{}\" has the size {}, but no parameter has the size {} itself",
@@ -181,7 +240,7 @@ Function BlockBuilder::finish(const Vars& results, std::vector<std::string> name
     }
   }
   for (const Var& result : results) {
-    if (!result.is_tensor()) fail("a result must be a tensor, not {}", to_string(result.type()));
+    if (std::holds_alternative<FunctionType>(result.type())) fail("a result can't be a function");
   }
   if (names.empty()) {
     for (size_t i = 0; i < results.size(); ++i) {

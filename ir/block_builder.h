@@ -25,6 +25,8 @@ class BlockBuilder {
 
   /// Each symbol must be a whole size of some parameter, which gives it its value.
   Var parameter(const std::string& name, const TensorType& type);
+  /// Its length is a new symbol, and its elements' sizes are constants or `varying_size()`.
+  Var parameter(const std::string& name, const ArrayType& type);
   Var constant(Tensor value);
   /// The i64 vector of these integers.
   Var shape_value(const Shape& values);
@@ -39,6 +41,9 @@ class BlockBuilder {
   Var emit(const Op& op, const Vars& args = {});
   /// For an operator with no result, or several.
   Vars emit_all(const Op& op, const Vars& args);
+  /// Emits an operator that has no name: the stages that `define` tabulates from `args`.
+  Var compute(const Vars& args,
+              const std::function<Operand(Definition&, const std::vector<Operand>&)>& define);
 
   /// Each "{}" of the message takes one of `values`.
   void check(const Cond& condition, const std::string& message, const Shape& values = {});
@@ -58,7 +63,22 @@ class BlockBuilder {
   /// stacks nothing.
   Vars loop_while(const Vars& initial, const LoopBody& body, const Dim& most_trips = INT64_MAX);
 
-  /// Results are tensors. Without names they are "output", or "output_0", "output_1" and so on.
+  /// A function value, whose body may use whatever is in scope. A symbol that is not in scope
+  /// stands, in `params`, for any size that an argument has there; and in `results` alone, for a
+  /// size that only the call will show. `body` gets the function itself, to recurse, and the
+  /// parameters.
+  Var lambda(const std::vector<Type>& params, const std::vector<Type>& results,
+             const std::function<Vars(const Var& self, const Vars& params)>& body);
+  /// The type of such a function, for a parameter or result of another.
+  FunctionType function_type(const std::vector<Type>& params,
+                             const std::vector<Type>& results) const;
+  Vars invoke(const Var& function, Vars args);
+
+  /// Runs `attempt`. If that throws Error, all that it emitted is undone, and the Error goes on.
+  void transaction(const std::function<void()>& attempt);
+
+  /// Results are tensors or arrays. Without names they are "output", or "output_0", "output_1" and
+  /// so on.
   Function finish(const Vars& results, std::vector<std::string> names = {});
 
   const Analyzer& facts() const { return scopes_.back().facts; }
@@ -116,12 +136,12 @@ class BlockBuilder {
   Type simplify(const Type& type) const;
   Definition define(const Op& op, const Vars& args, std::function<Dim()> fresh_size) const;
   Vars append(Binding binding, const std::vector<Type>& types);
+  Var add_parameter(const std::string& name, const Type& type);
   void append_check(Requirement requirement);
   std::optional<Var> fold(const Op& op, const Definition& definition, const Vars& args);
   Type join(const Cond& condition, const Scope& if_true, const Scope& if_false, size_t result,
             Shape& binds);
-  std::optional<TensorType> join_elements(const ArrayType& a, const ArrayType& b,
-                                          const Analyzer& facts) const;
+  ArrayType join_elements(const ArrayType& a, const ArrayType& b, const Analyzer& facts) const;
   bool widen(Type& carried, const Type& next, const Analyzer& facts, Shape& binds);
   Vars build_loop(const Dim& trips, bool conditional, const Vars& initial, const LoopBody& body);
 

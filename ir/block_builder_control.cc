@@ -8,28 +8,14 @@
 namespace supple {
 namespace {
 
-bool same_rank_and_dtype(const TensorType& a, const TensorType& b) {
-  return a.dtype == b.dtype && a.rank() == b.rank();
-}
-
-/// Whether two types differ in no more than their sizes.
+/// Whether two types differ in no more than their sizes, and the shapes of an array's elements.
 bool same_form(const Type& a, const Type& b) {
   if (a.index() != b.index()) return false;
   if (const auto* tensor = std::get_if<TensorType>(&a)) {
-    return same_rank_and_dtype(*tensor, std::get<TensorType>(b));
+    const auto& other = std::get<TensorType>(b);
+    return tensor->dtype == other.dtype && tensor->rank() == other.rank();
   }
-  const auto& x = std::get<ArrayType>(a).element;
-  const auto& y = std::get<ArrayType>(b).element;
-  return !x || !y || same_rank_and_dtype(*x, *y);
-}
-
-Type with_sizes(Type type, const Shape& sizes) {
-  if (auto* tensor = std::get_if<TensorType>(&type)) {
-    tensor->shape = sizes;
-  } else {
-    std::get<ArrayType>(type).length = sizes[0];
-  }
-  return type;
+  return std::holds_alternative<ArrayType>(a) || a == b;
 }
 
 }  // namespace
@@ -105,23 +91,15 @@ Type BlockBuilder::join(const Cond& condition, const Scope& if_true, const Scope
   }
   Type joined = with_sizes(a, sizes);
   if (auto* array = std::get_if<ArrayType>(&joined)) {
-    array->element = join_elements(*array, std::get<ArrayType>(b), facts());
+    *array = join_elements(*array, std::get<ArrayType>(b), facts());
   }
   return joined;
 }
 
-std::optional<TensorType> BlockBuilder::join_elements(const ArrayType& a, const ArrayType& b,
-                                                      const Analyzer& facts) const {
-  std::optional<TensorType> element = a.element ? a.element : b.element;
-  if (!element) return element;
-  for (size_t axis = 0; axis < element->shape.size(); ++axis) {
-    Dim& size = element->shape[axis];
-    const Dim other = b.element ? b.element->shape[axis] : size;
-    if (!in_scope(size) || other == varying_size() || !facts.proves_equal(size, other)) {
-      size = varying_size();
-    }
-  }
-  return element;
+ArrayType BlockBuilder::join_elements(const ArrayType& a, const ArrayType& b,
+                                      const Analyzer& facts) const {
+  return merge_elements(
+      a, b, [&](const Dim& x, const Dim& y) { return in_scope(x) && facts.proves_equal(x, y); });
 }
 
 bool BlockBuilder::widen(Type& carried, const Type& next, const Analyzer& facts, Shape& binds) {
@@ -138,7 +116,7 @@ bool BlockBuilder::widen(Type& carried, const Type& next, const Analyzer& facts,
   }
   Type widened = with_sizes(carried, sizes);
   if (auto* array = std::get_if<ArrayType>(&widened)) {
-    array->element = join_elements(*array, std::get<ArrayType>(next), facts);
+    *array = join_elements(*array, std::get<ArrayType>(next), facts);
   }
   return std::exchange(carried, widened) != widened;
 }

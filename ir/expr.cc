@@ -10,7 +10,7 @@
 namespace supple {
 namespace {
 
-enum class Takes : uint8_t { Any, Numbers, Floats, Bits };
+enum class Takes : uint8_t { Any, Numbers, Floats, Integers, Bits };
 
 struct FnInfo {
   std::string_view name;
@@ -20,20 +20,47 @@ struct FnInfo {
 
 // In the order of Fn.
 constexpr auto functions = std::to_array<FnInfo>({
-    {"cast", 1, Takes::Any},          {"negate", 1, Takes::Numbers},
-    {"abs", 1, Takes::Numbers},       {"not", 1, Takes::Bits},
-    {"exp", 1, Takes::Floats},        {"log", 1, Takes::Floats},
-    {"sqrt", 1, Takes::Floats},       {"tanh", 1, Takes::Floats},
-    {"erf", 1, Takes::Floats},        {"sin", 1, Takes::Floats},
-    {"cos", 1, Takes::Floats},        {"floor", 1, Takes::Floats},
-    {"ceil", 1, Takes::Floats},       {"round", 1, Takes::Floats},
-    {"add", 2, Takes::Numbers},       {"subtract", 2, Takes::Numbers},
-    {"multiply", 2, Takes::Numbers},  {"divide", 2, Takes::Numbers},
-    {"remainder", 2, Takes::Numbers}, {"power", 2, Takes::Floats},
-    {"min", 2, Takes::Any},           {"max", 2, Takes::Any},
-    {"equal", 2, Takes::Any},         {"less", 2, Takes::Any},
-    {"less_equal", 2, Takes::Any},    {"and", 2, Takes::Bits},
-    {"or", 2, Takes::Bits},           {"xor", 2, Takes::Bits},
+    {"cast", 1, Takes::Any},
+    {"negate", 1, Takes::Numbers},
+    {"abs", 1, Takes::Numbers},
+    {"not", 1, Takes::Bits},
+    {"exp", 1, Takes::Floats},
+    {"log", 1, Takes::Floats},
+    {"sqrt", 1, Takes::Floats},
+    {"tanh", 1, Takes::Floats},
+    {"erf", 1, Takes::Floats},
+    {"sin", 1, Takes::Floats},
+    {"cos", 1, Takes::Floats},
+    {"tan", 1, Takes::Floats},
+    {"asin", 1, Takes::Floats},
+    {"acos", 1, Takes::Floats},
+    {"atan", 1, Takes::Floats},
+    {"sinh", 1, Takes::Floats},
+    {"cosh", 1, Takes::Floats},
+    {"asinh", 1, Takes::Floats},
+    {"acosh", 1, Takes::Floats},
+    {"atanh", 1, Takes::Floats},
+    {"expm1", 1, Takes::Floats},
+    {"log1p", 1, Takes::Floats},
+    {"floor", 1, Takes::Floats},
+    {"ceil", 1, Takes::Floats},
+    {"round", 1, Takes::Floats},
+    {"add", 2, Takes::Numbers},
+    {"subtract", 2, Takes::Numbers},
+    {"multiply", 2, Takes::Numbers},
+    {"divide", 2, Takes::Numbers},
+    {"remainder", 2, Takes::Numbers},
+    {"power", 2, Takes::Floats},
+    {"min", 2, Takes::Any},
+    {"max", 2, Takes::Any},
+    {"equal", 2, Takes::Any},
+    {"less", 2, Takes::Any},
+    {"less_equal", 2, Takes::Any},
+    {"and", 2, Takes::Bits},
+    {"or", 2, Takes::Bits},
+    {"xor", 2, Takes::Bits},
+    {"shift_left", 2, Takes::Integers},
+    {"shift_right", 2, Takes::Integers},
     {"select", 3, Takes::Any},
 });
 static_assert(functions.size() == static_cast<size_t>(Fn::Select) + 1);
@@ -42,6 +69,7 @@ bool accepts(Takes takes, DType dtype) {
   switch (takes) {
     case Takes::Numbers: return dtype != DType::Bool;
     case Takes::Floats: return is_float(dtype);
+    case Takes::Integers: return is_integer(dtype);
     case Takes::Bits: return !is_float(dtype);
     default: return true;
   }

@@ -28,6 +28,17 @@ enum class Fn : uint8_t {
   Erf,
   Sin,
   Cos,
+  Tan,
+  Asin,
+  Acos,
+  Atan,
+  Sinh,
+  Cosh,
+  Asinh,
+  Acosh,
+  Atanh,
+  Expm1,
+  Log1p,
   Floor,
   Ceil,
   Round,  ///< ties go to even
@@ -45,7 +56,9 @@ enum class Fn : uint8_t {
   And,
   Or,
   Xor,
-  Select,  ///< evaluates all three operands
+  ShiftLeft,   ///< by the width or more, or by a negative amount, all bits leave
+  ShiftRight,  ///< likewise; a signed integer keeps its sign
+  Select,      ///< evaluates all three operands
 };
 
 std::string_view name_of(Fn fn);

@@ -43,7 +43,7 @@ struct Binding {
   Vars results;
   Op op;
   Vars args;
-  /// The two branches of an If, or the body of a Loop.
+  /// The two branches of an If, or the body of a Loop or a Lambda.
   std::vector<std::shared_ptr<const Block>> blocks;
   /// The symbols that get their values here. Each is one of the results' sizes, ReadInteger's
   /// aside.

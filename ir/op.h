@@ -18,7 +18,8 @@ struct Kernel;
 struct Attribute {
   std::string_view name;
   std::variant<bool*, int64_t*, double*, std::string*, DType*, Dim*, Cond*, std::vector<int64_t>*,
-               Shape*, Tensor*, std::vector<Expr>*, std::shared_ptr<const loops::Kernel>*>
+               Shape*, Tensor*, ArrayForm*, std::vector<Expr>*,
+               std::shared_ptr<const loops::Kernel>*>
       field;
 };
 using Attributes = std::vector<Attribute>;
@@ -26,6 +27,8 @@ using Attributes = std::vector<Attribute>;
 enum class Effect : uint8_t {
   /// May be merged, moved and dropped. It can still fail, if it uses data as an index.
   None,
+  /// May be dropped, but never merged, folded or moved.
+  Random,
   /// Never dead, and what follows it relies on it.
   Checks,
   /// Makes or changes memory in place, so it stays where it is.

@@ -20,7 +20,9 @@ const std::vector<Op>& builtin_operators() {
                     Less, LessEqual, And, Or, Xor, Relu, Sigmoid, Where, Cast, Reshape, Transpose,
                     Expand, Slice, Take, Gather, Concat, Pad, Iota, ReduceSum, ReduceProduct,
                     ReduceMin, ReduceMax, ReduceMean, ArgExtreme, Softmax, LogSoftmax, MatMul, Conv,
-                    MaxPool, AveragePool, BatchNorm>();
+                    MaxPool, AveragePool, BatchNorm, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh,
+                    Acosh, Atanh, Expm1, Log1p, ShiftLeft, ShiftRight, Lambda, Invoke, AppendRange,
+                    Extend, RunBuiltin, Scan, Scatter, SortRows, SuppressBoxes, DrawUniform>();
   return operators;
 }
 

@@ -6,6 +6,7 @@
 #include "ir/ops/indexing.h"
 #include "ir/ops/layers.h"
 #include "ir/ops/memory.h"
+#include "ir/ops/ordered.h"
 #include "ir/ops/pointwise.h"
 #include "ir/ops/reduction.h"
 

@@ -61,8 +61,16 @@ Vars Rewriter::copy(const Call& call) {
       bind_symbol(loop->index, index);
       return inline_block(*blocks[0], carried);
     };
-    return loop->conditional ? builder_.loop_while(call.args, body, loop->trips)
-                             : builder_.loop(loop->trips, call.args, body);
+    return rebuild_loop(builder_, *loop, call.args, body);
+  }
+  if (call.op.is<ops::Lambda>()) {
+    const Type type =
+        map_dims(call.original.results[0].type(), [&](const Dim& d) { return map(d); });
+    const Signature& signature = *std::get<FunctionType>(type).signature;
+    return {builder_.lambda(signature.params, signature.results, [&](const Var& self, Vars params) {
+      params.push_back(self);
+      return inline_block(*blocks[0], params);
+    })};
   }
   if (call.op.is<ops::ReadInteger>()) {
     bind_symbol(call.original.binds[0], builder_.read_integer(call.args[0]));
@@ -71,11 +79,19 @@ Vars Rewriter::copy(const Call& call) {
   return builder_.emit_all(call.op, call.args);
 }
 
+Vars rebuild_loop(BlockBuilder& builder, const ops::Loop& loop, const Vars& initial,
+                  const BlockBuilder::LoopBody& body) {
+  return loop.conditional ? builder.loop_while(initial, body, loop.trips)
+                          : builder.loop(loop.trips, initial, body);
+}
+
 Function rewrite(const Function& function, const Rewriter::Rule& rule) {
   BlockBuilder builder(function.name);
   Vars params;
   for (const Var& param : function.body->params) {
-    params.push_back(builder.parameter(param.name(), param.tensor()));
+    const auto* array = std::get_if<ArrayType>(&param.type());
+    params.push_back(array != nullptr ? builder.parameter(param.name(), *array)
+                                      : builder.parameter(param.name(), param.tensor()));
   }
   Rewriter rewriter(builder, rule);
   return builder.finish(rewriter.inline_block(*function.body, params), function.result_names);

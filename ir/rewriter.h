@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "ir/block_builder.h"
+#include "ir/ops/core.h"
 
 namespace supple {
 
@@ -53,6 +54,10 @@ class Rewriter {
   std::unordered_map<Var, Var> values_;
   Substitution symbols_;
 };
+
+/// A loop that runs as often as `loop` does, with other carried values and another body.
+Vars rebuild_loop(BlockBuilder& builder, const ops::Loop& loop, const Vars& initial,
+                  const BlockBuilder::LoopBody& body);
 
 Function rewrite(const Function& function, const Rewriter::Rule& rule);
 

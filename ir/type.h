@@ -1,12 +1,14 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "arith/dim.h"
+#include "support/datum.h"
 #include "support/dtype.h"
 #include "support/tensor.h"
 
@@ -52,21 +54,62 @@ TensorType type_of(const Tensor& tensor);
 /// replaces it with a fresh symbol. It prints as `_any`.
 Dim varying_size();
 
+/// "array", "optional" or "optional_list"
+std::string_view name_of(ArrayForm form);
+std::optional<ArrayForm> array_form_named(std::string_view name);
+
 struct ArrayType {
   /// Missing until the first element is appended.
   std::optional<TensorType> element;
   Dim length;
+  ArrayForm form = ArrayForm::List;
+  /// The elements' ranks differ or are unknown, so they can be passed on but not read. `element`
+  /// then tells only their element type.
+  bool any_rank = false;
 
-  /// "array(f32[n, 4], seq)", or "array(none, 0)"
+  /// "array(f32[n, 4], seq)", "array(none, 0)", "optional(f32[2], k)" or "optional_list(f32[*], k)"
   std::string to_string() const;
   bool operator==(const ArrayType&) const = default;
 };
 
-using Type = std::variant<TensorType, ArrayType>;
+/// An array that can hold the elements of both, where `same` tells which sizes agree. It has the
+/// length of `a`. Throws Error if their forms or element types differ.
+ArrayType merge_elements(ArrayType a, const ArrayType& b,
+                         const std::function<bool(const Dim&, const Dim&)>& same);
+
+struct Signature;
+
+/// The type of a function as a value, with whatever it has captured.
+struct FunctionType {
+  std::shared_ptr<const Signature> signature;
+
+  /// "fn(f32[_a0, 4] to f32[_a0], f32[_any])"
+  std::string to_string() const;
+  bool operator==(const FunctionType& other) const;
+};
+
+using Type = std::variant<TensorType, ArrayType, FunctionType>;
+
+/// Besides the symbols in scope, sizes may use argument_size(0), argument_size(1) and so on, each
+/// of which some parameter has as a whole size. A result's size may also be `varying_size()`.
+struct Signature {
+  std::vector<Type> params;
+  std::vector<Type> results;
+};
+/// The symbol `_a<number>`.
+Dim argument_size(int64_t number);
+bool is_argument_size(const Dim& size);
 
 std::string to_string(const Type& type);
 Type map_dims(const Type& type, const DimMap& change);
-/// The sizes that one value of the type has: a tensor's shape, or an array's length.
+/// The sizes that one value of the type has: a tensor's shape, an array's length, or none.
 Shape sizes_of(const Type& type);
+Type with_sizes(Type type, const Shape& sizes);
+/// As `map_dims`, but a function's type stays, since its argument sizes are its own.
+Type map_own_dims(const Type& type, const DimMap& change);
+/// When a value of type `actual` will do for `declared`, in which a varying size admits any.
+Cond fits(const Type& actual, const Type& declared);
+/// The argument sizes of `signature` in a call with arguments of these types, in their order.
+Shape argument_sizes(const Signature& signature, const std::vector<Type>& arguments);
 
 }  // namespace supple

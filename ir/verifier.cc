@@ -6,7 +6,6 @@
 
 #include "ir/expr_rewrite.h"
 #include "ir/ops/core.h"
-#include "ir/ops/memory.h"
 
 namespace supple {
 namespace {
@@ -57,7 +56,7 @@ class Scope {
   void verify_body(const Block& body) {
     define(body.binds, body.params);
     for (const Var& param : body.params) {
-      for (const Dim& size : param.tensor().shape) facts_.assume(ge(size, 0));
+      for (const Dim& size : sizes_of(param.type())) facts_.assume(ge(size, 0));
     }
     verify_bindings(body);
   }
@@ -85,6 +84,7 @@ class Scope {
       if (branch != nullptr) return before.verify_if(*branch, binding);
       return before.verify_loop(*loop, binding);
     }
+    if (binding.op.is<ops::Lambda>()) return verify_lambda(binding);
     expect_count(binding.blocks.size(), 0, "blocks");
     if (binding.op.is<ops::ReadInteger>()) return verify_read(binding);
     define(binding.binds, binding.results);
@@ -136,6 +136,32 @@ class Scope {
     declare(integer);
     if (!integer.name().starts_with('$')) fail("{} can't stand for a negative integer", integer);
     if (type.dtype == DType::Bool) facts_.assume(ge(integer, 0) && le(integer, 1));
+  }
+
+  void verify_lambda(const Binding& binding) {
+    expect_count(binding.blocks.size(), 1, "blocks");
+    expect_count(binding.results.size(), 1, "results");
+    const auto* type = std::get_if<FunctionType>(&binding.results[0].type());
+    if (type == nullptr) fail("its result is not a function");
+    const Signature& signature = *type->signature;
+    const Block& body = *binding.blocks[0];
+    expect_count(body.params.size(), signature.params.size() + 1, "parameters");
+    expect_count(body.results.size(), signature.results.size(), "results of its body");
+    Scope inner = *this;
+    inner.define(body.binds, body.params);
+    Substitution own;
+    for (const Dim& size : body.binds) own.emplace(argument_size(std::ssize(own)).name(), size);
+    auto expect_all = [&](const Vars& values, const std::vector<Type>& types, const char* what) {
+      for (size_t i = 0; i < types.size(); ++i) {
+        const Type declared =
+            map_own_dims(types[i], [&](const Dim& d) { return d.substitute(own); });
+        inner.expect_fit(values[i].type(), declared, what, i);
+      }
+    };
+    expect_all(body.params, signature.params, "parameter");
+    with_context("the body", [&] { inner.verify_bindings(body); });
+    expect_all(body.results, signature.results, "result");
+    define(binding.binds, binding.results);
   }
 
   void verify_if(const ops::If& branch, const Binding& binding) const {
@@ -218,23 +244,9 @@ class Scope {
 
   void expect_fit(const Type& actual, const Type& declared, std::string_view what,
                   size_t position) const {
-    if (fits(actual, declared)) return;
+    const DimMap simple = [&](const Dim& size) { return facts_.simplify(size); };
+    if (facts_.proves(fits(map_dims(actual, simple), map_dims(declared, simple)))) return;
     fail("{} {} is {}, not {}", what, position, to_string(actual), to_string(declared));
-  }
-
-  bool fits(const Type& actual, const Type& declared) const {
-    if (actual.index() != declared.index()) return false;
-    if (const auto* tensor = std::get_if<TensorType>(&actual)) {
-      const auto& other = std::get<TensorType>(declared);
-      return tensor->dtype == other.dtype &&
-             std::ranges::equal(tensor->shape, other.shape, [&](const Dim& a, const Dim& b) {
-               return b == varying_size() || facts_.proves_equal(a, b);
-             });
-    }
-    const auto& array = std::get<ArrayType>(actual);
-    const auto& other = std::get<ArrayType>(declared);
-    return facts_.proves_equal(array.length, other.length) &&
-           (!array.element || (other.element && fits(*array.element, *other.element)));
   }
 
   void declare(const Dim& symbol) {
@@ -295,11 +307,9 @@ void verify(const Function& function) {
       if (!names.insert(param.name()).second) fail("two parameters are called {}", param.name());
     }
     expect_count(function.result_names.size(), body.results.size(), "result names");
-    if (!std::ranges::all_of(body.results, &Var::is_tensor)) fail("a result is not a tensor");
-    int64_t arenas = 0;
-    for_each_binding(body,
-                     [&](const Binding& each) { arenas += each.op.is<ops::Arena>() ? 1 : 0; });
-    if (arenas > 1) fail("it has {} arenas", arenas);
+    for (const Var& result : body.results) {
+      if (std::holds_alternative<FunctionType>(result.type())) fail("a result is a function");
+    }
   });
 }
 

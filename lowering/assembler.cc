@@ -1,6 +1,7 @@
 #include "lowering/assembler.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace supple {
 
@@ -115,6 +116,15 @@ void Assembler::conditionally(const std::function<void()>& body) {
   known_.emplace_back();
   body();
   known_.pop_back();
+}
+
+void Assembler::separately(const std::function<void()>& body) {
+  auto known = std::exchange(known_, {});
+  known_.resize(1);
+  auto symbols = std::exchange(symbols_, {});
+  body();
+  known_ = std::move(known);
+  symbols_ = std::move(symbols);
 }
 
 int32_t Assembler::jump() {

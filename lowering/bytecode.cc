@@ -7,6 +7,7 @@
 #include "ir/ops/core.h"
 #include "ir/ops/memory.h"
 #include "lowering/assembler.h"
+#include "transforms/dataflow.h"
 
 namespace supple {
 namespace {
@@ -35,32 +36,47 @@ class BytecodeEmitter {
     for (size_t i = 0; i < body.params.size(); ++i) check_input(body.params[i], program_.inputs[i]);
     emit(body);
     for (size_t i = 0; i < body.results.size(); ++i) {
-      const TensorType& type = body.results[i].tensor();
-      vm::Port port{function.result_names[i], type.dtype, {}, registers_.at(body.results[i])};
-      for (const Dim& size : type.shape) port.axes.push_back(axis(size, a_.value(size)));
-      program_.outputs.push_back(std::move(port));
+      const Var& result = body.results[i];
+      program_.outputs.push_back(port(function.result_names[i], result.type(),
+                                      registers_.at(result),
+                                      [&](const Dim& size) { return a_.value(size); }));
     }
     a_.emit(Opcode::Return, {});
     return {std::move(program_), std::move(kernels_)};
   }
 
  private:
-  static vm::Axis axis(const Dim& size, Register location) {
-    return {size.constant().value_or(-1), size.is_symbol() ? size.name() : size.to_string(),
-            location};
+  static vm::Port port(const std::string& name, const Type& type, Register location,
+                       const std::function<Register(const Dim&)>& locate) {
+    const auto* array = std::get_if<ArrayType>(&type);
+    const TensorType tensor =
+        array != nullptr ? array->element.value_or(TensorType{}) : std::get<TensorType>(type);
+    vm::Port port{name, tensor.dtype, {}, location};
+    if (array != nullptr) {
+      port.array = array->form;
+      port.any_rank = array->any_rank || !array->element;
+    }
+    for (const Dim& size : tensor.shape) {
+      const std::string text = size == varying_size() ? "?"
+                               : size.is_symbol()     ? size.name()
+                                                      : size.to_string();
+      port.axes.push_back(
+          {size.constant().value_or(-1), text, array != nullptr ? 0 : locate(size)});
+    }
+    return port;
   }
 
   void add_input(const Var& param) {
-    vm::Port port{param.name(), param.tensor().dtype, {}, registers_[param] = a_.fresh()};
-    for (const Dim& size : param.tensor().shape) {
-      port.axes.push_back(axis(size, size.is_symbol() ? a_.value(size) : a_.fresh()));
-    }
-    program_.inputs.push_back(std::move(port));
+    // An array's register holds its length.
+    registers_[param] = param.is_tensor() ? a_.fresh() : a_.value(sizes_of(param.type())[0]);
+    program_.inputs.push_back(
+        port(param.name(), param.type(), registers_[param],
+             [&](const Dim& size) { return size.is_symbol() ? a_.value(size) : a_.fresh(); }));
   }
 
   /// The VM checks fixed sizes and lone symbols itself.
   void check_input(const Var& param, const vm::Port& port) {
-    for (size_t i = 0; i < port.axes.size(); ++i) {
+    for (size_t i = 0; i < port.axes.size() && !port.array; ++i) {
       const Dim& size = param.tensor().shape[i];
       if (size.constant() || size.is_symbol()) continue;
       const Registers sides{port.axes[i].location, a_.value(size)};
@@ -96,7 +112,9 @@ class BytecodeEmitter {
     return fresh;
   }
 
-  Register bytes_of(const Var& tensor) { return a_.value(tensor.tensor().bytes()); }
+  Register bytes_of(const Var& value) {
+    return a_.value(value.is_tensor() ? value.tensor().bytes() : 0);
+  }
 
   void emit(const Block& block) {
     for (const Binding& binding : block.bindings) {
@@ -104,6 +122,10 @@ class BytecodeEmitter {
         emit_branch(binding, *branch);
       } else if (const auto* loop = binding.op.as<ops::Loop>()) {
         emit_loop(binding, *loop);
+      } else if (binding.op.is<ops::Lambda>()) {
+        emit_lambda(binding);
+      } else if (binding.op.is<ops::Invoke>()) {
+        emit_invoke(binding);
       } else if (binding.results.empty()) {
         emit_effect(binding);
       } else {
@@ -119,6 +141,9 @@ class BytecodeEmitter {
       check(a_.value(test->condition), test->message, a_.values(test->values));
     } else if (const auto* launch = op.as<ops::Launch>()) {
       emit_launch(binding, *launch);
+    } else if (const auto* host = op.as<ops::RunBuiltin>()) {
+      a_.emit(Opcode::Builtin, joined(joined({static_cast<int32_t>(host->builtin)}, args),
+                                      a_.values(host->integers)));
     } else if (op.is<ops::Copy>()) {
       a_.emit(Opcode::Copy, {args[0], args[1], bytes_of(binding.args[0])});
     } else if (op.is<ops::ReadInteger>()) {
@@ -141,13 +166,14 @@ class BytecodeEmitter {
       return a_.compute(Opcode::View, {args[0], a_.value(view->byte_offset)});
     }
     if (const auto* arena = op.as<ops::Arena>()) {
-      program_.arena_formula = arena->bytes.to_string();
+      std::string& formula = program_.arena_formula;
+      formula = (formula == "0" ? "" : formula + " + ") + arena->bytes.to_string();
       return a_.compute(Opcode::Arena, {a_.value(arena->bytes)});
     }
     if (const auto* read = op.as<ops::ReadArray>()) {
       const Register index = a_.value(read->index);
       Registers sizes;
-      for (const Dim& size : result.tensor().shape) {
+      for (const Dim& size : sizes_of(result.type())) {
         sizes.push_back(a_.fresh());
         if (std::ranges::count(binding.binds, size) > 0) a_.bind(size, sizes.back());
       }
@@ -156,7 +182,15 @@ class BytecodeEmitter {
     if (op.is<ops::Append>()) {
       const Var& element = binding.args[1];
       return a_.compute(Opcode::ArrayAppend, joined({args[0], args[1], bytes_of(element)},
-                                                    a_.values(element.tensor().shape)));
+                                                    a_.values(sizes_of(element.type()))));
+    }
+    if (const auto* range = op.as<ops::AppendRange>()) {
+      return a_.compute(Opcode::ArrayAppendRange,
+                        joined(args, a_.values({range->start, range->count})));
+    }
+    if (op.is<ops::Extend>()) {
+      return a_.compute(Opcode::Extend,
+                        {args[0], bytes_of(binding.args[0]), args[1], bytes_of(binding.args[1])});
     }
     if (op.is<ops::Allocate>()) return a_.compute(Opcode::Allocate, {bytes_of(result)});
     if (op.is<ops::Keep>()) return a_.compute(Opcode::Keep, {args[0], bytes_of(result)});
@@ -176,6 +210,53 @@ class BytecodeEmitter {
     const Registers head{last_index(program_.kernels), a_.value(kernel.work.substitute(values))};
     a_.emit(Opcode::Launch,
             joined(joined(head, registers(binding.args)), a_.values(launch.symbols)));
+  }
+
+  /// A call passes the arguments and then their sizes, and gets the results and then those sizes of
+  /// theirs that the signature leaves open.
+  void emit_lambda(const Binding& binding) {
+    const Block& body = *binding.blocks[0];
+    const Signature& signature = *std::get<FunctionType>(binding.results[0].type()).signature;
+    const Captures captures = captures_of(binding);
+    const Registers outside = registers(captures.values);
+
+    const int32_t skip = a_.jump();
+    const int32_t entry = a_.here();
+    a_.separately([&] {
+      const Register first = bind_fresh(Vars{body.params.back()})[0];
+      Registers head{first, first, first};
+      head = joined(head, bind_fresh(captures.values));
+      head = joined(head, bind_fresh(captures.symbols));
+      head = joined(head, bind_fresh(Vars(body.params.begin(), body.params.end() - 1)));
+      a_.emit(Opcode::Enter, joined(head, bind_fresh(body.binds)));
+      emit(body);
+      Registers results = registers(body.results);
+      for (size_t i = 0; i < body.results.size(); ++i) {
+        const Shape declared = sizes_of(signature.results[i]);
+        const Shape sizes = sizes_of(body.results[i].type());
+        for (size_t axis = 0; axis < sizes.size(); ++axis) {
+          if (declared[axis] == varying_size()) results.push_back(a_.value(sizes[axis]));
+        }
+      }
+      a_.emit(Opcode::Leave, results);
+      program_.code[entry].operands[1] = last_index(program_.registers);
+    });
+    a_.land(skip);
+    for (size_t i = 0; i < outside.size(); ++i) registers_[captures.values[i]] = outside[i];
+    registers_[binding.results[0]] =
+        a_.compute(Opcode::Closure, joined(joined({entry}, outside), a_.values(captures.symbols)));
+  }
+
+  void emit_invoke(const Binding& binding) {
+    const Vars args(binding.args.begin() + 1, binding.args.end());
+    std::vector<Type> types;
+    for (const Var& arg : args) types.push_back(arg.type());
+    const Signature& signature = *std::get<FunctionType>(binding.args[0].type()).signature;
+    const Registers passed = joined(registers(args), a_.values(argument_sizes(signature, types)));
+    const Registers head{registers_.at(binding.args[0]), static_cast<int32_t>(passed.size())};
+    const Registers results = bind_fresh(binding.results);
+    a_.emit(Opcode::Invoke,
+            joined(joined(head, passed), joined(results, bind_fresh(binding.binds))));
   }
 
   void emit_branch(const Binding& binding, const ops::If& branch) {

@@ -26,6 +26,11 @@ std::optional<size_t> contiguous_reduced_axis(const Expr& reduction) {
   int64_t most = 0;
   for (size_t axis = 0; axis < reduction.bound().size(); ++axis) {
     if (reduction.extents()[axis].constant().value_or(INT64_MAX) < least_vector_extent) continue;
+    const bool bounds_inner_loop = std::ranges::any_of(
+        nodes_of_kind(reduction.operands(), Expr::Kind::Reduce), [&](const Expr& inner) {
+          return element_count(inner.extents()).uses(reduction.bound()[axis].name());
+        });
+    if (bounds_inner_loop) continue;
     const int64_t contiguous = std::ranges::count_if(reads, [&](const Expr& read) {
       auto stride = read.index()[0].coefficient_of(reduction.bound()[axis].name());
       return stride && *stride != 0 && Analyzer().bounds(*stride).high == 1;

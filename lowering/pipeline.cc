@@ -19,6 +19,7 @@ std::vector<Pass> pipeline_for(const Target& target) {
       {"stack-arrays", stack_arrays},
       hoist,
       {"hoist-sequence-products", hoist_sequence_products},
+      {"grow-in-place", grow_in_place},
       fold,
       merge,
       prune,

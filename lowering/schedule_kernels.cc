@@ -23,12 +23,12 @@ std::optional<ops::View> as_view(const ops::Compute& compute, const Sources& sou
 }
 
 /// A Compute and its arguments, with symbols that are named by their position alone.
-struct Signature {
+struct KernelKey {
   Op compute;
   Sources sources;
   Shape symbols;
 
-  bool operator==(const Signature& other) const {
+  bool operator==(const KernelKey& other) const {
     return compute == other.compute &&
            std::ranges::equal(sources, other.sources, [](const Source& a, const Source& b) {
              return a.type == b.type && a.constant == b.constant;
@@ -36,8 +36,8 @@ struct Signature {
   }
 };
 
-/// Also gives, in `values`, the graph's symbol for each of the signature's.
-Signature signature_of(const Op& compute, Sources sources, Shape& values) {
+/// Also gives, in `values`, the graph's symbol for each of the key's.
+KernelKey key_of(const Op& compute, Sources sources, Shape& values) {
   const SymbolNames own = compute.symbols();
   std::set<std::string> names(own.begin(), own.end());
   for (const Source& source : sources) {
@@ -58,7 +58,11 @@ Signature signature_of(const Op& compute, Sources sources, Shape& values) {
   return {compute.map_dims(rename), std::move(sources), symbols};
 }
 
-loops::Kernel schedule(const ops::Compute& compute, const Sources& sources, const Target& target) {
+loops::Kernel schedule(const Op& op, const Sources& sources, const Target& target) {
+  if (const auto* scan = op.as<ops::Scan>()) return cpu::schedule_scan(*scan, sources, target);
+  if (const auto* scatter = op.as<ops::Scatter>())
+    return cpu::schedule_scatter(*scatter, sources, target);
+  const ops::Compute& compute = *op.as<ops::Compute>();
   if (auto contraction = match_contraction(compute.shape, compute.values, sources)) {
     const cpu::Tile tile = cpu::choose_tile(target, contraction->rows.dtype(),
                                             compute.shape[contraction->column_axis]);
@@ -72,27 +76,30 @@ loops::Kernel schedule(const ops::Compute& compute, const Sources& sources, cons
 }  // namespace
 
 Function schedule_kernels(const Function& function, const Target& target) {
-  auto hash = [](const Signature& signature) { return signature.compute.hash(); };
-  std::unordered_map<Signature, loops::KernelRef, decltype(hash)> kernels;
-  return rewrite<ops::Compute>(
-      function, [&](BlockBuilder& b, const ops::Compute& compute, const Vars& args) -> Replacement {
-        if (compute.values.empty()) return Vars();
-        const Sources sources = sources_of(b, args);
-        if (auto view = as_view(compute, sources)) {
-          return b.emit_all(*view, {args[compute.values[0].source()]});
-        }
-        Shape symbol_values;
-        const Signature signature = signature_of(compute, sources, symbol_values);
-        loops::KernelRef& shared = kernels[signature];
-        if (!shared) {
-          loops::Kernel kernel =
-              schedule(*signature.compute.as<ops::Compute>(), signature.sources, target);
-          kernel.name = fmt::format("kernel_{}", kernels.size() - 1);
-          kernel.symbols = signature.symbols;
-          shared = std::make_shared<const loops::Kernel>(std::move(kernel));
-        }
-        return b.emit_all(ops::CallKernel{shared, symbol_values}, args);
-      });
+  auto hash = [](const KernelKey& key) { return key.compute.hash(); };
+  std::unordered_map<KernelKey, loops::KernelRef, decltype(hash)> kernels;
+  return rewrite(function, [&](Rewriter& rewriter, const Call& call) -> Replacement {
+    const auto* compute = call.op.as<ops::Compute>();
+    if (compute == nullptr && !call.op.is<ops::Scan>() && !call.op.is<ops::Scatter>())
+      return unchanged;
+    if (call.original.results.empty()) return Vars();
+    BlockBuilder& b = rewriter.builder();
+    const Vars& args = call.args;
+    const Sources sources = sources_of(b, args);
+    if (auto view = compute != nullptr ? as_view(*compute, sources) : std::nullopt) {
+      return b.emit_all(*view, {args[compute->values[0].source()]});
+    }
+    Shape symbol_values;
+    const KernelKey key = key_of(call.op, sources, symbol_values);
+    loops::KernelRef& shared = kernels[key];
+    if (!shared) {
+      loops::Kernel kernel = schedule(key.compute, key.sources, target);
+      kernel.name = fmt::format("kernel_{}", kernels.size() - 1);
+      kernel.symbols = key.symbols;
+      shared = std::make_shared<const loops::Kernel>(std::move(kernel));
+    }
+    return b.emit_all(ops::CallKernel{shared, symbol_values}, args);
+  });
 }
 
 }  // namespace supple

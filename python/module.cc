@@ -35,12 +35,18 @@ void raise_error(const std::exception_ptr& thrown, void* type) {
 
 /// `model` is a path, or the bytes of an ONNX file.
 Executable compile_model(nb::handle model, std::map<std::string, std::vector<std::string>> shapes,
-                         std::string cpu, nb::list warnings) {
+                         const nb::dict& constants, std::string cpu, nb::list warnings) {
   auto warn = [&](const std::string& message) {
     nb::gil_scoped_acquire acquire;
     warnings.append(to_str(message));
   };
   ImportOptions options{.shapes = std::move(shapes), .warn = warn};
+  for (auto [key, value] : constants) {
+    if (!nb::isinstance<nb::str>(key))
+      throw nb::type_error("the names of constants must be strings");
+    const auto name = nb::cast<std::string>(key);
+    options.constants.emplace(name, view_as_tensor(dense_array(value), name).clone());
+  }
   bool is_content = nb::isinstance<nb::bytes>(model);
   nb::bytes content = is_content ? nb::borrow<nb::bytes>(model) : nb::bytes("");
   std::string_view bytes(content.c_str(), content.size());
@@ -78,26 +84,54 @@ class SharedVM {
   nb::list run(nb::handle inputs) {
     // Holding the arrays keeps them alive whatever other threads do to `inputs`.
     std::vector<nb::object> arrays = values_in_order(inputs);
-    std::vector<Tensor> tensors;
-    tensors.reserve(arrays.size());
-    for (size_t i = 0; i < arrays.size(); ++i) {
-      arrays[i] = dense_array(arrays[i]);
-      tensors.push_back(view_as_tensor(arrays[i], program_.inputs[i].name));
-    }
-    std::vector<Tensor> outputs = run_without_gil(tensors);
+    std::vector<Datum> data;
+    data.reserve(arrays.size());
+    for (size_t i = 0; i < arrays.size(); ++i)
+      data.push_back(datum_from(arrays[i], program_.inputs[i]));
+    const std::vector<Datum> outputs = run_without_gil(data);
     nb::list results;
     for (size_t i = 0; i < outputs.size(); ++i)
-      results.append(view_as_array(outputs[i], program_.outputs[i].name));
+      results.append(to_python(outputs[i], program_.outputs[i].name));
     return results;
   }
 
   int threads() const { return vm_.threads(); }
 
  private:
-  std::vector<Tensor> run_without_gil(std::span<const Tensor> inputs) {
+  /// Replaces `value` with what keeps the result's elements alive.
+  static Datum datum_from(nb::object& value, const vm::Port& port) {
+    if (port.array && value.is_none()) return {};
+    if (!port.array || port.array == ArrayForm::Optional) {
+      value = dense_array(value);
+      return view_as_tensor(value, port.name);
+    }
+    if (!PyList_Check(value.ptr()) && !PyTuple_Check(value.ptr())) {
+      fail("input \"{}\" must be a list of arrays", port.name);
+    }
+    nb::list dense;
+    std::vector<Tensor> tensors;
+    for (nb::handle element : value) {
+      const nb::object array = dense_array(element);
+      dense.append(array);
+      tensors.push_back(view_as_tensor(array, port.name));
+    }
+    value = dense;
+    return tensors;
+  }
+
+  static nb::object to_python(const Datum& output, const std::string& name) {
+    if (const auto* tensor = std::get_if<Tensor>(&output)) return view_as_array(*tensor, name);
+    const auto* tensors = std::get_if<std::vector<Tensor>>(&output);
+    if (tensors == nullptr) return nb::none();
+    nb::list arrays;
+    for (const Tensor& tensor : *tensors) arrays.append(view_as_array(tensor, name));
+    return arrays;
+  }
+
+  std::vector<Datum> run_without_gil(std::span<const Datum> inputs) {
     nb::gil_scoped_release release;
     std::scoped_lock lock(running_);
-    return vm_.run(inputs);
+    return vm_.run_data(inputs);
   }
 
   std::vector<nb::object> values_in_order(nb::handle inputs) const {

@@ -20,7 +20,7 @@ supple_tests(arith supple_arith)
 supple_tests(ir test_harness)
 supple_tests(frontends supple_frontends test_harness)
 supple_tests(transforms supple_transforms test_harness)
-supple_tests(lowering supple_lowering supple_frontends test_harness)
+supple_tests(lowering supple_lowering test_harness)
 
 # Like generated code, these kernels leave the functions of libm undefined.
 add_library(vm_test_kernels MODULE vm/kernels.cc)

@@ -65,6 +65,44 @@ void LoopLocals::remove(const Binding& binding) {
   for (const Dim& symbol : binding.binds) symbols_.erase(symbol.name());
 }
 
+Captures captures_of(const Binding& lambda) {
+  std::unordered_set<Var> seen_values;
+  std::unordered_set<Dim> seen_symbols{varying_size()};
+  for_each_within(lambda, [&](const Binding& each) {
+    seen_values.insert(each.results.begin(), each.results.end());
+    seen_symbols.insert(each.binds.begin(), each.binds.end());
+    if (const auto* loop = each.op.as<ops::Loop>()) seen_symbols.insert(loop->index);
+    for (const auto& block : each.blocks) {
+      seen_values.insert(block->params.begin(), block->params.end());
+      seen_symbols.insert(block->binds.begin(), block->binds.end());
+    }
+  });
+
+  Captures captures;
+  auto note = [&](const SymbolNames& names) {
+    for (const std::string& name : names) {
+      const Dim used = symbol(name);
+      if (!is_argument_size(used) && seen_symbols.insert(used).second)
+        captures.symbols.push_back(used);
+    }
+  };
+  auto note_type = [&](const Var& value) {
+    map_dims(value.type(), [&](const Dim& size) {
+      note(size.symbols());
+      return size;
+    });
+  };
+  for_each_use(lambda, [&](const Var& value) {
+    if (seen_values.insert(value).second) captures.values.push_back(value);
+    note_type(value);
+  });
+  for_each_within(lambda, [&](const Binding& each) {
+    note(each.op.symbols());
+    std::ranges::for_each(each.results, note_type);
+  });
+  return captures;
+}
+
 void for_each_within(const Binding& binding, const std::function<void(const Binding&)>& visit) {
   visit(binding);
   for (const auto& block : binding.blocks) for_each_binding(*block, visit);

@@ -49,6 +49,13 @@ class LoopLocals {
   std::unordered_set<std::string> symbols_;
 };
 
+/// What the body of a Lambda uses from outside, in the order of first use.
+struct Captures {
+  Vars values;
+  Shape symbols;
+};
+Captures captures_of(const Binding& lambda);
+
 /// Calls `visit` on `binding`, and then on each binding within its blocks.
 void for_each_within(const Binding& binding, const std::function<void(const Binding&)>& visit);
 /// Whether `binding`, or one within its blocks, has that effect.

@@ -16,7 +16,8 @@ class Liveness {
     index(body, nullptr);
     for (const Var& result : body.results) mark(result);
     for_each_binding(body, [&](const Binding& binding) {
-      if (binding.op.effect() != Effect::None) mark(binding);
+      const Effect effect = binding.op.effect();
+      if (effect != Effect::None && effect != Effect::Random) mark(binding);
     });
     // Values go first: one that is live anyway may be able to supply a symbol.
     while (!pending_values_.empty() || !pending_symbols_.empty()) {
@@ -86,6 +87,10 @@ class Liveness {
     if (binding.blocks.empty()) {
       for (const Var& arg : binding.args) mark(arg);
     }
+    if (binding.op.is<ops::Lambda>()) {
+      mark(binding.results[0]);
+      for (const Var& result : binding.blocks[0]->results) mark(result);
+    }
     const auto* loop = binding.op.as<ops::Loop>();
     if (loop != nullptr && loop->conditional) mark(binding.results[0]);
     if (const Binding* owner = owners_.at(&binding)) mark(*owner);
@@ -100,6 +105,7 @@ class Liveness {
     if (found == places_.end()) return;
     const auto [binding, position] = found->second;
     mark(*binding);
+    if (binding->op.is<ops::Lambda>()) return;
     for (const auto& block : binding->blocks) {
       mark(binding->results[position]);
       mark(block->results[position]);
@@ -160,6 +166,10 @@ class Pruner {
       values = std::move(kept);
     };
     Binding pruned = binding;
+    if (binding.op.is<ops::Lambda>()) {
+      pruned.blocks[0] = std::make_shared<const Block>(prune(*binding.blocks[0]));
+      return pruned;
+    }
     keep_live(pruned.results);
     keep_live(pruned.args);
     keep_carried(pruned.binds, pruned.results);

@@ -19,7 +19,7 @@ class Ties {
  public:
   explicit Ties(const Block& body) {
     for (const Var& param : body.params) {
-      for (const Dim& size : param.tensor().shape) tie(size.symbols());
+      for (const Dim& size : sizes_of(param.type())) tie(size.symbols());
     }
     for_each_binding(body, [&](const Binding& binding) {
       if (!binding.op.is<ops::Check>() && binding.blocks.empty()) return;
@@ -116,6 +116,11 @@ class LoopExit {
 
  private:
   bool is_safe_outside(const Binding& binding) const {
+    bool may_draw = false;
+    for_each_within(binding, [&](const Binding& each) {
+      may_draw = may_draw || each.op.effect() == Effect::Random || each.op.is<ops::Invoke>();
+    });
+    if (may_draw) return false;
     if (!binding.blocks.empty()) return surely_runs_ && !may_rest_on_body(binding);
     if (binding.op.is<ops::ReadInteger>()) return true;
     const Op op = rewriter_.map(binding.op);

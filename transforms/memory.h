@@ -8,8 +8,9 @@ namespace supple {
 /// written in place, and its carried values alternate between two buffers.
 Function pass_destinations(const Function& function);
 
-/// Moves allocations into one arena, where those that are never live together share space. What
-/// outlives the call, or has a size that the inputs' shapes don't give, stays on the heap.
+/// Moves allocations into an arena, where those that are never live together share space. Sizes
+/// that the inputs' shapes don't give open a further arena once they are known. What outlives the
+/// call stays on the heap.
 Function plan_memory(const Function& function);
 
 }  // namespace supple

@@ -4,7 +4,9 @@
 
 #include "ir/ops/core.h"
 #include "ir/ops/memory.h"
+#include "ir/ops/ordered.h"
 #include "ir/rewriter.h"
+#include "transforms/dataflow.h"
 #include "transforms/memory.h"
 
 namespace supple {
@@ -33,7 +35,15 @@ class DestinationPasser {
  public:
   Replacement operator()(Rewriter& rewriter, const Call& call) {
     BlockBuilder& b = rewriter.builder();
-    if (const auto* kernel = call.op.as<ops::CallKernel>()) return launch(b, *kernel, call);
+    if (const auto* kernel = call.op.as<ops::CallKernel>())
+      return launch(b, ops::Launch{*kernel}, call);
+    if (auto builtin = as_builtin(call)) return launch(b, *builtin, call);
+    if (call.op.is<ops::Lambda>()) return lower_lambda(rewriter, call);
+    if (call.op.is<ops::Invoke>()) {
+      Vars args;
+      for (const Var& arg : call.args) args.push_back(for_function(b, arg));
+      return b.emit_all(call.op, args);
+    }
     if (const auto* loop = call.op.as<ops::Loop>()) return lower_loop(rewriter, *loop, call);
     if (call.op.is<ops::Append>())
       return {{b.emit(call.op, call.args[0], lasting(b, call.args[1]))}};
@@ -54,7 +64,18 @@ class DestinationPasser {
     return b.emit(ops::Allocate{type.dtype, type.shape});
   }
 
-  Vars launch(BlockBuilder& b, const ops::CallKernel& kernel, const Call& call) {
+  static std::optional<ops::RunBuiltin> as_builtin(const Call& call) {
+    std::vector<TensorType> types;
+    for (const Var& arg : call.args) {
+      if (arg.is_tensor()) types.push_back(arg.tensor());
+    }
+    auto builtin = ops::builtin_call(call.op, types);
+    if (!builtin) return std::nullopt;
+    return ops::RunBuiltin{static_cast<int64_t>(builtin->builtin), builtin->integers};
+  }
+
+  /// Emits `filling` with the call's arguments and then the memory for its results.
+  Vars launch(BlockBuilder& b, const Op& filling, const Call& call) {
     const Definition definition = b.define(call.op, call.args);
     Vars outputs;
     for (size_t i = 0; i < call.original.results.size(); ++i) {
@@ -65,16 +86,36 @@ class DestinationPasser {
     }
     Vars buffers = call.args;
     buffers.insert(buffers.end(), outputs.begin(), outputs.end());
-    b.emit_all(ops::Launch{kernel}, buffers);
+    b.emit_all(filling, buffers);
     return outputs;
   }
 
   /// `value`, in memory that no later iteration writes to.
   Var lasting(BlockBuilder& b, const Var& value) {
-    if (!reused_.contains(value)) return value;
+    if (!value.is_tensor() || !reused_.contains(value)) return value;
     Var copy = allocate(b, b.type_of(value));
     b.emit_all(ops::Copy{}, {copy, value});
     return copy;
+  }
+
+  /// `value`, in memory that is good for as long as a closure may hold it: not in an arena.
+  Var for_function(BlockBuilder& b, const Var& value) {
+    const bool is_input = !value.name().empty();
+    if (!value.is_tensor() || is_input || b.constant_value(value)) return value;
+    return lambda_depth_ > 0 ? lasting(b, value) : b.emit(ops::Keep{}, lasting(b, value));
+  }
+
+  Vars lower_lambda(Rewriter& rewriter, const Call& call) {
+    const Vars captured = captures_of(call.original).values;
+    const Vars outside = rewriter.map(captured);
+    for (size_t i = 0; i < captured.size(); ++i) {
+      rewriter.bind(captured[i], for_function(rewriter.builder(), outside[i]));
+    }
+    ++lambda_depth_;
+    Vars results = rewriter.copy(call);
+    --lambda_depth_;
+    for (size_t i = 0; i < captured.size(); ++i) rewriter.bind(captured[i], outside[i]);
+    return results;
   }
 
   Vars lower_loop(Rewriter& rewriter, const ops::Loop& loop, const Call& call) {
@@ -108,8 +149,7 @@ class DestinationPasser {
       }
       return lower_body(rewriter, body, params, rows_of(b, stacks, index));
     };
-    Vars results = loop.conditional ? b.loop_while(initial, iteration, loop.trips)
-                                    : b.loop(loop.trips, initial, iteration);
+    Vars results = rebuild_loop(b, loop, initial, iteration);
     results.resize(carried);
     if (uses_reused) reused_.insert(results.begin(), results.end());
     results.insert(results.end(), stacks.begin(), stacks.end());
@@ -173,6 +213,7 @@ class DestinationPasser {
   std::unordered_map<Var, Var> destinations_;
   /// New values that may lie in a buffer which a later iteration overwrites.
   std::unordered_set<Var> reused_;
+  int lambda_depth_ = 0;
 };
 
 }  // namespace

@@ -18,6 +18,8 @@ Function fold_batch_norms(const Function& function);
 /// Turns an array that a loop fills and that is then stacked into a stacked result of that loop.
 /// Any other Stack becomes a loop of its own, so that none is left.
 Function stack_arrays(const Function& function);
+/// Makes a Concat that adds to a carried tensor take amortised time for what it adds alone.
+Function grow_in_place(const Function& function);
 /// Moves what does not change between iterations out of loops.
 Function hoist_loop_invariants(const Function& function);
 /// Turns a product with `x[t]` in each iteration into one product over all of `x`, before the loop.

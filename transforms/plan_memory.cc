@@ -18,6 +18,10 @@ struct Lifetime {
   Dim bytes;
   int64_t first;
   int64_t last;
+  /// Its size is known from this step on, and `opener` is the binding of that step's block which
+  /// it is, or lies in.
+  int64_t known_from;
+  const Binding* opener;
   bool escapes = false;
 };
 
@@ -30,8 +34,34 @@ class LifetimeFinder {
   }
 
  private:
+  /// Where a symbol gets its value.
+  struct Birth {
+    int64_t step = 0;
+    size_t depth = 0;
+  };
+
+  void note_births(const Shape& symbols, size_t depth) {
+    for (const Dim& each : symbols) births_[each.name()] = {step_, depth};
+  }
+
+  Birth last_birth(const Dim& size) const {
+    Birth last;
+    for (const std::string& name : size.symbols()) {
+      const Birth& birth = births_.at(name);
+      if (birth.step > last.step) last = birth;
+    }
+    return last;
+  }
+
   void walk(const Block& block) {
-    for (const Binding& binding : block.bindings) visit(binding);
+    note_births(block.binds, path_.size());
+    for (const Binding& binding : block.bindings) {
+      path_.push_back(&binding);
+      visit(binding);
+      path_.pop_back();
+      ++step_;
+      note_births(binding.binds, path_.size());
+    }
     ++step_;
     for (const Var& result : block.results) use(result);
   }
@@ -39,12 +69,17 @@ class LifetimeFinder {
   void visit(const Binding& binding) {
     const int64_t start = ++step_;
     for (const Var& arg : binding.args) use(arg);
+    // A function may be running several times at once, so all its memory is on the heap.
+    if (binding.op.is<ops::Lambda>()) return;
+    if (const auto* loop = binding.op.as<ops::Loop>()) note_births({loop->index}, path_.size());
     for (const auto& block : binding.blocks) walk(*block);
 
     if (binding.op.is<ops::Allocate>()) {
       const Var& tensor = binding.results[0];
       within_[tensor] = whole_[tensor] = {lifetimes_.size()};
-      lifetimes_.push_back({&binding, tensor.tensor().bytes(), step_, step_});
+      const Dim bytes = tensor.tensor().bytes();
+      const Birth known = last_birth(bytes);
+      lifetimes_.push_back({&binding, bytes, step_, step_, known.step, path_[known.depth]});
     } else if (binding.op.is<ops::View>()) {
       alias(within_, binding.results[0], binding.args[0]);
       if (binding.results[0].tensor().bytes() == binding.args[0].tensor().bytes()) {
@@ -95,6 +130,9 @@ class LifetimeFinder {
   }
 
   int64_t step_ = 0;
+  /// The binding being visited in each of the blocks around.
+  std::vector<const Binding*> path_;
+  std::map<std::string, Birth> births_;
   std::vector<Lifetime> lifetimes_;
   /// The allocations that a value may lie in, and those of them that it would be all of.
   Aliases within_;
@@ -122,30 +160,44 @@ struct Slot {
   }
 };
 
-struct MemoryPlan {
+/// The allocations whose sizes become known at one step, and so can share one arena.
+struct Region {
+  std::vector<Slot> slots;
   Dim bytes;
-  std::unordered_map<const Binding*, Dim> offsets;
+  /// The arena is reserved as late as it can be, so that sizes which a check refuses reserve
+  /// nothing.
+  const Lifetime* earliest = nullptr;
 };
 
-MemoryPlan plan_arena(const Block& body) {
+struct MemoryPlan {
+  /// The regions to reserve just before a binding, with their bytes.
+  std::multimap<const Binding*, std::pair<int64_t, Dim>> arenas;
+  /// The region of each allocation, with its offset.
+  std::unordered_map<const Binding*, std::pair<int64_t, Dim>> places;
+};
+
+MemoryPlan plan_arenas(const Block& body) {
   std::vector<Lifetime> lifetimes = LifetimeFinder().run(body);
-  std::erase_if(lifetimes, [&](const Lifetime& lifetime) {
-    return lifetime.escapes || std::ranges::any_of(lifetime.bytes.symbols(), [&](const auto& name) {
-             return std::ranges::count(body.binds, symbol(name)) == 0;
-           });
-  });
+  std::erase_if(lifetimes, [](const Lifetime& lifetime) { return lifetime.escapes; });
   // Largest first, so that the rest fit in the slots that those open.
   std::ranges::stable_sort(lifetimes, {}, [](const Lifetime& l) { return -estimate(l.bytes); });
-  std::vector<Slot> slots;
+  std::map<int64_t, Region> regions;
   for (const Lifetime& lifetime : lifetimes) {
+    auto& [slots, bytes, earliest] = regions[lifetime.known_from];
     auto slot = std::ranges::find_if(slots, [&](const Slot& s) { return s.is_free_for(lifetime); });
     (slot == slots.end() ? slots.emplace_back() : *slot).tenants[lifetime.first] = &lifetime;
+    if (earliest == nullptr || lifetime.first < earliest->first) earliest = &lifetime;
   }
 
   MemoryPlan plan;
-  for (const Slot& slot : slots) {
-    for (const auto& [first, tenant] : slot.tenants) plan.offsets[tenant->allocation] = plan.bytes;
-    plan.bytes = plan.bytes + slot.bytes();
+  for (auto& [number, region] : regions) {
+    for (const Slot& slot : region.slots) {
+      for (const auto& [first, tenant] : slot.tenants) {
+        plan.places[tenant->allocation] = {number, region.bytes};
+      }
+      region.bytes = region.bytes + slot.bytes();
+    }
+    plan.arenas.emplace(region.earliest->opener, std::pair(number, region.bytes));
   }
   return plan;
 }
@@ -153,19 +205,20 @@ MemoryPlan plan_arena(const Block& body) {
 }  // namespace
 
 Function plan_memory(const Function& function) {
-  const MemoryPlan plan = plan_arena(*function.body);
-  if (plan.offsets.empty()) return function;
-  Var arena;
+  const MemoryPlan plan = plan_arenas(*function.body);
+  std::map<int64_t, Var> arenas;
   return rewrite(function, [&](Rewriter& rewriter, const Call& call) -> Replacement {
     BlockBuilder& b = rewriter.builder();
-    // The leading checks come first, so that sizes which they refuse reserve nothing.
-    if (!arena && !call.op.is<ops::Check>() && !call.op.is<ops::Constant>()) {
-      arena = b.emit(ops::Arena{plan.bytes});
+    for (auto [at, end] = plan.arenas.equal_range(&call.original); at != end; ++at) {
+      const auto& [region, bytes] = at->second;
+      arenas[region] = b.emit(ops::Arena{rewriter.map(bytes)});
     }
-    auto offset = plan.offsets.find(&call.original);
-    if (offset == plan.offsets.end()) return unchanged;
+    auto place = plan.places.find(&call.original);
+    if (place == plan.places.end()) return unchanged;
+    const auto& [region, offset] = place->second;
     const ops::Allocate& allocation = *call.op.as<ops::Allocate>();
-    return {{b.emit(ops::View{allocation.dtype, allocation.shape, offset->second}, arena)}};
+    return {{b.emit(ops::View{allocation.dtype, allocation.shape, rewriter.map(offset)},
+                    arenas.at(region))}};
   });
 }
 

@@ -93,7 +93,9 @@ class ArrayStacker {
   const Binding* sole_append(const Binding& loop, size_t slot, const LoopLocals& locals) const {
     const Block& body = *loop.blocks[0];
     const auto* initial = std::get_if<ArrayType>(&loop.args[slot].type());
-    if (initial == nullptr || initial->length != 0) return nullptr;
+    if (initial == nullptr || initial->length != 0 || initial->form != ArrayForm::List)
+      return nullptr;
+    if (std::get<ArrayType>(loop.results[slot].type()).any_rank) return nullptr;
     if (!std::get<ArrayType>(body.params[slot].type()).length.is_symbol()) return nullptr;
     const auto& element = std::get<ArrayType>(loop.results[slot].type()).element;
     if (!element || std::ranges::any_of(element->shape, varies)) return nullptr;
@@ -142,9 +144,9 @@ class ArrayStacker {
     for (size_t i = 0; i < arrays.size(); ++i) {
       const Var& array = loop.results[arrays[i]];
       // Sizes that a check in the body makes equal may differ where there are no iterations.
-      const auto& [element, length] = std::get<ArrayType>(array.type());
-      Shape shape = element.value_or(TensorType{}).shape;
-      shape.insert(shape.begin(), length);
+      const auto& type = std::get<ArrayType>(array.type());
+      Shape shape = type.element.value_or(TensorType{}).shape;
+      shape.insert(shape.begin(), type.length);
       stacked_[array] = b.emit(rewriter.map(ops::Reshape{shape}), values[kept.size() + i]);
     }
     return results;

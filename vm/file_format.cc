@@ -31,7 +31,7 @@ void transfer_fields(Archive& archive, T& record) {
   if constexpr (std::same_as<Record, Axis>) {
     archive(record.size, record.text, record.location);
   } else if constexpr (std::same_as<Record, Port>) {
-    archive(record.name, record.dtype, record.axes, record.location);
+    archive(record.name, record.dtype, record.axes, record.location, record.array, record.any_rank);
   } else if constexpr (std::same_as<Record, Instruction>) {
     archive(record.opcode, record.operands);
   } else if constexpr (std::same_as<Record, KernelInfo>) {
@@ -69,6 +69,10 @@ class Writer {
     for (const T& item : items) write(item);
   }
   template <class T>
+  void write(const std::optional<T>& item) {
+    write(item ? std::vector{*item} : std::vector<T>());
+  }
+  template <class T>
   void write(const T& record) {
     transfer_fields(*this, record);
   }
@@ -101,6 +105,10 @@ class Reader {
   void read(std::vector<T>& items) {
     // Growing item by item keeps a false length from reserving memory.
     for (uint64_t left = read_length(); left > 0; --left) read(items.emplace_back());
+  }
+  template <class T>
+  void read(std::optional<T>& item) {
+    if (read_length() > 0) read(item.emplace());
   }
   template <class T>
   void read(T& record) {

@@ -48,7 +48,8 @@ std::string shape_with_own_symbol(const Port& port, size_t freed) {
 std::pair<const Port*, size_t> binder_of(std::span<const Port> ports, Register location) {
   for (const Port& port : ports) {
     for (size_t axis = 0; axis < port.axes.size(); ++axis) {
-      if (port.axes[axis].size < 0 && port.axes[axis].location == location) return {&port, axis};
+      if (!port.array && port.axes[axis].size < 0 && port.axes[axis].location == location)
+        return {&port, axis};
     }
   }
   internal_error("no input axis uses register {}", location);
@@ -111,11 +112,12 @@ void bind_inputs(std::span<const Port> ports, std::span<const Tensor> inputs,
   constexpr int64_t unbound = -1;
   for (const Port& port : ports) {
     for (const Axis& axis : port.axes) {
-      if (axis.size < 0) registers[axis.location] = unbound;
+      if (axis.size < 0 && !port.array) registers[axis.location] = unbound;
     }
   }
   for (size_t i = 0; i < ports.size(); ++i) {
     const Port& port = ports[i];
+    if (port.array) continue;
     check_type(port, inputs[i]);
     registers[port.location] = reinterpret_cast<int64_t>(inputs[i].data());
     for (size_t axis = 0; axis < port.axes.size(); ++axis) {

@@ -18,7 +18,7 @@ void check_input_names(std::span<const Port> ports, std::span<const std::string>
 std::vector<Tensor> order_inputs(std::span<const Port> ports,
                                  const std::map<std::string, Tensor>& inputs);
 
-/// Puts each input's address and sizes in their registers.
+/// Puts each input's address and sizes in their registers. It skips the ports of arrays.
 void bind_inputs(std::span<const Port> ports, std::span<const Tensor> inputs,
                  std::span<int64_t> registers);
 

@@ -9,24 +9,8 @@
 namespace supple::vm {
 namespace {
 
-/// The tensors of all the arrays that grew from one another by appending.
-struct TensorList {
-  struct Element {
-    int64_t address;
-    std::shared_ptr<void> owner;
-    std::vector<int64_t> sizes;
-  };
-  std::vector<Element> elements;
-};
-
 void* as_pointer(int64_t address) { return reinterpret_cast<void*>(address); }
 int64_t as_address(const void* pointer) { return reinterpret_cast<int64_t>(pointer); }
-
-bool may_give_owner(Opcode opcode) {
-  using enum Opcode;
-  return opcode == Move || opcode == Select || opcode == Allocate || opcode == View ||
-         opcode == Keep || opcode == ArrayAppend || opcode == ArrayRead;
-}
 
 [[noreturn]] void fail_overflow(int64_t a, char operation, int64_t b) {
   fail("a size or index overflows: {} {} {}", a, operation, b);
@@ -98,28 +82,73 @@ Machine::Machine(const Program& program, std::span<const KernelFunction> kernels
   size_t most_operands = 0;
   for (const Instruction& instruction : program.code) {
     most_operands = std::max(most_operands, instruction.operands.size());
-    if (may_give_owner(instruction.opcode)) may_own_.push_back(instruction.operands[0]);
   }
   // Workers read the arguments, so these share no cache line with anything else.
   arguments_ =
       allocate_aligned(static_cast<int64_t>(most_operands * sizeof(int64_t)) + tensor_alignment);
 }
 
-std::vector<Tensor> Machine::run(std::span<const Tensor> inputs) {
-  cancelled_.store(false, std::memory_order_relaxed);
-  bind_inputs(program_.inputs, inputs, values_);
-  try {
-    execute();
-    std::vector<Tensor> outputs = collect_outputs();
-    drop_owners();
-    return outputs;
-  } catch (...) {
-    drop_owners();
-    throw;
+class Machine::Cleanup {
+ public:
+  explicit Cleanup(Machine& machine) : machine_(machine) {}
+  Cleanup(const Cleanup&) = delete;
+  Cleanup& operator=(const Cleanup&) = delete;
+  ~Cleanup() {
+    for (Owner& owner : machine_.owners_) owner.reset();
+    machine_.frames_.clear();
+    machine_.saved_.clear();
+    machine_.passed_.clear();
   }
+
+ private:
+  Machine& machine_;
+};
+
+std::vector<Tensor> Machine::run(std::span<const Tensor> inputs) {
+  for (const auto* ports : {&program_.inputs, &program_.outputs}) {
+    for (const Port& port : *ports) {
+      if (!port.array) continue;
+      fail("\"{}\" is {}: run this model from Python, or with VM::run_data", port.name,
+           port.type_text());
+    }
+  }
+  const Cleanup cleanup(*this);
+  bind_inputs(program_.inputs, inputs, values_);
+  execute();
+  OutputMaker maker;
+  std::vector<Tensor> outputs;
+  outputs.reserve(program_.outputs.size());
+  for (const Port& port : program_.outputs) outputs.push_back(output_tensor(port, maker));
+  return outputs;
+}
+
+std::vector<Datum> Machine::run(std::span<const Datum> inputs) {
+  const Cleanup cleanup(*this);
+  check_input_count(program_.inputs, inputs.size());
+  std::vector<Tensor> tensors(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Port& port = program_.inputs[i];
+    if (port.array) {
+      set(port.location, array_from(port, inputs[i]));
+    } else if (const auto* tensor = std::get_if<Tensor>(&inputs[i])) {
+      tensors[i] = *tensor;
+    } else {
+      fail("input \"{}\" must be {}", port.name, port.type_text());
+    }
+  }
+  bind_inputs(program_.inputs, tensors, values_);
+  execute();
+  OutputMaker maker;
+  std::vector<Datum> outputs;
+  for (const Port& port : program_.outputs) {
+    outputs.push_back(port.array ? maker.array(port, held(port.location))
+                                 : output_tensor(port, maker));
+  }
+  return outputs;
 }
 
 void Machine::execute() {
+  cancelled_.store(false, std::memory_order_relaxed);
   int64_t* values = values_.data();
   for (const Instruction* next = program_.code.data();;) {
     const Instruction* current = next++;
@@ -153,9 +182,9 @@ void Machine::execute() {
         break;
 
       case Opcode::Weight:
-        set(operands[0], as_address(program_.weights[operands[1]].data()), {});
+        set(operands[0], {as_address(program_.weights[operands[1]].data())});
         break;
-      case Opcode::Arena: set(operands[0], as_address(reserve_arena(at(1))), {}); break;
+      case Opcode::Arena: set(operands[0], {as_address(reserve(arenas_[current], at(1)))}); break;
       case Opcode::Allocate:
         owner(0) = allocate_aligned(at(1));
         at(0) = as_address(owner(0).get());
@@ -165,16 +194,30 @@ void Machine::execute() {
         owner(0) = owner(1);
         break;
       case Opcode::Copy: copy_bytes(at(0), at(1), at(2)); break;
-      case Opcode::Keep: std::tie(at(0), owner(0)) = kept(operands[1], at(2)); break;
+      case Opcode::Keep: set(operands[0], kept(operands[1], at(2))); break;
       case Opcode::LoadInteger: at(0) = load_integer(at(1), operands[2]); break;
 
       case Opcode::Launch:
         if (at(1) != 0) launch(operands);
         break;
 
-      case Opcode::ArrayEmpty: set(operands[0], 0, {}); break;
+      case Opcode::ArrayEmpty: set(operands[0], empty_array()); break;
       case Opcode::ArrayAppend: append_to_array(operands); break;
       case Opcode::ArrayRead: read_from_array(operands); break;
+
+      case Opcode::ArrayAppendRange: append_range(operands); break;
+      case Opcode::Extend:
+        set(operands[0], extend(held(operands[1]), at(2), as_pointer(at(3)), at(4)));
+        break;
+      case Opcode::Builtin:
+        run_builtin(static_cast<Builtin>(operands[0]), gather_arguments(operands.subspan(1)),
+                    builtin_state_);
+        break;
+
+      case Opcode::Closure: make_closure(operands); break;
+      case Opcode::Invoke: next = invoke(current); break;
+      case Opcode::Enter: internal_error("a function is entered without a call");
+      case Opcode::Leave: next = leave(operands); break;
 
       case Opcode::Return: return;
     }
@@ -183,8 +226,18 @@ void Machine::execute() {
 
 const Instruction* Machine::jump(const Instruction* from, int32_t target) const {
   const Instruction* to = &program_.code[target];
-  if (to <= from && cancelled_.load(std::memory_order_relaxed)) fail("the call was cancelled");
+  if (to <= from) poll_cancellation();
   return to;
+}
+
+void Machine::poll_cancellation() const {
+  if (cancelled_.load(std::memory_order_relaxed)) fail("the call was cancelled");
+}
+
+std::span<const int64_t> Machine::gather_arguments(Operands sources) {
+  auto* arguments = static_cast<int64_t*>(arguments_.get());
+  std::ranges::transform(sources, arguments, [&](Register r) { return values_[r]; });
+  return {arguments, sources.size()};
 }
 
 void Machine::fail_check(Operands operands) const {
@@ -196,8 +249,7 @@ void Machine::fail_check(Operands operands) const {
 void Machine::launch(Operands operands) {
   using Clock = std::chrono::steady_clock;
   int32_t kernel = operands[0];
-  auto* arguments = static_cast<int64_t*>(arguments_.get());
-  std::ranges::transform(operands.subspan(2), arguments, [&](Register r) { return values_[r]; });
+  const int64_t* arguments = gather_arguments(operands.subspan(2)).data();
 
   Clock::time_point start = profile_.empty() ? Clock::time_point() : Clock::now();
   KernelOutcome outcome = pool_.launch(kernels_[kernel], arguments, values_[operands[1]]);
@@ -208,82 +260,66 @@ void Machine::launch(Operands operands) {
   if (outcome.status != 0) fail_kernel(program_.kernels[kernel], outcome);
 }
 
-void* Machine::reserve_arena(int64_t bytes) {
-  if (!arena_ || bytes > arena_bytes_) {
+void* Machine::reserve(Arena& arena, int64_t bytes) {
+  if (!arena.memory || bytes > arena.bytes) {
     // The headroom keeps inputs that grow a little at each call from moving the arena each time.
-    int64_t capacity = std::max(bytes, arena_bytes_ + arena_bytes_ / 4);
-    arena_.reset();
-    arena_bytes_ = 0;
-    arena_ = allocate_aligned(capacity);
-    arena_bytes_ = capacity;
+    const int64_t capacity = std::max(bytes, arena.bytes + arena.bytes / 4);
+    arena = {};
+    arena = {allocate_aligned(capacity), capacity};
   }
-  return arena_.get();
+  return arena.memory.get();
 }
 
 void Machine::append_to_array(Operands operands) {
-  auto [address, owner] = kept(operands[2], values_[operands[3]]);
-  std::vector<int64_t> sizes;
-  sizes.reserve(operands.size() - 4);
-  for (Register size : operands.subspan(4)) sizes.push_back(values_[size]);
+  std::vector<Element> added{{kept(operands[2], values_[operands[3]]), {}}};
+  for (Register size : operands.subspan(4)) added[0].sizes.push_back(values_[size]);
+  set(operands[0], append(held(operands[1]), std::move(added)));
+}
 
-  int64_t length = values_[operands[1]];
-  auto list = std::static_pointer_cast<TensorList>(owners_[operands[1]]);
-  if (!list) {
-    list = std::make_shared<TensorList>();
-  } else if (list->elements.size() != length) {
-    // Another array has already grown from this one.
-    auto first = list->elements.begin();
-    list = std::make_shared<TensorList>(TensorList{{first, first + length}});
+void Machine::append_range(Operands operands) {
+  const Held source = held(operands[2]);
+  const int64_t start = values_[operands[3]];
+  const int64_t count = values_[operands[4]];
+  if (start < 0 || count < 0 || count > source.value - start) {
+    fail("{} elements from index {} on are out of range for an array of length {}", count, start,
+         source.value);
   }
-  list->elements.push_back({address, std::move(owner), std::move(sizes)});
-  set(operands[0], length + 1, std::move(list));
+  const auto range = elements_of(source).subspan(start, count);
+  set(operands[0], append(held(operands[1]), {range.begin(), range.end()}));
 }
 
 void Machine::read_from_array(Operands operands) {
-  int64_t length = values_[operands[1]];
-  int64_t index = values_[operands[2]];
-  if (index < 0 || index >= length) {
-    fail("index {} is out of range for an array of length {}", index, length);
+  // Holding the array keeps it alive if a result replaces it.
+  const Held array = held(operands[1]);
+  const int64_t index = values_[operands[2]];
+  if (index < 0 || index >= array.value) {
+    fail("index {} is out of range for an array of length {}", index, array.value);
   }
-  // Holding the list keeps it alive if a result replaces the array.
-  auto list = std::static_pointer_cast<TensorList>(owners_[operands[1]]);
-  const TensorList::Element& element = list->elements[index];
+  const Element& element = elements_of(array)[index];
   Operands sizes = operands.subspan(3);
   if (sizes.size() > element.sizes.size()) {
     internal_error("reading {} sizes of an element that has {}", sizes.size(),
                    element.sizes.size());
   }
   for (size_t i = 0; i < sizes.size(); ++i) values_[sizes[i]] = element.sizes[i];
-  set(operands[0], element.address, element.owner);
+  set(operands[0], element);
 }
 
-std::vector<Tensor> Machine::collect_outputs() const {
-  std::vector<Tensor> outputs;
-  outputs.reserve(program_.outputs.size());
-  for (const Port& port : program_.outputs) {
-    std::vector<int64_t> shape(port.axes.size());
-    std::ranges::transform(port.axes, shape.begin(), [&](const Axis& axis) {
-      return axis.size >= 0 ? axis.size : values_[axis.location];
-    });
-    const Owner& owner = owners_[port.location];
-    bool fresh = owner && std::ranges::find(outputs, owner, &Tensor::owner) == outputs.end();
-    Tensor output(port.dtype, std::move(shape), as_pointer(values_[port.location]), owner);
-    outputs.push_back(fresh ? std::move(output) : output.clone());
-  }
-  return outputs;
+Tensor Machine::output_tensor(const Port& port, OutputMaker& maker) const {
+  std::vector<int64_t> shape(port.axes.size());
+  std::ranges::transform(port.axes, shape.begin(), [&](const Axis& axis) {
+    return axis.size >= 0 ? axis.size : values_[axis.location];
+  });
+  return maker.tensor(port.dtype, std::move(shape), held(port.location));
 }
 
-void Machine::drop_owners() {
-  for (Register holder : may_own_) owners_[holder].reset();
+void Machine::set(Register result, Held content) {
+  values_[result] = content.value;
+  owners_[result] = std::move(content.owner);
 }
 
-void Machine::set(Register result, int64_t value, Owner owner) {
-  values_[result] = value;
-  owners_[result] = std::move(owner);
-}
-
-std::pair<int64_t, Machine::Owner> Machine::kept(Register tensor, int64_t bytes) const {
-  if (owners_[tensor]) return {values_[tensor], owners_[tensor]};
+Held Machine::kept(Register tensor, int64_t bytes) const {
+  if (owners_[tensor]) return held(tensor);
   Owner copy = allocate_aligned(bytes);
   copy_bytes(as_address(copy.get()), values_[tensor], bytes);
   return {as_address(copy.get()), copy};

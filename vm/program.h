@@ -1,10 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "support/tensor.h"
+#include "support/datum.h"
 
 namespace supple::vm {
 
@@ -33,7 +34,7 @@ enum class Opcode : uint8_t {
   Check,       ///< condition, #message, values...; if zero, fails with each "{}" filled in
 
   Weight,       ///< result, #index
-  Arena,        ///< result, bytes; the start of the VM's arena, grown if need be; once per call
+  Arena,        ///< result, bytes; this instruction's own memory, which the VM keeps and grows
   Allocate,     ///< result, bytes; on the heap
   View,         ///< result, tensor, byte offset; shares the tensor's owner
   Copy,         ///< destination, source, bytes
@@ -48,6 +49,19 @@ enum class Opcode : uint8_t {
   ArrayRead,    ///< result, array, index, results for the sizes...
 
   Return,  ///< the outputs are in the registers that the signature names
+
+  ArrayAppendRange,  ///< result, array, source array, start, count
+  Extend,            ///< result, tensor, its bytes, more, their bytes; joined, with room to grow
+  Builtin,           ///< #Builtin, arguments...
+
+  /// result, #target, captured values...; the target is an Enter
+  Closure,
+  /// closure, #number of arguments, arguments..., results...
+  Invoke,
+  /// #first, #last, registers for the closure, its captured values and the arguments...
+  /// The function writes only to the registers from first to last, which a call saves and restores.
+  Enter,
+  Leave,  ///< results...
 };
 
 struct Instruction {
@@ -81,8 +95,11 @@ struct Port {
   DType dtype = DType::F32;
   std::vector<Axis> axes;
   Register location = 0;
+  /// For an array, `dtype` and `axes` describe the elements, and axes have no locations.
+  std::optional<ArrayForm> array;
+  bool any_rank = false;
 
-  /// Such as "f32[n, 784]".
+  /// Such as "f32[n, 784]", or "list of f32[?, 4]".
   std::string type_text() const;
 };
 

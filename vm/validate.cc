@@ -2,14 +2,16 @@
 
 #include <string_view>
 
+#include "support/builtins.h"
+
 namespace supple::vm {
 namespace {
 
 constexpr size_t dtype_count = static_cast<size_t>(DType::F64) + 1;
 constexpr size_t integer_dtype_count = static_cast<size_t>(DType::U64) + 1;
 
-/// One letter per operand: register, target, message, weight, kernel or integer data type. A final
-/// star stands for any number of further registers.
+/// One letter per operand: register, target, message, weight, kernel, builtin, number or integer
+/// data type. A final star stands for any number of further registers.
 std::string_view operand_kinds(Opcode opcode) {
   switch (opcode) {
     case Opcode::Add:
@@ -38,6 +40,13 @@ std::string_view operand_kinds(Opcode opcode) {
     case Opcode::ArrayAppend: return "rrrr*";
     case Opcode::ArrayRead: return "rrr*";
     case Opcode::Return: return "";
+    case Opcode::ArrayAppendRange:
+    case Opcode::Extend: return "rrrrr";
+    case Opcode::Builtin: return "b*";
+    case Opcode::Closure: return "rt*";
+    case Opcode::Invoke: return "rn*";
+    case Opcode::Enter: return "rrr*";
+    case Opcode::Leave: return "*";
   }
   fail("unknown opcode {}", static_cast<int>(opcode));
 }
@@ -52,6 +61,8 @@ void check_operand(const Program& program, char kind, int32_t operand) {
     case 'm': return check_index("message", operand, program.messages.size());
     case 'w': return check_index("weight", operand, program.weights.size());
     case 'k': return check_index("kernel", operand, program.kernels.size());
+    case 'b': return check_index("builtin", operand, builtin_count);
+    case 'n': return;
     case 'd': return check_index("integer type", operand, integer_dtype_count);
     default: return check_index("register", operand, program.registers.size());
   }
@@ -69,10 +80,20 @@ void check_instruction(const Program& program, const Instruction& instruction) {
   for (size_t i = 0; i < count; ++i) {
     check_operand(program, i < required ? kinds[i] : 'r', instruction.operands[i]);
   }
+  const std::vector<int32_t>& operands = instruction.operands;
+  if (instruction.opcode == Opcode::Invoke) check_index("argument count", operands[1], count - 1);
+  if (instruction.opcode == Opcode::Builtin &&
+      argument_count(static_cast<Builtin>(operands[0])) != count - 1) {
+    fail("builtin {} does not take {} arguments", operands[0], count - 1);
+  }
+  if (instruction.opcode == Opcode::Closure && program.code[operands[1]].opcode != Opcode::Enter) {
+    fail("no function starts at instruction {}", operands[1]);
+  }
 }
 
 void check_port(const Program& program, const Port& port) {
   check_index("data type", static_cast<int>(port.dtype), dtype_count);
+  if (port.array > ArrayForm::OptionalList) fail("it is an unknown kind of array");
   check_operand(program, 'r', port.location);
   for (const Axis& axis : port.axes) {
     if (axis.size < 0) check_operand(program, 'r', axis.location);

@@ -40,6 +40,10 @@ std::vector<Tensor> VM::run_named(const std::map<std::string, Tensor>& inputs) {
   return run(vm::order_inputs(executable().program().inputs, inputs));
 }
 
+std::vector<Datum> VM::run_data(std::span<const Datum> inputs) {
+  return state_->machine.run(inputs);
+}
+
 void VM::cancel() { state_->machine.cancel(); }
 
 void VM::set_profiling(bool enabled) { state_->machine.set_profiling(enabled); }

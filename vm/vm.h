@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "support/tensor.h"
+#include "support/datum.h"
 #include "vm/executable.h"
 
 namespace supple {
@@ -41,6 +41,8 @@ class VM {
   std::vector<Tensor> run(std::initializer_list<Tensor> inputs) { return run(std::span(inputs)); }
   std::vector<Tensor> run(const Tensor& input) { return run(std::span(&input, 1)); }
   std::vector<Tensor> run_named(const std::map<std::string, Tensor>& inputs);
+  /// For a model that takes or gives lists or optionals.
+  std::vector<Datum> run_data(std::span<const Datum> inputs);
 
   /// Makes the call in progress, if any, throw Error when it next repeats a loop. Any thread may
   /// call this.

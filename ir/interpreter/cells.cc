@@ -75,6 +75,17 @@ void apply_to_floats(Fn fn, Operands operands, std::span<Cell> results) {
     case Fn::Erf: return run([](double x) { return std::erf(x); });
     case Fn::Sin: return run([](double x) { return std::sin(x); });
     case Fn::Cos: return run([](double x) { return std::cos(x); });
+    case Fn::Tan: return run([](double x) { return std::tan(x); });
+    case Fn::Asin: return run([](double x) { return std::asin(x); });
+    case Fn::Acos: return run([](double x) { return std::acos(x); });
+    case Fn::Atan: return run([](double x) { return std::atan(x); });
+    case Fn::Sinh: return run([](double x) { return std::sinh(x); });
+    case Fn::Cosh: return run([](double x) { return std::cosh(x); });
+    case Fn::Asinh: return run([](double x) { return std::asinh(x); });
+    case Fn::Acosh: return run([](double x) { return std::acosh(x); });
+    case Fn::Atanh: return run([](double x) { return std::atanh(x); });
+    case Fn::Expm1: return run([](double x) { return std::expm1(x); });
+    case Fn::Log1p: return run([](double x) { return std::log1p(x); });
     case Fn::Floor: return run([](double x) { return std::floor(x); });
     case Fn::Ceil: return run([](double x) { return std::ceil(x); });
     case Fn::Round: return run([](double x) { return std::nearbyint(x); });
@@ -104,6 +115,8 @@ void apply_to_integers(Fn fn, Operands operands, std::span<Cell> results) {
     case Fn::And: return run([](Bits a, Bits b) { return a & b; });
     case Fn::Or: return run([](Bits a, Bits b) { return a | b; });
     case Fn::Xor: return run([](Bits a, Bits b) { return a ^ b; });
+    case Fn::ShiftLeft: return run([](Bits a, Bits b) { return b < 64 ? a << b : 0; });
+    case Fn::ShiftRight: return run([](T a, Bits b) { return b < 64 ? a >> b : a >> 63 >> 1; });
     case Fn::Divide:
       return run([&](T a, T b) { return negates(b) ? -Bits(a) : Bits(b == 0 ? 0 : a / b); });
     case Fn::Remainder: return run([&](T a, T b) { return b == 0 || negates(b) ? 0 : a % b; });

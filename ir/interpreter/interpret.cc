@@ -5,6 +5,7 @@
 
 #include "ir/interpreter.h"
 #include "ir/interpreter/cells.h"
+#include "ir/interpreter/ordered.h"
 #include "ir/interpreter/run_kernel.h"
 #include "ir/ops/core.h"
 #include "ir/ops/memory.h"
@@ -14,12 +15,52 @@ namespace interpreter {
 namespace {
 
 using Tensors = std::vector<Tensor>;
-using Value = std::variant<Tensor, Tensors>;
+struct Closure;
+/// The last is an optional list.
+using Value = std::variant<Tensor, Tensors, std::shared_ptr<const Closure>, std::optional<Tensors>>;
 using Values = std::vector<Value>;
+
+/// Each level takes some of the C++ stack.
+constexpr int most_nested_calls = 1000;
+
+struct Closure {
+  const Block* body;
+  std::unordered_map<Var, Value> values;
+  SymbolValues symbols;
+};
 
 std::vector<int64_t> sizes_of(const Value& value) {
   if (const auto* tensor = std::get_if<Tensor>(&value)) return tensor->shape();
-  return {std::ssize(std::get<Tensors>(value))};
+  if (const auto* array = std::get_if<Tensors>(&value)) return {std::ssize(*array)};
+  if (const auto* optional = std::get_if<std::optional<Tensors>>(&value))
+    return {*optional ? 1 : 0};
+  return {};
+}
+
+Value value_from(const Datum& input, const Var& param) {
+  const auto* array = std::get_if<ArrayType>(&param.type());
+  const auto* tensor = std::get_if<Tensor>(&input);
+  const auto* list = std::get_if<Tensors>(&input);
+  if (array == nullptr) {
+    if (tensor != nullptr) return *tensor;
+  } else if (array->form == ArrayForm::List) {
+    if (list != nullptr) return *list;
+  } else if (array->form == ArrayForm::Optional) {
+    if (list == nullptr) return tensor != nullptr ? Tensors{*tensor} : Tensors();
+  } else if (tensor == nullptr) {
+    return list != nullptr ? std::optional(*list) : std::nullopt;
+  }
+  fail("input \"{}\" must be {}", param.name(), to_string(param.type()));
+}
+
+Datum datum_from(const Value& value, const Type& type) {
+  if (const auto* tensor = std::get_if<Tensor>(&value)) return tensor->clone();
+  if (const auto* optional = std::get_if<std::optional<Tensors>>(&value)) {
+    return *optional ? Datum(**optional) : Datum();
+  }
+  const auto& elements = std::get<Tensors>(value);
+  if (std::get<ArrayType>(type).form == ArrayForm::List) return elements;
+  return elements.empty() ? Datum() : elements[0];
 }
 
 Tensors tensors_of(const Values& values) {
@@ -36,18 +77,30 @@ void copy_bytes(std::byte* destination, const Tensor& source) {
 
 class Interpreter {
  public:
-  Tensors run(const Function& function, const Tensors& inputs) {
-    bind_inputs(function.body->params, inputs);
-    Tensors results = tensors_of(run(*function.body, values_of(inputs)));
-    for (Tensor& result : results) result = result.clone();
+  std::vector<Datum> run(const Function& function, const std::vector<Datum>& data) {
+    const Block& body = *function.body;
+    if (data.size() != body.params.size()) {
+      fail("got {} inputs instead of {}", data.size(), body.params.size());
+    }
+    Values inputs;
+    Vars tensor_params;
+    Tensors tensors;
+    for (const Var& param : body.params) {
+      inputs.push_back(value_from(data[inputs.size()], param));
+      if (!param.is_tensor()) continue;
+      tensor_params.push_back(param);
+      tensors.push_back(std::get<Tensor>(inputs.back()));
+    }
+    bind_inputs(tensor_params, tensors);
+    std::vector<Datum> results;
+    for (const Value& result : run(body, inputs)) {
+      results.push_back(datum_from(result, body.results[results.size()].type()));
+    }
     return results;
   }
 
  private:
   void bind_inputs(const Vars& params, const Tensors& inputs) {
-    if (inputs.size() != params.size()) {
-      fail("got {} inputs instead of {}", inputs.size(), params.size());
-    }
     std::map<std::string, std::string> first_users;
     for (size_t i = 0; i < params.size(); ++i) {
       read_only_.insert(inputs[i].owner().get());
@@ -124,15 +177,31 @@ class Interpreter {
   }
 
   bool fits(const Value& value, const Type& type) const {
-    if (value.index() != type.index()) return false;
-    if (const auto* tensor = std::get_if<Tensor>(&value)) {
-      return fits(*tensor, std::get<TensorType>(type));
+    const auto* array = std::get_if<ArrayType>(&type);
+    if (array == nullptr) {
+      const auto* tensor = std::get_if<Tensor>(&value);
+      return value.index() == type.index() &&
+             (!tensor || fits(*tensor, std::get<TensorType>(type)));
     }
-    const auto& elements = std::get<Tensors>(value);
-    const auto& array = std::get<ArrayType>(type);
+    if (sizes_of(value) != std::vector{array->length.evaluate(symbols_)}) return false;
+    const auto* elements = std::get_if<Tensors>(&value);
     // Each earlier element was the last once.
-    return std::ssize(elements) == array.length.evaluate(symbols_) &&
-           (elements.empty() || (array.element && fits(elements.back(), *array.element)));
+    return elements == nullptr || elements->empty() || array->any_rank ||
+           (array->element && fits(elements->back(), *array->element));
+  }
+
+  Values invoke(Values args) {
+    if (depth_ == most_nested_calls) fail("calls are nested over {} deep", most_nested_calls);
+    const auto closure = std::get<std::shared_ptr<const Closure>>(args.at(0));
+    std::rotate(args.begin(), args.begin() + 1, args.end());
+    auto values = std::exchange(values_, closure->values);
+    auto symbols = std::exchange(symbols_, closure->symbols);
+    ++depth_;
+    Values results = run(*closure->body, args);
+    --depth_;
+    values_ = std::move(values);
+    symbols_ = std::move(symbols);
+    return results;
   }
 
   Values run(const Binding& binding) {
@@ -143,6 +212,11 @@ class Interpreter {
     if (const auto* branch = op.as<ops::If>()) {
       return run(*binding.blocks.at(branch->condition.evaluate(symbols_) ? 0 : 1), {});
     }
+    if (op.is<ops::Lambda>()) {
+      return {
+          std::make_shared<const Closure>(Closure{binding.blocks.at(0).get(), values_, symbols_})};
+    }
+    if (op.is<ops::Invoke>()) return invoke(args);
     auto run_it = [&] { return run_plain(binding, args); };
     return binding.origin.empty() ? run_it() : with_context(binding.origin, run_it);
   }
@@ -175,7 +249,20 @@ class Interpreter {
   /// Runs a binding that has no blocks.
   Values run_plain(const Binding& binding, const Values& args) {
     const Op& op = binding.op;
-    if (op.is<ops::EmptyArray>()) return {Tensors{}};
+    if (const auto* empty = op.as<ops::EmptyArray>()) {
+      return {empty->form == ArrayForm::OptionalList ? Value(std::optional<Tensors>()) : Tensors()};
+    }
+    if (const auto* optional =
+            args.empty() ? nullptr : std::get_if<std::optional<Tensors>>(&args.front())) {
+      return {op.is<ops::Append>() ? Value(std::optional(std::get<Tensors>(args.at(1))))
+                                   : optional->value()};
+    }
+    if (const auto* range = op.as<ops::AppendRange>()) {
+      Tensors array = std::get<Tensors>(args.at(0));
+      const auto first = std::get<Tensors>(args.at(1)).begin() + range->start.evaluate(symbols_);
+      array.insert(array.end(), first, first + range->count.evaluate(symbols_));
+      return {array};
+    }
     if (op.is<ops::Append>()) {
       Tensors array = std::get<Tensors>(args.at(0));
       array.push_back(std::get<Tensor>(args.at(1)).clone());
@@ -222,8 +309,10 @@ class Interpreter {
     }
     Substitution values;
     for (const std::string& name : op.symbols()) values[name] = symbol(name).evaluate(symbols_);
-    if (values.empty()) return evaluate(op, args);
-    return evaluate(op.map_dims([&](const Dim& dim) { return dim.substitute(values); }), args);
+    const DimMap known = [&](const Dim& dim) { return dim.substitute(values); };
+    const Op concrete = values.empty() ? op : op.map_dims(known);
+    auto results = run_ordered(concrete, args, builtin_state_);
+    return results ? *results : evaluate(concrete, args);
   }
 
   /// Gives the outputs that are not among `tensors` already.
@@ -286,12 +375,23 @@ class Interpreter {
   std::unordered_map<Var, Value> values_;
   /// The owners of the inputs' and the constants' memory.
   std::unordered_set<const void*> read_only_;
+  BuiltinState builtin_state_;
+  int depth_ = 0;
 };
 
 }  // namespace
 }  // namespace interpreter
 
 std::vector<Tensor> interpret(const Function& function, const std::vector<Tensor>& inputs) {
+  std::vector<Tensor> results;
+  for (const Datum& result : interpret_data(function, {inputs.begin(), inputs.end()})) {
+    if (!std::holds_alternative<Tensor>(result)) fail("it gives arrays: call interpret_data");
+    results.push_back(std::get<Tensor>(result));
+  }
+  return results;
+}
+
+std::vector<Datum> interpret_data(const Function& function, const std::vector<Datum>& inputs) {
   return interpreter::Interpreter().run(function, inputs);
 }
 

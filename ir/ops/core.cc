@@ -19,11 +19,17 @@ const ArrayType& array_argument(const Definition& d, size_t count) {
 /// The type of one element, with a fresh symbol for each size that varies.
 TensorType open_element(Definition& d, const ArrayType& array) {
   if (!array.element) fail("the array is empty, so its elements have no type");
+  if (array.any_rank) fail("the elements of {} have no one rank, so they can't be read", array);
   TensorType element = *array.element;
   for (Dim& size : element.shape) {
     if (size == varying_size()) size = d.fresh_size();
   }
   return element;
+}
+
+ArrayType holding_both(const Definition& d, const ArrayType& a, const ArrayType& b) {
+  return merge_elements(a, b,
+                        [&](const Dim& x, const Dim& y) { return d.facts().proves_equal(x, y); });
 }
 
 }  // namespace
@@ -60,34 +66,76 @@ std::vector<Type> Structured::infer(Definition& /*d*/) const {
 
 std::vector<Type> EmptyArray::infer(Definition& d) const {
   d.operands(0);
-  return {ArrayType{}};
+  ArrayType array{.form = form};
+  if (rank >= 0) array.element = {dtype, Shape(rank, varying_size())};
+  return {array};
 }
 
 std::vector<Type> Append::infer(Definition& d) const {
-  ArrayType array = array_argument(d, 2);
-  const auto* added = std::get_if<TensorType>(&d.arguments()[1]);
-  if (added == nullptr) fail("an array holds tensors, not {}", to_string(d.arguments()[1]));
-  if (!array.element) array.element = *added;
-  if (array.element->dtype != added->dtype || array.element->rank() != added->rank()) {
-    fail("{} can't hold {}", array, *added);
+  const ArrayType& array = array_argument(d, 2);
+  const auto* tensor = std::get_if<TensorType>(&d.arguments()[1]);
+  const auto* list = std::get_if<ArrayType>(&d.arguments()[1]);
+  if (array.form == ArrayForm::OptionalList ? list == nullptr || list->form != ArrayForm::List
+                                            : tensor == nullptr) {
+    fail("{} can't hold {}", array, to_string(d.arguments()[1]));
   }
-  for (int64_t axis = 0; axis < added->rank(); ++axis) {
-    Dim& size = array.element->shape[axis];
-    if (!d.facts().proves_equal(size, added->shape[axis])) size = varying_size();
+  if (array.form != ArrayForm::List) d.require(eq(array.length, 0), "the optional is full");
+  ArrayType added = tensor != nullptr ? ArrayType{*tensor} : *list;
+  added.form = array.form;
+  return {with_sizes(holding_both(d, array, added), {array.length + 1})};
+}
+
+std::vector<Type> AppendRange::infer(Definition& d) const {
+  const ArrayType& list = array_argument(d, 2);
+  const auto* source = std::get_if<ArrayType>(&d.arguments()[1]);
+  if (source == nullptr || list.form != ArrayForm::List) fail("it takes two lists");
+  d.require(ge(start, 0) && ge(count, 0) && le(start + count, source->length),
+            "{} elements from index {} on are out of range for an array of length {}",
+            {count, start, source->length});
+  return {with_sizes(holding_both(d, list, *source), {list.length + count})};
+}
+
+std::vector<Type> Invoke::infer(Definition& d) const {
+  const auto* callee =
+      d.arguments().empty() ? nullptr : std::get_if<FunctionType>(&d.arguments().front());
+  if (callee == nullptr) fail("its first argument must be a function");
+  const Signature& signature = *callee->signature;
+  const std::vector<Type> given(d.arguments().begin() + 1, d.arguments().end());
+  if (given.size() != signature.params.size()) {
+    fail("{} takes {} arguments, not {}", *callee, signature.params.size(), given.size());
   }
-  array.length = array.length + 1;
-  return {array};
+  Substitution own;
+  for (const Dim& size : argument_sizes(signature, given)) {
+    own.emplace(argument_size(std::ssize(own)).name(), size);
+  }
+  const DimMap here = [&](const Dim& size) { return size.substitute(own); };
+  for (size_t i = 0; i < given.size(); ++i) {
+    const Type wanted = map_own_dims(signature.params[i], here);
+    d.require(fits(given[i], wanted),
+              escape_braces(fmt::format("argument {} is {}, not {}", i, to_string(given[i]),
+                                        to_string(wanted))));
+  }
+  std::vector<Type> results;
+  for (const Type& declared : signature.results) {
+    const Type result = map_own_dims(declared, here);
+    results.push_back(with_sizes(result, map_dims(sizes_of(result), [&](const Dim& size) {
+                                   return size == varying_size() ? d.fresh_size() : size;
+                                 })));
+  }
+  return results;
 }
 
 std::vector<Type> ReadArray::infer(Definition& d) const {
   const ArrayType& array = array_argument(d, 1);
   d.require(ge(index, 0) && lt(index, array.length),
             "index {} is out of range for an array of length {}", {index, array.length});
-  return {open_element(d, array)};
+  if (array.form != ArrayForm::OptionalList) return {open_element(d, array)};
+  return {ArrayType{array.element, d.fresh_size(), ArrayForm::List, array.any_rank}};
 }
 
 std::vector<Type> Stack::infer(Definition& d) const {
   const ArrayType& array = array_argument(d, 1);
+  if (array.form != ArrayForm::List) fail("it takes a list, not {}", array);
   TensorType stacked = open_element(d, array);
   stacked.shape.insert(stacked.shape.begin(), array.length);
   return {stacked};

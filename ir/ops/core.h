@@ -67,16 +67,46 @@ struct Loop : Structured {
   Attributes attributes() { return {{"trips", &trips}, {"conditional", &conditional}}; }
 };
 
-struct EmptyArray {
-  static constexpr auto name = "empty_array";
+/// A function value. Its one block is the body, whose last parameter is the function itself.
+struct Lambda : Structured {
+  static constexpr auto name = "lambda";
+};
+
+/// (function, arguments...)
+struct Invoke {
+  static constexpr auto name = "invoke";
+  /// The body may check, or draw random numbers.
+  static constexpr Effect effect = Effect::Checks;
 
   std::vector<Type> infer(Definition& d) const;
 };
 
-/// (array, tensor): a longer array. The old one is unchanged.
+struct EmptyArray {
+  static constexpr auto name = "empty_array";
+  ArrayForm form = ArrayForm::List;
+  /// With a rank of 0 or more, the elements' type is known from the start, with sizes that vary.
+  int64_t rank = -1;
+  DType dtype = DType::F32;
+
+  Attributes attributes() { return {{"form", &form}, {"rank", &rank}, {"dtype", &dtype}}; }
+
+  std::vector<Type> infer(Definition& d) const;
+};
+
+/// (array, element): a longer array, in amortised constant time. The old one is unchanged.
 struct Append {
   static constexpr auto name = "append";
 
+  std::vector<Type> infer(Definition& d) const;
+};
+
+/// (list, source): the list, and then `count` elements of the source from `start` on.
+struct AppendRange {
+  static constexpr auto name = "append_range";
+  Dim start;
+  Dim count;
+
+  Attributes attributes() { return {{"start", &start}, {"count", &count}}; }
   std::vector<Type> infer(Definition& d) const;
 };
 

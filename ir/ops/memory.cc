@@ -1,6 +1,8 @@
 #include "ir/ops/memory.h"
 
 #include "ir/kernel.h"
+#include "ir/ops/indexing.h"
+#include "support/builtins.h"
 
 namespace supple::ops {
 namespace {
@@ -60,6 +62,19 @@ std::vector<Type> Allocate::infer(Definition& d) const {
 std::vector<Type> Arena::infer(Definition& d) const {
   d.operands(0);
   return {TensorType{DType::U8, {bytes}}};
+}
+
+std::vector<Type> Extend::infer(Definition& d) const {
+  const TensorType joined = Concat{0}.define(d, d.operands(2));
+  return {joined};
+}
+
+std::vector<Type> RunBuiltin::infer(Definition& d) const {
+  if (builtin < 0 || builtin >= builtin_count ||
+      argument_count(static_cast<Builtin>(builtin)) != d.operands().size() + integers.size()) {
+    fail("there is no builtin {} with such arguments", builtin);
+  }
+  return {};
 }
 
 std::vector<Type> Copy::infer(Definition& d) const {

@@ -48,13 +48,32 @@ struct Allocate {
   std::vector<Type> infer(Definition& d) const;
 };
 
-/// The uninitialised bytes that a VM keeps between calls. A function has at most one.
+/// Uninitialised bytes that a VM keeps between calls. They last until this binding runs again.
 struct Arena {
   static constexpr auto name = "arena";
   static constexpr Effect effect = Effect::Mutates;
   Dim bytes;
 
   Attributes attributes() { return {{"bytes", &bytes}}; }
+  std::vector<Type> infer(Definition& d) const;
+};
+
+/// (tensor, more): the two joined along axis 0. It reserves room to grow, so that extending its
+/// result again copies only what is added.
+struct Extend {
+  static constexpr auto name = "extend";
+
+  std::vector<Type> infer(Definition& d) const;
+};
+
+/// (inputs..., outputs...): runs host code, which fills the outputs.
+struct RunBuiltin {
+  static constexpr auto name = "run_builtin";
+  static constexpr Effect effect = Effect::Mutates;
+  int64_t builtin = 0;
+  Shape integers;
+
+  Attributes attributes() { return {{"builtin", &builtin}, {"integers", &integers}}; }
   std::vector<Type> infer(Definition& d) const;
 };
 

@@ -26,6 +26,17 @@ struct Tanh : Unary<Fn::Tanh> { static constexpr auto name = "tanh"; };
 struct Erf : Unary<Fn::Erf> { static constexpr auto name = "erf"; };
 struct Sin : Unary<Fn::Sin> { static constexpr auto name = "sin"; };
 struct Cos : Unary<Fn::Cos> { static constexpr auto name = "cos"; };
+struct Tan : Unary<Fn::Tan> { static constexpr auto name = "tan"; };
+struct Asin : Unary<Fn::Asin> { static constexpr auto name = "asin"; };
+struct Acos : Unary<Fn::Acos> { static constexpr auto name = "acos"; };
+struct Atan : Unary<Fn::Atan> { static constexpr auto name = "atan"; };
+struct Sinh : Unary<Fn::Sinh> { static constexpr auto name = "sinh"; };
+struct Cosh : Unary<Fn::Cosh> { static constexpr auto name = "cosh"; };
+struct Asinh : Unary<Fn::Asinh> { static constexpr auto name = "asinh"; };
+struct Acosh : Unary<Fn::Acosh> { static constexpr auto name = "acosh"; };
+struct Atanh : Unary<Fn::Atanh> { static constexpr auto name = "atanh"; };
+struct Expm1 : Unary<Fn::Expm1> { static constexpr auto name = "expm1"; };
+struct Log1p : Unary<Fn::Log1p> { static constexpr auto name = "log1p"; };
 struct Floor : Unary<Fn::Floor> { static constexpr auto name = "floor"; };
 struct Ceil : Unary<Fn::Ceil> { static constexpr auto name = "ceil"; };
 struct Round : Unary<Fn::Round> { static constexpr auto name = "round"; };
@@ -44,6 +55,8 @@ struct LessEqual : Binary<Fn::LessEqual> { static constexpr auto name = "less_eq
 struct And : Binary<Fn::And> { static constexpr auto name = "and"; };
 struct Or : Binary<Fn::Or> { static constexpr auto name = "or"; };
 struct Xor : Binary<Fn::Xor> { static constexpr auto name = "xor"; };
+struct ShiftLeft : Binary<Fn::ShiftLeft> { static constexpr auto name = "shift_left"; };
+struct ShiftRight : Binary<Fn::ShiftRight> { static constexpr auto name = "shift_right"; };
 // clang-format on
 
 struct Relu {

@@ -21,6 +21,11 @@ class FieldParser {
   void operator()(int64_t* field) { *field = parse_integer(in_); }
   void operator()(double* field) { *field = parse_double(in_); }
   void operator()(std::string* field) { *field = parse_string(in_); }
+  void operator()(ArrayForm* field) {
+    const auto form = array_form_named(in_.name("array, optional or optional_list"));
+    if (!form) fail("the form is array, optional or optional_list");
+    *field = *form;
+  }
   void operator()(DType* field) { *field = parse_dtype(in_); }
   void operator()(std::vector<int64_t>* field) { *field = parse_integers(in_); }
   void operator()(Tensor* field) { *field = parse_tensor(in_); }
@@ -70,6 +75,7 @@ class FieldParser {
 }  // namespace
 
 Dim GraphNames::size(const std::string& name) const {
+  if (name.starts_with("_a")) return symbol(name);
   const auto found = symbols.find(name);
   if (found == symbols.end()) fail("there is no symbol {}", name);
   return found->second;

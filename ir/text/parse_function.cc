@@ -48,6 +48,17 @@ class FunctionParser {
   void parameter() {
     const std::string name = in_.name("a parameter");
     in_.expect(":");
+    if (array_form_named(in_.peek().text)) {
+      const size_t start = in_.position();
+      const Substitution known = names_.symbols;
+      const Var array = builder_.parameter(name, std::get<ArrayType>(type(nullptr)));
+      // Read again, now that there is a symbol for its length to name.
+      names_.symbols = known;
+      in_.seek(start);
+      type(&array.type());
+      names_.values[name] = array;
+      return;
+    }
     DimParser signature(in_, [&](const std::string& s) { return names_.symbols[s] = symbol(s); });
     names_.values[name] = builder_.parameter(name, signature.tensor_type());
   }
@@ -97,6 +108,7 @@ class FunctionParser {
     const Vars results = in_.at(in_.position(), [&] {
       if (in_.accept("if")) return branch();
       if (in_.accept("loop")) return loop();
+      if (in_.accept("lambda")) return Vars{lambda()};
       if (in_.accept("match_shape")) return Vars{match_shape()};
       const ParsedCall call = parse_call(in_, names_);
       origin();
@@ -171,6 +183,27 @@ class FunctionParser {
                        : builder_.loop(trips, initial, body);
   }
 
+  /// The last parameter is the function itself, and its type is the signature.
+  Var lambda() {
+    std::vector<Target> targets;
+    in_.list("(", ")", [&] { targets.push_back(target()); });
+    origin();
+    const size_t start = in_.position();
+    if (targets.empty() || !targets.back().type_position)
+      fail("the function's own type is missing");
+    in_.seek(*targets.back().type_position);
+    const Type own = type(nullptr);
+    const auto* function = std::get_if<FunctionType>(&own);
+    if (function == nullptr || function->signature->params.size() + 1 != targets.size()) {
+      fail("{} is not the type of a function of {} parameters", to_string(own), targets.size() - 1);
+    }
+    const Signature& signature = *function->signature;
+    return builder_.lambda(signature.params, signature.results, [&](const Var& self, Vars params) {
+      params.push_back(self);
+      return block(start, [&] { define(targets, params); });
+    });
+  }
+
   /// Gives where the block starts.
   size_t skip_block() {
     const size_t start = in_.position();
@@ -225,7 +258,7 @@ class FunctionParser {
     const Token second = in_.peek_second();
     if (in_.peek().is_name() && (second == "," || second == "]" || second == ")")) {
       if (in_.accept(varying_size().name())) return varying_size();
-      names_.symbols.emplace(in_.peek().name(), actual);
+      if (!in_.peek().name().starts_with("_a")) names_.symbols.emplace(in_.peek().name(), actual);
     }
     return dims_.dim();
   }
@@ -238,31 +271,43 @@ class FunctionParser {
     return pattern;
   }
 
-  bool same_size(const Dim& a, const Dim& b) const { return builder_.facts().proves_equal(a, b); }
+  /// Reads a type. New names in it stand for the sizes that `actual`, if given, has there.
+  Type type(const Type* actual) {
+    const Scanner::Nesting nesting(in_);
+    if (in_.accept("fn")) return function_type();
+    const Shape sizes = actual != nullptr ? sizes_of(*actual) : Shape();
+    const std::optional<ArrayForm> form = array_form_named(in_.peek().text);
+    if (!form) return TensorType{parse_dtype(in_), shape_pattern(sizes)};
 
-  /// Reads a type, and tells whether it is `actual`.
-  bool tensor_type_fits(const std::optional<TensorType>& actual) {
-    const DType dtype = parse_dtype(in_);
-    const Shape shape = shape_pattern(actual ? actual->shape : Shape{});
-    return actual && dtype == actual->dtype &&
-           std::ranges::equal(shape, actual->shape,
-                              std::bind_front(&FunctionParser::same_size, this));
+    in_.next();
+    in_.expect("(");
+    ArrayType array{.form = *form};
+    if (!in_.accept("none")) {
+      const DType dtype = parse_dtype(in_);
+      array.any_rank = in_.peek_second() == "*";
+      if (array.any_rank) in_.skip_brackets();
+      const auto* known = std::get_if<ArrayType>(actual);
+      const Shape shape = known != nullptr && known->element ? known->element->shape : Shape();
+      array.element = {dtype, array.any_rank ? Shape() : shape_pattern(shape)};
+    }
+    in_.expect(",");
+    array.length = size_pattern(sizes.empty() ? 0 : sizes[0]);
+    in_.expect(")");
+    return array;
   }
 
-  bool type_fits(const Type& actual) {
-    const auto* array = std::get_if<ArrayType>(&actual);
-    if ((in_.peek() == "array") != (array != nullptr)) {
-      in_.fail_at(in_.position(), fmt::format("the type is {}", to_string(actual)));
-    }
-    if (array == nullptr) return tensor_type_fits(std::get<TensorType>(actual));
-    in_.expect("array");
+  FunctionType function_type() {
+    Signature signature;
     in_.expect("(");
-    const bool same_element =
-        in_.accept("none") ? !array->element : tensor_type_fits(array->element);
-    in_.expect(",");
-    const Dim length = size_pattern(array->length);
-    in_.expect(")");
-    return same_element && same_size(length, array->length);
+    in_.rest_of_list("to", [&] { signature.params.push_back(type(nullptr)); });
+    in_.rest_of_list(")", [&] { signature.results.push_back(type(nullptr)); });
+    return {std::make_shared<const Signature>(std::move(signature))};
+  }
+
+  /// Reads a type, and tells whether it is `actual`.
+  bool type_fits(const Type& actual) {
+    const Type written = type(&actual);
+    return builder_.facts().proves(fits(actual, written) && fits(written, actual));
   }
 
   Scanner in_;

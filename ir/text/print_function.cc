@@ -77,6 +77,8 @@ class FunctionPrinter {
       text_ += "if " + symbols_.text(branch->condition);
     } else if (const auto* loop = binding.op.as<ops::Loop>()) {
       print_loop_head(*loop, binding);
+    } else if (binding.op.is<ops::Lambda>()) {
+      text_ += "lambda (" + definitions(binding.blocks.at(0)->params) + ")";
     } else {
       print_call(binding);
     }
@@ -124,6 +126,7 @@ class FunctionPrinter {
   static std::string show(const Simple& value) {
     return fmt::format("{}", value);
   }
+  static std::string show(ArrayForm form) { return std::string(supple::name_of(form)); }
   static std::string show(const std::string& string) { return string_text(string); }
   static std::string show(const std::vector<int64_t>& integers) {
     return "[" + comma_list(integers, show<int64_t>) + "]";

@@ -37,6 +37,25 @@ Exprs merge_reduced_loops(const Exprs& values) {
   });
 }
 
+/// Sums a long axis piece by piece. One running total would round away more and more of each term.
+Exprs split_long_sums(const Exprs& values) {
+  constexpr int64_t piece = 1024;
+  return transform(values, [](const Expr& sum) {
+    if (sum.simple_combiner() != Fn::Add || sum.dtype() != DType::F32) return sum;
+    const Dim& extent = sum.extents().back();
+    if (extent.constant().value_or(INT64_MAX) <= 4 * piece) return sum;
+    Expr::Node outer = sum.node();
+    const Dim& index = sum.bound().back();
+    outer.bound.back() = symbol(index.name() + "_piece");
+    outer.dims.back() = ceil_div(extent, piece);
+    const Dim start = outer.bound.back() * piece;
+    outer.operands[0] =
+        reduce(simple_reducer(Fn::Add, sum.dtype()), {index}, {min(piece, extent - start)},
+               {substitute(sum.values()[0], {{index.name(), start + index}})});
+    return Expr(std::move(outer));
+  });
+}
+
 /// Lanes must run the same loops, so an extent can't depend on an index.
 bool has_uniform_extents(const Exprs& values) {
   return std::ranges::none_of(nodes_of_kind(values, Expr::Kind::Reduce), [](const Expr& sum) {
@@ -57,7 +76,7 @@ Dim count_cycles(const ops::Compute& compute) {
   const bool known = has_uniform_extents(compute.values);
   for (const auto& [node, loops] : enclosing_loops(compute.shape, compute.values)) {
     const bool slow =
-        node.kind() == Expr::Kind::Apply && node.fn() >= Fn::Exp && node.fn() <= Fn::Cos;
+        node.kind() == Expr::Kind::Apply && node.fn() >= Fn::Exp && node.fn() <= Fn::Log1p;
     nodes = nodes + element_count(known ? loops : compute.shape) * (slow ? 10 : 1);
   }
   return min(element_count(compute.shape), 1) * ceil_div(nodes, nodes_per_cycle);
@@ -67,7 +86,7 @@ class LoopNest {
  public:
   LoopNest(const ops::Compute& compute, const Sources& sources, const Target& target)
       : b_(sources, compute.shape, compute.values, count_lanes(compute.values, target)),
-        values_(merge_reduced_loops(flatten_loads(compute.values, sources))) {
+        values_(split_long_sums(merge_reduced_loops(flatten_loads(compute.values, sources)))) {
     for (size_t axis = 0; axis < compute.shape.size(); ++axis) {
       if (compute.shape[axis] == 1) {
         values_ = substitute(values_, {{axis_symbol(axis).name(), 0}});

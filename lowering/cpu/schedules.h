@@ -2,6 +2,7 @@
 
 #include "ir/kernel.h"
 #include "ir/ops/core.h"
+#include "ir/ops/ordered.h"
 #include "support/target.h"
 #include "transforms/access.h"
 
@@ -30,6 +31,10 @@ loops::Kernel schedule_contraction(const ops::Compute& compute, const Contractio
 /// Any Compute: pointwise work, stencils and row reductions, with vectors where they fit.
 loops::Kernel schedule_loop_nest(const ops::Compute& compute, const Sources& sources,
                                  const Target& target);
+
+loops::Kernel schedule_scan(const ops::Scan& scan, const Sources& sources, const Target& target);
+loops::Kernel schedule_scatter(const ops::Scatter& scatter, const Sources& sources,
+                               const Target& target);
 
 /// A condition without `indices` that implies `condition` for all their values, if there is a
 /// plain one. It tells where a window lies wholly inside its image.

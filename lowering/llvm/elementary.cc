@@ -80,6 +80,16 @@ Value* MathEmitter::log(Value* x) {
                          result);
 }
 
+/// The logarithm of the rounded sum, corrected for what the rounding dropped.
+Value* MathEmitter::log1p(Value* x) {
+  Value* sum = b_.CreateFAdd(x, real(x, 1));
+  Value* dropped = b_.CreateFSub(x, b_.CreateFSub(sum, real(x, 1)));
+  Value* correction = b_.CreateFDiv(dropped, sum);
+  // It is NaN where the sum is 0 or infinite, and the logarithm is exact there.
+  return b_.CreateFAdd(
+      log(sum), b_.CreateSelect(b_.CreateFCmpUNO(correction, correction), real(x, 0), correction));
+}
+
 /// Taylor's series near 0, where 1 - 2 / (e^2x + 1) would cancel.
 Value* MathEmitter::tanh(Value* x) {
   Value* size = extreme(false, b_.CreateUnaryIntrinsic(intrinsic::fabs, x), real(x, 10));

@@ -74,11 +74,22 @@ Value* MathEmitter::apply_float(Fn fn, std::span<Value* const> x) {
     case Fn::Abs: return unary(intrinsic::fabs);
     case Fn::Exp: return single ? exp(x[0]) : unary(intrinsic::exp);
     case Fn::Log: return single ? log(x[0]) : unary(intrinsic::log);
+    case Fn::Log1p: return single ? log1p(x[0]) : call_per_lane(fn, x[0]);
     case Fn::Sqrt: return unary(intrinsic::sqrt);
-    case Fn::Tanh: return single ? tanh(x[0]) : call_per_lane("tanh", x[0]);
-    case Fn::Erf: return single ? erf(x[0]) : call_per_lane("erf", x[0]);
-    case Fn::Sin: return unary(intrinsic::sin);
-    case Fn::Cos: return unary(intrinsic::cos);
+    case Fn::Tanh: return single ? tanh(x[0]) : call_per_lane(fn, x[0]);
+    case Fn::Erf: return single ? erf(x[0]) : call_per_lane(fn, x[0]);
+    case Fn::Sin:
+    case Fn::Cos:
+    case Fn::Tan:
+    case Fn::Asin:
+    case Fn::Acos:
+    case Fn::Atan:
+    case Fn::Sinh:
+    case Fn::Cosh:
+    case Fn::Asinh:
+    case Fn::Acosh:
+    case Fn::Atanh:
+    case Fn::Expm1: return call_per_lane(fn, x[0]);
     case Fn::Floor: return unary(intrinsic::floor);
     case Fn::Ceil: return unary(intrinsic::ceil);
     case Fn::Round: return unary(intrinsic::nearbyint);
@@ -123,6 +134,8 @@ Value* MathEmitter::apply_integer(Fn fn, bool is_signed, std::span<Value* const>
     case Fn::And: return b_.CreateAnd(x[0], x[1]);
     case Fn::Or: return b_.CreateOr(x[0], x[1]);
     case Fn::Xor: return b_.CreateXor(x[0], x[1]);
+    case Fn::ShiftLeft:
+    case Fn::ShiftRight: return shift(fn == Fn::ShiftLeft, is_signed, x[0], x[1]);
     case Fn::Divide:
     case Fn::Remainder: break;
     default: internal_error("{} of integers", name_of(fn));
@@ -139,15 +152,27 @@ Value* MathEmitter::apply_integer(Fn fn, bool is_signed, std::span<Value* const>
                          is_signed ? b_.CreateSDiv(x[0], divisor) : b_.CreateUDiv(x[0], divisor));
 }
 
-Value* MathEmitter::call_per_lane(const char* function, Value* x) {
+/// Calls the function of that name in libm.
+Value* MathEmitter::call_per_lane(Fn fn, Value* x) {
+  llvm::Type* element = x->getType()->getScalarType();
   const llvm::FunctionCallee callee = b_.GetInsertBlock()->getModule()->getOrInsertFunction(
-      function, b_.getDoubleTy(), b_.getDoubleTy());
+      std::string(name_of(fn)) + (element->isFloatTy() ? "f" : ""), element, element);
   auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(x->getType());
   if (vector == nullptr) return b_.CreateCall(callee, {x});
   for (unsigned lane = 0; lane < vector->getNumElements(); ++lane) {
     x = b_.CreateInsertElement(x, b_.CreateCall(callee, {b_.CreateExtractElement(x, lane)}), lane);
   }
   return x;
+}
+
+/// LLVM leaves a shift by the width or more undefined.
+Value* MathEmitter::shift(bool left, bool is_signed, Value* x, Value* amount) {
+  Value* most = integer(x, x->getType()->getScalarSizeInBits() - 1);
+  Value* too_far = b_.CreateICmpUGT(amount, most);
+  amount = b_.CreateSelect(too_far, most, amount);
+  if (is_signed && !left) return b_.CreateAShr(x, amount);
+  return b_.CreateSelect(too_far, integer(x, 0),
+                         left ? b_.CreateShl(x, amount) : b_.CreateLShr(x, amount));
 }
 
 }  // namespace supple

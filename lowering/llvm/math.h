@@ -31,11 +31,13 @@ class MathEmitter {
   Value* apply_float(Fn fn, std::span<Value* const> x);
   Value* apply_integer(Fn fn, bool is_signed, std::span<Value* const> x);
   Value* extreme(bool largest, Value* a, Value* b);
-  Value* call_per_lane(const char* function, Value* x);
+  Value* call_per_lane(Fn fn, Value* x);
+  Value* shift(bool left, bool is_signed, Value* x, Value* amount);
 
   // Single precision, in elementary.cc.
   Value* exp(Value* x);
   Value* log(Value* x);
+  Value* log1p(Value* x);
   Value* tanh(Value* x);
   Value* erf(Value* x);
   Value* half_to_float(Value* bits);

@@ -223,7 +223,7 @@ TEST_F(CondTest, Logic) {
   const Cond r = ge(c, 3);
   expect_same<Cond>({
       {p && (q && r), (r && p) && q},
-      {p || p, p},
+      {p || lt(a, b), p},
       {p && !p, Cond(false)},
       {(p && q) || !(p && q), Cond(true)},
       {(p || (q && r)) && !(p || (q && r)), Cond(false)},

@@ -251,7 +251,7 @@ TEST(Text, ErrorsNameTheirCause) {
       {"y = matmul(x, x)", "column 5: matmul: it takes matrices"},
       {"y: f32[n + 1] = exp(x)", "column 4: the type of y is f32[n]"},
       {"y: i32[n] = exp(x)", "the type of y is f32[n]"},
-      {"y: array(none, 0) = exp(x)", "the type is f32[n]"},
+      {"y: array(none, 0) = exp(x)", "the type of y is f32[n]"},
       {"y, z = exp(x)", "2 names for 1 results"},
       {"x = exp(x)", "x is defined twice"},
       {"y = constant(value=i8[1]{128})", "128 is not a value of i8"},

@@ -76,7 +76,7 @@ TEST(Verifier, SomeFaultsCanBeWrittenDown) {
   auto verdict_on = [](const std::string& text) {
     return error_of([&] { verify(parse_function(text)); });
   };
-  EXPECT_THAT(verdict_on("fn f() { arena() arena() return }"), HasSubstr("2 arenas"));
+
   EXPECT_THAT(verdict_on("fn f(x: f32[]) { compute(x, values=[left0:f32]) return }"),
               HasSubstr("the variable left0 has no value"));
   EXPECT_THAT(verdict_on("kernel k() { let i = j } fn f() { launch(kernel=k) return }"),

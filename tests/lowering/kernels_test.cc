@@ -146,6 +146,15 @@ TEST(LoopNest, Reductions) {
     down = arg_extreme(x, axis=0)  return first, last, down })"));
 }
 
+TEST(LoopNest, LongSumsDoNotDrift) {
+  VM vm(compile(model(R"(fn main(x: f32[n, c]) {
+    down = reduce_mean(x, axes=[0])  all = reduce_mean(x, axes=[0, 1])  return down, all })")));
+  const Tensor x = Tensor::zeros(DType::F32, {1000003, 3});
+  std::ranges::fill(x.values<float>(), 0.1F);
+  EXPECT_TRUE(
+      all_close(vm.run(x), {Tensor::of<float>({3}, {0.1, 0.1, 0.1}), Tensor::scalar(0.1F)}, 5e-5));
+}
+
 TEST(LoopNest, LongRowsAreSharedBetweenThreads) {
   EXPECT_TRUE(
       runs_right("fn main(x: f32[n]) { y = sigmoid(x) return y }", {2047, 2048, 2049, 50021}));
@@ -231,7 +240,8 @@ TEST(Math, VectorFunctionsAreAccurateEverywhere) {
   const Tensor x = all_over(DType::F32, 200000);
   for (int64_t i = 100000; i < x.size(); ++i) x.set_float(i, (i - 150000) * 2.1e-4);
   for (const std::string& cpu : runnable_cpus()) {
-    for (const Fn fn : {Fn::Exp, Fn::Log, Fn::Tanh, Fn::Erf, Fn::Sqrt, Fn::Sin, Fn::Round}) {
+    for (const Fn fn : {Fn::Exp, Fn::Log, Fn::Tanh, Fn::Erf, Fn::Sqrt, Fn::Sin, Fn::Asinh,
+                        Fn::Log1p, Fn::Round}) {
       const auto both = both_ways(cpu, {x}, [&](const Exprs& v) { return call(fn, v); });
       EXPECT_TRUE(within_relative(x, both, 6e-7)) << name_of(fn) << " on " << cpu;
     }
@@ -260,6 +270,17 @@ TEST(Math, BinaryFunctionsAgreeOnExtremes) {
     }
     for (const Fn fn : {Fn::Subtract, Fn::Multiply, Fn::Divide, Fn::Remainder, Fn::Min, Fn::Max,
                         Fn::Equal, Fn::LessEqual}) {
+      const auto both = both_ways("", pairs, [&](const Exprs& v) { return call(fn, v); });
+      EXPECT_TRUE(within_relative(pairs[0], both, 0)) << fmt::format("{} {}", name_of(fn), dtype);
+    }
+  }
+}
+
+TEST(Math, ShiftsByTheWidthOrMoreEmptyTheValue) {
+  for (const DType dtype : {DType::I8, DType::U8, DType::I64, DType::U64}) {
+    const Tensors pairs{all_over(dtype, 300), Tensor::zeros(dtype, {300})};
+    for (int64_t i = 0; i < 300; ++i) pairs[1].set_integer(i, i % 71 - 2);
+    for (const Fn fn : {Fn::ShiftLeft, Fn::ShiftRight}) {
       const auto both = both_ways("", pairs, [&](const Exprs& v) { return call(fn, v); });
       EXPECT_TRUE(within_relative(pairs[0], both, 0)) << fmt::format("{} {}", name_of(fn), dtype);
     }

@@ -437,7 +437,7 @@ class RandomProgram {
 
   Var next(const Vars& values, const Shape& indices, int depth) {
     const Var a = pick(values);
-    const Var last = values.back();
+    const Var& last = values.back();
     switch (bits_() % (depth < 2 ? 11 : 8)) {
       case 0: return b_.emit(ops::Tanh{}, a);
       case 1: return b_.emit(ops::Add{}, a, last);
