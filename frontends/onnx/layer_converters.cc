@@ -3,6 +3,9 @@
 #include <algorithm>
 
 #include "frontends/onnx/converters.h"
+#include "frontends/onnx/tabulation.h"
+#include "frontends/onnx/transposed_windows.h"
+#include "frontends/onnx/windows.h"
 #include "ir/ops.h"
 
 namespace supple::onnx {
@@ -26,70 +29,21 @@ Value transposed_if(bool wanted, const Value& x) {
 }
 
 Value gemm(Node& node) {
-  const Value a = transposed_if(node.flag("transA"), node.input(0));
-  const Value b = transposed_if(node.flag("transB"), node.input(1));
+  const Value a = transposed_if(node.flag("transA"), node.input(0).widened());
+  const Value b = transposed_if(node.flag("transB"), node.input(1).widened());
   if (b.rank() != 2) fail("B must be a matrix, but is {}", b.type());
   Value product = scaled(frontends::matmul(a, b), node.real("alpha", 1));
   const std::optional<Value> c = node.optional_input(2);
   const double beta = node.real("beta", 1);
-  if (!c || beta == 0) return product;
-  Value sum = product + scaled(*c, beta);
+  const Value sum = !c || beta == 0 ? product : product + scaled(c->widened(), beta);
   sum.expect_shape("the sum with C", product.shape());
-  return sum;
-}
-
-/// An attribute with `count` numbers, each at least `least`, which is also their default.
-Integers per_axis(Node& node, const std::string& name, size_t count, int64_t least) {
-  Integers numbers = node.attribute<Integers>(name).value_or(Integers{});
-  if (numbers.empty()) numbers.assign(count, least);
-  if (numbers.size() != count) fail("\"{}\" has {} values, not {}", name, numbers.size(), count);
-  for (const int64_t number : numbers) {
-    if (number < least) fail("\"{}\" holds {}, which is less than {}", name, number, least);
-  }
-  return numbers;
-}
-
-std::string auto_pad(Node& node) {
-  if (node.attribute<std::string>("auto_pad") == "") return "NOTSET";
-  return node.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
-}
-
-ops::Sliding sliding_of(Node& node, const Value& x, const Shape& window) {
-  const size_t axes = window.size();
-  if (axes == 0 || x.rank() != axes + 2) {
-    fail("the window {} does not fit the input {}", to_string(window), x.type());
-  }
-  ops::Sliding sliding{per_axis(node, "strides", axes, 1), per_axis(node, "dilations", axes, 1)};
-  const Integers pads = per_axis(node, "pads", 2 * axes, 0);
-  const std::string mode = auto_pad(node);
-  if (mode != "NOTSET" && std::ranges::max(pads) > 0) fail("it has both auto_pad and pads");
-  for (int64_t axis = 0; axis < axes; ++axis) {
-    Dim before = pads[axis];
-    Dim after = pads[axes + axis];
-    if (mode.starts_with("SAME")) {
-      // As much as the last window, which starts within the input, overhangs.
-      const Dim reach = (window[axis] - 1) * sliding.dilations[axis];
-      const Dim total = max(reach - (x.dim(2 + axis) - 1) % sliding.strides[axis], 0);
-      before = mode == "SAME_UPPER" ? total / 2 : total - total / 2;
-      after = total - before;
-    }
-    sliding.pad_before.push_back(before);
-    sliding.pad_after.push_back(after);
-  }
-  return sliding;
+  return sum.cast(node.input(0).dtype());
 }
 
 Value conv(Node& node) {
   const Value x = node.input(0);
   const Value weights = node.input(1);
-  if (weights.rank() < 3) fail("the weights {} have no spatial axes", weights.type());
-  if (const auto window = node.attribute<Integers>("kernel_shape")) {
-    Shape expected{weights.dim(0), weights.dim(1)};
-    expected.insert(expected.end(), window->begin(), window->end());
-    weights.expect_shape("for this kernel_shape, the weight tensor", expected);
-  }
-  const Shape sizes = weights.shape();
-  const ops::Sliding sliding = sliding_of(node, x, {sizes.begin() + 2, sizes.end()});
+  const ops::Sliding sliding = sliding_of(node, x, window_of(node, weights));
   const Value y = x.apply(ops::Conv{sliding, node.integer("group", 1)}, weights);
   const std::optional<Value> bias = node.optional_input(2);
   return bias ? y + bias->per_channel_of(y) : y;
@@ -101,9 +55,89 @@ ops::Pooling pooling_of(Node& node) {
           node.flag("ceil_mode") && !auto_pad(node).starts_with("SAME")};
 }
 
-Value max_pool(Node& node) {
-  node.ignore("storage_order");  // of the second output
-  return node.input(0).apply(ops::MaxPool{pooling_of(node)});
+/// Combines `term` of the spatial positions of `image` that lie in the window of element `at`.
+Expr reduce_window(Definition& d, Fn combiner, const ops::Pooling& pooling, const Operand& image,
+                   const Index& at, const std::function<Expr(const Index&)>& term) {
+  const ops::Sliding& sliding = pooling.sliding;
+  return d.reduce(combiner, {pooling.window.begin(), pooling.window.end()}, [&](const Index& tap) {
+    Index position;
+    Cond inside;
+    for (size_t i = 0; i < tap.size(); ++i) {
+      position.push_back(at[2 + i] * sliding.strides[i] - sliding.pad_before[i] +
+                         tap[i] * sliding.dilations[i]);
+      inside = inside && ge(position[i], 0) && lt(position[i], image.shape[2 + i]);
+    }
+    const Expr value = term(position);
+    return guard(inside, value, simple_reducer(combiner, value.dtype()).identities[0]);
+  });
+}
+
+/// The offset in `x` of the first element of each window that has the window's largest value.
+Value offsets_of_maxima(const Value& x, const Value& maxima, const ops::Pooling& pooling,
+                        bool column_major) {
+  const Shape sizes = axes_from(x.shape(), 2);
+  const auto element = [&](Definition& d, const Operands& in, const Index& at) {
+    Expr first = reduce_window(d, Fn::Min, pooling, in[0], at, [&](const Index& position) {
+      const Expr value = in[0](joined({{at[0], at[1]}, position}));
+      const Expr is_nan = call(Fn::Not, {call(Fn::Equal, {value, value})});
+      return where(call(Fn::Or, {call(Fn::Equal, {value, in[1](at)}), is_nan}),
+                   index_value(flat_offset(position, sizes)), highest(DType::I64));
+    });
+    if (column_major) {
+      Expr reversed = index_value(0);
+      for (size_t axis = sizes.size(); axis-- > 0;) {
+        const Expr size = index_value(sizes[axis]);
+        reversed = reversed * size + call(Fn::Remainder, {first, size});
+        first = first / size;
+      }
+      first = reversed;
+    }
+    return index_value((at[0] * x.dim(1) + at[1]) * element_count(sizes)) + first;
+  };
+  return tabulated({x, maxima}, maxima.shape(), element);
+}
+
+Values max_pool(Node& node) {
+  const Value x = node.input(0);
+  const ops::Pooling pooling = pooling_of(node);
+  const bool column_major = node.flag("storage_order");
+  const Value y = x.apply(ops::MaxPool{pooling});
+  if (!node.has_output(1)) return {y};
+  return {y, offsets_of_maxima(x, y, pooling, column_major)};
+}
+
+/// The p-norms of the groups of input 0's elements that `add_up` adds.
+Value norms(Node& node, const std::function<Value(const Value&)>& add_up) {
+  const auto p = static_cast<double>(node.integer("p", 2));
+  if (p < 1) fail("p is {}", p);
+  const Value x = node.input(0).widened().apply(ops::Abs{});
+  const Value y =
+      p == 2 ? add_up(x * x).apply(ops::Sqrt{})
+             : add_up(x.apply(ops::Power{}, x.scalar(p))).apply(ops::Power{}, x.scalar(1 / p));
+  return y.cast(node.input(0).dtype());
+}
+
+Value lp_pool(Node& node) {
+  const ops::Pooling pooling = pooling_of(node);
+  return norms(node, [&](const Value& powers) {
+    const Definition plain = node.builder().define(ops::MaxPool{pooling}, {powers.var()});
+    for (const Requirement& needed : plain.requirements()) {
+      node.builder().check(needed.condition, needed.message, needed.values);
+    }
+    return tabulated({powers}, sizes_of(plain.result_types()[0]),
+                     [&](Definition& d, const Operands& in, const Index& at) {
+                       return reduce_window(d, Fn::Add, pooling, in[0], at,
+                                            [&](const Index& place) {
+                                              return in[0](joined({{at[0], at[1]}, place}));
+                                            });
+                     });
+  });
+}
+
+Value global_lp_pool(Node& node) {
+  return norms(node, [](const Value& powers) {
+    return powers.apply(ops::ReduceSum{{axes_between(2, powers.rank()), true}});
+  });
 }
 
 Value average_pool(Node& node) {
@@ -151,17 +185,24 @@ Values training_batch_norm(Node& node, double momentum) {
 }
 
 Values batch_norm(Node& node) {
-  if (!node.flag("spatial", true)) fail("spatial = 0 is not supported");
+  const bool spatial = node.flag("spatial", true);
   const double momentum = node.real("momentum", 0.9);
   // Before opset 14, it was the further outputs that asked for training.
   if (node.flag("training_mode", node.opset() < 14 && node.has_output(1))) {
+    if (!spatial) fail("spatial = 0 is not supported in training");
     return training_batch_norm(node, momentum);
   }
   const Value x = node.input(0).widened();
-  Vars args{x.var()};
-  while (args.size() < 5) args.push_back(node.input(args.size()).cast(x.dtype()).var());
+  // Without "spatial", each element of an image has statistics of its own, as a channel would.
+  const Dim features = element_count(axes_from(x.shape(), std::min<int64_t>(x.rank(), 1)));
+  Vars args{(spatial ? x : x.reshape({x.dim(0), features})).var()};
+  while (args.size() < 5) {
+    const Value statistic = node.input(args.size()).cast(x.dtype());
+    args.push_back((spatial ? statistic : statistic.reshape({features})).var());
+  }
   const ops::BatchNorm op{node.real("epsilon", default_epsilon)};
-  return {Value(node.builder(), node.builder().emit(op, args)).cast(node.input(0).dtype())};
+  const Value y(node.builder(), node.builder().emit(op, args));
+  return {y.reshape(x.shape()).cast(node.input(0).dtype())};
 }
 
 Values layer_norm(Node& node) {
@@ -184,13 +225,19 @@ Value instance_norm(Node& node) {
 
 const Converter table[] = {
     {"AveragePool", 1, average_pool},
-    {"BatchNormalization", 7, batch_norm},
+    {"BatchNormalization", 7, batch_norm,
+     "Training gives no saved mean or variance, and needs `spatial = 1`."},
+    {"Col2Im", 18, col2im, "The length of `image_shape` must be known when compiling."},
     {"Conv", 1, conv},
+    {"ConvTranspose", 1, conv_transpose},
     {"Gemm", 7, gemm},
+    {"GlobalLpPool", 2, global_lp_pool},
     {"InstanceNormalization", 6, instance_norm},
     {"LayerNormalization", 17, layer_norm},
+    {"LpPool", 2, lp_pool},
     {"MatMul", 1, matmul},
     {"MaxPool", 1, max_pool},
+    {"MaxUnpool", 9, max_unpool},
 };
 
 }  // namespace
