@@ -3,6 +3,33 @@
 #include "ir/ops/core.h"
 
 namespace supple {
+namespace {
+
+/// A loop's body is first typed with the initial sizes, under which a branch that only later
+/// iterations take may be certain to fail. A check then takes that branch's place.
+Vars copy_branches(Rewriter& rewriter, const Cond& condition, const Block& if_true,
+                   const Block& if_false) {
+  BlockBuilder& builder = rewriter.builder();
+  const Block* unfinished = nullptr;
+  const auto copy = [&](const Block& block) {
+    unfinished = &block;
+    Vars results = rewriter.inline_block(block);
+    unfinished = nullptr;
+    return results;
+  };
+  try {
+    return builder.if_else(
+        condition, [&] { return copy(if_true); }, [&] { return copy(if_false); });
+  } catch (const Error& error) {
+    if (unfinished == nullptr) throw;
+    const bool true_fails = unfinished == &if_true;
+    builder.emit_all(ops::Check{true_fails ? !condition : condition, escape_braces(error.what())},
+                     {});
+    return rewriter.inline_block(true_fails ? if_false : if_true);
+  }
+}
+
+}  // namespace
 
 Var Rewriter::map(const Var& old) const {
   auto found = values_.find(old);
@@ -52,9 +79,7 @@ Vars Rewriter::inline_block(const Block& block, const Vars& args) {
 Vars Rewriter::copy(const Call& call) {
   const auto& blocks = call.original.blocks;
   if (const auto* branch = call.op.as<ops::If>()) {
-    return builder_.if_else(
-        branch->condition, [&] { return inline_block(*blocks[0]); },
-        [&] { return inline_block(*blocks[1]); });
+    return copy_branches(*this, branch->condition, *blocks[0], *blocks[1]);
   }
   if (const auto* loop = call.op.as<ops::Loop>()) {
     auto body = [&](const Dim& index, const Vars& carried) {

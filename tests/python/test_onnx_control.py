@@ -166,6 +166,17 @@ CASES = {
                t = SequenceInsert(s, e) }>""",
         [(x(2, 3), i64(m)) for m in (0, 1, 3)],
     ),
+    "a branch on data that reads what earlier iterations joined": (
+        "(float[n,3] x) => (float[] y)",
+        """none = Slice(x, first, first)  dims = Shape(x)  m = Gather(dims, zero)
+           y = Loop(m, yes, none) <body = b (int64 i, bool c, float[] h) => (bool d, float[] g) {
+             d = Identity(c)  row = Gather(x, i)  sum = ReduceSum<keepdims=0>(row)
+             small = Less(sum, half)  later = Greater(i, zero)  both = And(small, later)
+             e = If(both) <then_branch = a () => (float[] r) { r = Gather(h, back) },
+                           else_branch = b () => (float[] r) { r = Neg(row) }>
+             u = Unsqueeze(e, first)  g = Concat<axis=0>(h, u) }>""",
+        [*ROWS, (x(0, 3),)],
+    ),
     "scan with every attribute": (
         "(float[m] h, float[m,t] a, float[t,m] b) => (float[] last, float[] p, float[] q)",
         """last, p, q = Scan(h, a, b) <num_scan_inputs=2, scan_input_axes=[-1,0],

@@ -171,13 +171,12 @@ def test_unsupported_operators_are_all_listed():
         ('y = Pad<mode="sideways">(x, pair)', 'mode = "sideways" is not supported'),
         ("y = Unsqueeze(x, pair)", "axis 1 is listed twice"),
         ("y = Squeeze(x)", 'the rank of output "y" depends on whether'),
-        ("y = Dropout(x, , yes)", "training_mode is not supported"),
-        ("a, y = MaxPool<kernel_shape=[1]>(w)", 'output 1 ("y") of node "a" (MaxPool)'),
+        ("a, y = Relu(x)", 'output 1 ("y") of node "a" (Relu)'),
     ],
 )
 def test_nodes_that_are_refused(body, words):
     with refused(words):
-        run(graph(body, w=(1, 4, 2), pair=np.array([1, 1]), yes=np.array(True)))
+        run(graph(body, w=(1, 4, 2), pair=np.array([1, 1])))
 
 
 def test_a_check_at_run_time_names_its_node():
