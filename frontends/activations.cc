@@ -23,7 +23,7 @@ Value hard_sigmoid(const Value& x, double slope, double offset) {
 Value softplus(const Value& x) {
   // In this form, the exponential can't overflow.
   const Value decay = (-x.apply(ops::Abs{})).apply(ops::Exp{});
-  return x.apply(ops::Relu{}) + (decay + 1).apply(ops::Log{});
+  return x.apply(ops::Relu{}) + decay.apply(ops::Log1p{});
 }
 
 Value softsign(const Value& x) { return x / (x.apply(ops::Abs{}) + 1); }

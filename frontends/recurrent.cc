@@ -200,8 +200,17 @@ void check_inputs(const Recurrent& layer, const RecurrentInputs& in) {
   in.input_weights.expect_shape("the input's weight tensor", {directions, width, in.x.dim(2)});
   if (in.bias) in.bias->expect_shape("the bias", {directions, 2 * width});
   if (in.peepholes) in.peepholes->expect_shape("the peephole tensor", {directions, 3 * hidden});
-  if (in.initial_h) in.initial_h->expect_shape("the initial h", state);
-  if (in.initial_c) in.initial_c->expect_shape("the initial c", state);
+  auto expect_state = [&](const char* what, const std::optional<Value>& given) {
+    if (!given) return;
+    // An export at batch 1 has one constant row, which serves every row of a batch that is freed.
+    Shape expected = state;
+    const int64_t batch_axis = layer.batch_first ? 0 : 1;
+    if (given->rank() == 3 && given->dim(batch_axis) == 1 && !batch.constant())
+      expected[batch_axis] = 1;
+    given->expect_shape(what, expected);
+  };
+  expect_state("the initial h", in.initial_h);
+  expect_state("the initial c", in.initial_c);
   if (in.lengths) {
     in.lengths->expect_shape("the vector of sequence lengths", {batch});
     check_lengths(*in.lengths, in.x.dim(layer.batch_first ? 1 : 0));
@@ -232,7 +241,8 @@ Values emit_recurrent(const Recurrent& layer, const RecurrentInputs& inputs) {
     const Weights weights(layer, inputs, direction);
     Values initial;
     for (const auto& state : given) {
-      initial.push_back(state ? state->take(direction_axis, direction) : zeros);
+      initial.push_back(state ? state->take(direction_axis, direction).expand(zeros.shape())
+                              : zeros);
     }
     const bool reverse = direction == 1 || layer.direction == Recurrent::Direction::Reverse;
     const Values results = run_steps(step_of(weights), x, initial, lengths, reverse);

@@ -92,10 +92,9 @@ Vars BlockBuilder::emit_all(const Op& op, const Vars& args) {
   Definition definition = define(resolved, args, fresh_size);
   for (const Requirement& requirement : definition.requirements()) {
     // A Check's own message is final; a pass that copies it must not name the origin again.
-    const bool named = origin_.empty() || op.is<ops::Check>();
-    append_check({requirement.condition,
-                  named ? requirement.message : escape_braces(origin_) + ": " + requirement.message,
-                  requirement.values});
+    const std::string culprit = origin_.empty() ? std::string(op.name()) : origin_;
+    const std::string prefix = op.is<ops::Check>() ? "" : escape_braces(culprit) + ": ";
+    append_check({requirement.condition, prefix + requirement.message, requirement.values});
   }
   if (op.is<ops::Check>()) return {};
   if (!definition.requirements().empty()) {

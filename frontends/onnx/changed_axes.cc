@@ -155,7 +155,11 @@ int64_t output_axis(const Graph& graph, size_t output, const Shape& shape, const
     };
     if (const auto axis = only_axis(is_free)) return *axis;
   }
-  if (shape.empty() || shape[0] != 1) {
+  // A recurrent layer's results start with its steps or its directions.
+  const bool recurrent = std::ranges::any_of(graph.nodes, [](const NodeRecord& node) {
+    return node.op == "LSTM" || node.op == "GRU" || node.op == "RNN";
+  });
+  if (shape.empty() || shape[0] != 1 || recurrent) {
     fail("{} has shape {}, in which no axis is plainly the batch{}", describe_output(graph, output),
          to_string(shape), advice);
   }

@@ -66,7 +66,7 @@ TEST_F(Building, TypesAConvolutionOfAnySize) {
   EXPECT_EQ(b.shape_of(y)[3], m - 2);
   const Var pooled = b.emit(ops::AveragePool{{{2, 2}, {{2, 2}}, true}}, y);
   EXPECT_EQ(refusal(finish({pooled}), {{"n", 5}, {"m", 2}}),
-            "axis 3 has size 2 with its padding, but the window spans 3");
+            "conv: axis 3 has size 2 with its padding, but the window spans 3");
 }
 
 TEST_F(Building, RefusesWhatNeverFits) {

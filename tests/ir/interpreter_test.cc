@@ -183,7 +183,7 @@ TEST(Interpret, BranchesOnData) {
   EXPECT_TRUE(gives(text, {row({1, 2}), Tensor::scalar<int64_t>(-1)}, {row({-1, -2})}));
   EXPECT_TRUE(gives(text, {row({1, 2}), Tensor::scalar<int64_t>(1)}, {row({1})}));
   EXPECT_EQ(error_of([&] { run(text, {row({1, 2}), Tensor::scalar<int64_t>(3)}); }),
-            "positions 0 to 2 are out of range for size 2");
+            "slice: positions 0 to 2 are out of range for size 2");
 }
 
 TEST(Interpret, LoopsCarryAndStack) {
@@ -230,7 +230,7 @@ TEST(Interpret, ArraysHoldElementsOfVaryingSize) {
   };
   EXPECT_TRUE(gives(prefixes_then("read_array(all, index=1)"), {row({1, 2, 3})}, {row({1, 2})}));
   EXPECT_EQ(error_of([&] { run(prefixes_then("read_array(all, index=1)"), {row({1})}); }),
-            "index 1 is out of range for an array of length 1");
+            "read_array: index 1 is out of range for an array of length 1");
   EXPECT_THAT(run(prefixes_then("stack(all)"), {row({1})})[0].shape(), ElementsAre(1, 1));
   EXPECT_THAT(run(prefixes_then("stack(all)"), {row({})})[0].shape(), ElementsAre(0, 0));
   EXPECT_THAT(error_of([&] { run(prefixes_then("stack(all)"), {row({1, 2})}); }),

@@ -202,7 +202,7 @@ TEST(ControlFlow, ACheckNamesItsSizesAndTheVmStillWorks) {
     return vm.run({Tensor::zeros(DType::F32, {2, k}), Tensor::zeros(DType::F32, {j, 3})});
   };
   EXPECT_EQ(error_of([&] { run(4, 5); }),
-            "inner dimensions differ (4 and 5): f32[2, 4] and f32[5, 3]");
+            "matmul: inner dimensions differ (4 and 5): f32[2, 4] and f32[5, 3]");
   EXPECT_TRUE(run(4, 4)[0].identical(Tensor::zeros(DType::F32, {2, 3})));
 }
 

@@ -133,6 +133,13 @@ def test_an_output_with_several_axes_of_size_1(body, output, axis, warning):
         assert_applies_to_each_row(content, {"x": ["batch", 4]}, output_axes=(axis,))
 
 
+def test_a_final_state_keeps_its_direction_first():
+    body = "all, h = GRU<hidden_size=5>(x, w, r, , , h0)"
+    weights = {"w": (1, 15, 3), "r": (1, 15, 5), "h0": (1, 1, 5)}
+    content = model("float[4,1,3] x", body, "float[] all, float[] h", **weights)
+    assert_applies_to_each_row(content, {"x": [4, "batch", 3]}, output_axes=(2, 1))
+
+
 def test_an_output_without_a_batch_axis_is_refused():
     content = model("float[1,4] x", "y = Reshape(x, to)", to=[2, 2])
     with pytest.raises(supple.Error, match=r'node "y" \(Reshape\).*no axis is plainly the batch'):

@@ -1,0 +1,91 @@
+"""Published models, each compiled once and compared with ONNX Runtime at several shapes."""
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import models
+import supple
+
+pytestmark = pytest.mark.full
+
+
+def download(repository, name):
+    from huggingface_hub import hf_hub_download
+
+    return hf_hub_download(repository, name)
+
+
+def test_sentence_embeddings():
+    path = download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    vm = supple.VM(supple.compile(path))
+    for batch, length in [(1, 1), (1, 23), (3, 70), (2, 512)]:
+        ids = np.random.default_rng(length).integers(1000, 30000, (batch, length))
+        mask = (np.arange(length) < length - 9 * np.arange(batch)[:, None]).astype(np.int64)
+        inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+        models.assert_matches_onnxruntime(vm, path, inputs)
+
+
+def export_with_cache(network, path):
+    import torch
+    from transformers import DynamicCache
+
+    class Step(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.network = network
+
+        def forward(self, ids, past):
+            cache = DynamicCache()
+            for layer in range(len(past) // 2):
+                cache.update(past[2 * layer], past[2 * layer + 1], layer)
+            logits = self.network(ids, past_key_values=cache, use_cache=True).logits
+            return logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
+
+    past = [torch.zeros(2, 12, 5, 64) for _ in range(2 * network.config.n_layer)]
+    torch.onnx.export(
+        Step().eval(),
+        (torch.zeros(2, 3, dtype=torch.int64), past),
+        path,
+        input_names=["ids", *(f"past_{i}" for i in range(len(past)))],
+        dynamic_shapes=[{0: "batch", 1: "seq"}, [{0: "batch", 2: "past"}] * len(past)],
+        dynamo=True,
+    )
+    return len(past)
+
+
+def test_greedy_generation_with_a_cache(tmp_path):
+    from transformers import AutoModelForCausalLM
+
+    path = str(tmp_path / "m.onnx")
+    caches = export_with_cache(AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2"), path)
+    vm = supple.VM(supple.compile(path))
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+
+    def generate(run, prompts, count):
+        ids = np.array(prompts)
+        past = [np.zeros((len(prompts), 12, 0, 64), np.float32)] * caches
+        scores = []
+        for _ in range(count):
+            logits, *past = run({"ids": ids} | {f"past_{i}": x for i, x in enumerate(past)})
+            scores.append(logits[:, -1])
+            ids = scores[-1].argmax(-1)[:, None]
+        return np.stack(scores)
+
+    for prompts, count in [([[464, 3616, 286, 1204, 318]], 30), ([[15496, 11], [40, 1101]], 3)]:
+        got = generate(vm.run, prompts, count)
+        expected = generate(lambda inputs: session.run(None, inputs), prompts, count)
+        np.testing.assert_array_equal(got.argmax(-1), expected.argmax(-1))
+        models.assert_close(got, expected)
+
+
+def test_speech_without_noise():
+    path = download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    vm = supple.VM(supple.compile(path))
+    for length, pace in [(5, 1.0), (23, 1.0), (60, 1.2)]:
+        inputs = {
+            "input": np.random.default_rng(length).integers(1, 130, (1, length)),
+            "input_lengths": np.array([length]),
+            "scales": np.array([0, pace, 0], np.float32),
+        }
+        models.assert_matches_onnxruntime(vm, path, inputs)
