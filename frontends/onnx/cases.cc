@@ -111,7 +111,12 @@ std::optional<GraphConverter::OpenRank> GraphConverter::split(const Question& qu
       refuse(fmt::format("{}: ranks depend on more than {} conditions at once",
                          describe(*pending_.back()), most_open_ranks));
     }
-    const Attempt attempt = try_cases(condition, end);
+    Attempt attempt = try_cases(condition, end);
+    if (attempt.open && attempt.open->asked_at + count / 2 < pending_.size()) {
+      // The attempt ran into the cases of a later question. These may have ended before that one.
+      Attempt shorter = try_cases(condition, attempt.open->asked_at);
+      if (!shorter.open) attempt = std::move(shorter);
+    }
     if (attempt.impossible) {
       const Cond needed = *attempt.impossible ? !condition : condition;
       require(needed,
@@ -120,7 +125,9 @@ std::optional<GraphConverter::OpenRank> GraphConverter::split(const Question& qu
     }
     if (!attempt.open) return std::nullopt;
     if (end > rest) continue;
-    if (rest > 0 || question.or_require.empty()) return attempt.open;
+    if (rest > 0 || question.or_require.empty()) {
+      return OpenRank{attempt.open->name, attempt.open->condition, pending_.size()};
+    }
     require(condition, question.or_require);
     return std::nullopt;
   }
@@ -145,7 +152,8 @@ GraphConverter::Attempt GraphConverter::try_cases(const Cond& condition, size_t 
     for (size_t i = 0; i < names.size() && !attempt.open; ++i) {
       const Var& value = results.emplace_back(copy.value_named(names[i]));
       outcomes.push_back({value, builder().contents(value), builder().constant_value(value)});
-      if (!can_join(cases[0][i], outcomes[i], rest == 0)) attempt.open = {names[i], condition};
+      if (!can_join(cases[0][i], outcomes[i], rest == 0))
+        attempt.open = {names[i], condition, pending_.size()};
     }
     // An Error makes the builder drop both branches.
     if (attempt.open) fail("a rank is open");

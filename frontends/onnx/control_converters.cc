@@ -10,6 +10,8 @@
 namespace supple::onnx {
 namespace {
 
+constexpr int64_t most_peeled_iterations = 3;
+
 Values branch(Node& node) {
   const Subgraph if_true = required(node.attribute<Subgraph>("then_branch"), "then_branch");
   const Subgraph if_false = required(node.attribute<Subgraph>("else_branch"), "else_branch");
@@ -71,9 +73,7 @@ class LoopConverter {
 
     const bool never_runs = builder_.facts().proves(!starts || le(limit, 0));
     if (never_runs && state.size() == initial_.size()) return initial_;
-    std::optional<Vars> last = try_loop(0, limit, starts, state);
-    if (!last) last = peel(limit, starts, state);
-    Values results = values_of(builder_, *last);
+    Values results = values_of(builder_, iterate(limit, starts, state));
     for (size_t i = 0; i < results.size(); ++i) {
       if (i >= initial_.size()) {
         results[i] = stack(results[i], 0);
@@ -111,7 +111,7 @@ class LoopConverter {
   }
 
   /// The iterations from `first` on, as a counted loop if possible. Gives nothing, and emits
-  /// nothing of use, if the first of them changes a rank.
+  /// nothing of use, if one of them changes a rank.
   std::optional<Vars> try_loop(int64_t first, const Dim& limit, const Cond& starts,
                                const Vars& state) {
     bool changes_rank = false;
@@ -119,7 +119,7 @@ class LoopConverter {
     const auto checked_step = [&](const Dim& index, const Vars& old) {
       Vars next = step(index + first, old);
       changes_rank = !std::equal(old.begin(), old.end(), next.begin() + 1, same_rank);
-      if (changes_rank) fail("a carried value changes its rank at each iteration");
+      if (changes_rank) fail("a carried value changes its rank");
       return next;
     };
     const auto counted_step = [&](const Dim& index, const Vars& old) {
@@ -139,7 +139,7 @@ class LoopConverter {
       if (!may_stop)
         return unchanged_kept(builder_.loop(select(starts, limit - first, 0), state, counted_step));
     } catch (const Error&) {
-      if (changes_rank && first == 0) return std::nullopt;
+      if (changes_rank) return std::nullopt;
       if (!may_stop) throw;
     }
     try {
@@ -149,7 +149,7 @@ class LoopConverter {
       const Vars last = builder_.loop_while(carried, conditional_step, limit - first);
       return unchanged_kept({last.begin() + 1, last.end()});
     } catch (const Error&) {
-      if (changes_rank && first == 0) return std::nullopt;
+      if (changes_rank) return std::nullopt;
       throw;
     }
   }
@@ -161,20 +161,29 @@ class LoopConverter {
     return state;
   }
 
-  /// Exporters start a sum with a scalar, or a result with an empty tensor. The first iteration
-  /// then goes before the loop.
-  Vars peel(const Dim& limit, const Cond& starts, const Vars& state) {
-    const std::string message = "the loop must run at least once, as that changes a value's rank";
-    const Cond runs = starts && gt(limit, 0);
-    if (state.size() > initial_.size()) {
-      // Only an iteration gives the scan outputs a type.
-      builder_.check(runs, message);
-    } else if (!graph_.decide(runs, message)) {
-      return state;
+  /// Exporters start a sum with a scalar, or a result with an empty tensor. So iterations go before
+  /// the loop until the ranks have settled.
+  Vars iterate(const Dim& limit, Cond goes_on, Vars state) {
+    for (int64_t index = 0;; ++index) {
+      if (std::optional<Vars> last = try_loop(index, limit, goes_on, state)) return *last;
+      if (index == most_peeled_iterations) {
+        graph_.refuse(
+            fmt::format("a carried value still changes its rank after {} iterations", index));
+      }
+      const std::string message = fmt::format(
+          "the loop must reach iteration {}, as that changes the rank of a value", index + 1);
+      const Cond runs = goes_on && gt(limit, index);
+      // Only an iteration gives the scan outputs a type. And a condition that one has computed is
+      // new each time that the node is converted, so there can be no case for it.
+      if (index == 0 ? state.size() > initial_.size() : !goes_on.constant()) {
+        builder_.check(runs, message);
+      } else if (!graph_.decide(runs, message)) {
+        return state;
+      }
+      const Vars next = step(index, state);
+      goes_on = builder_.read_condition(next[0]);
+      state.assign(next.begin() + 1, next.end());
     }
-    const Vars next = step(0, state);
-    const Cond goes_on = builder_.read_condition(next[0]);
-    return try_loop(1, limit, goes_on, {next.begin() + 1, next.end()}).value();
   }
 
   GraphConverter& graph_;
@@ -327,7 +336,7 @@ Values scan_batch(Node& node) {
 
 const Converter table[] = {
     {"If", 1, branch, "Where the branches' ranks differ, those of the model's outputs must not."},
-    {"Loop", 1, loop, "A carried value may change its rank only in the first iteration."},
+    {"Loop", 1, loop, "A carried value may change its rank only in the first 3 iterations."},
     {"Scan", 8, scan_batch},
     {"Scan", 9, scan},
 };

@@ -50,6 +50,8 @@ class GraphConverter {
   /// that, the model is refused; but if `or_require` is given, the condition is checked at run time
   /// instead, with that message.
   bool decide(const Cond& condition, const std::string& or_require = "");
+  /// Throws an Error for a limit of Supple's, which never becomes a check at run time.
+  [[noreturn]] void refuse(const std::string& message) const;
 
  private:
   struct Question {
@@ -60,6 +62,8 @@ class GraphConverter {
   struct OpenRank {
     std::string name;
     Cond condition;
+    /// How many nodes were pending when the question came up.
+    size_t asked_at;
   };
   struct Attempt;
 
@@ -68,7 +72,6 @@ class GraphConverter {
   std::optional<OpenRank> run(size_t rest);
   void convert(const NodeRecord& record);
   Var value_named(const std::string& name) const;
-  [[noreturn]] void refuse(const std::string& message) const;
 
   // These are in cases.cc.
   std::optional<OpenRank> split(const Question& question, size_t rest);

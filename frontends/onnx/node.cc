@@ -104,7 +104,7 @@ std::optional<Integers> Node::integers(const std::string& name, size_t position)
     if (const auto selector = selector_of(value)) graph_.decide(*selector);
   }
   std::optional<Integers> numbers = static_shape(*values);
-  if (!numbers) fail("\"{}\" must be known when compiling", name);
+  if (!numbers) graph_.refuse(fmt::format("\"{}\" must be known when compiling", name));
   return numbers;
 }
 

@@ -132,16 +132,18 @@ Value split_to_sequence(Node& node) {
   const Value x = node.input(0);
   const int64_t axis = x.checked_axis(node.integer("axis", 0));
   const std::optional<Value> split = node.optional_input(1);
-  const bool keeps_axis = node.flag("keepdims", true) || split;
+  const bool keeps_axis = node.flag("keepdims", true);
   if (split && split->rank() == 1) return split_by_sizes(x, axis, *split);
 
-  const Dim size = split ? elements_of(*split)[0] : 1;
+  const Dim size = split ? node.graph().read_integer(split->var()) : 1;
+  // The specification ignores keepdims beside any split, but PyTorch's unbind has a split of 1.
+  const bool drops_axis = !keeps_axis && node.graph().decide(eq(size, 1));
   builder.check(gt(size, 0), "a part would have the size {}", {size});
   const Dim total = x.dim(axis);
   const Dim count = builder.facts().simplify((total - 1) / size + 1);
   const bool is_even = builder.facts().proves(eq(total % size, 0));
   const auto part = [&](const Dim& index) {
-    if (!keeps_axis) return x.take(axis, index);
+    if (drops_axis) return x.take(axis, index);
     return x.slice(axis, index * size, is_even ? size : min(size, total - index * size));
   };
   if (const int64_t known = count.constant().value_or(0);

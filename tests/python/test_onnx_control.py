@@ -79,14 +79,16 @@ CASES = {
     "if with captures and sizes that differ": (
         "(float[n,3] x, bool c) => (float[] y)",
         """y = If(c) <then_branch = a () => (float[] r) { r = Concat<axis=0>(x, x) },
-                      else_branch = b () => (float[] r) <float[1,3] w = {1,2,3}> { r = Add(x, w) }>""",
+                      else_branch = b () => (float[] r) <float[1,3] w = {1,2,3}> {
+                        r = Add(x, w) }>""",
         [(x(2, 3), YES), (x(2, 3), NO), (x(0, 3), YES)],
     ),
     "if that chooses a shape and an axis": (
         "(float[n,3] x, bool c) => (float[] y)",
         """s, k = If(c) <
              then_branch = a () => (int64[] r, int64[] q) { r = Shape(x)  q = Identity(first) },
-             else_branch = b () => (int64[] r, int64[] q) { r = Identity(flat)  q = Identity(second) }>
+             else_branch = b () => (int64[] r, int64[] q) {
+               r = Identity(flat)  q = Identity(second) }>
            t = Reshape(x, s)  u = Unsqueeze(t, k)  y = Flatten(u)""",
         [(x(2, 3), YES), (x(2, 3), NO)],
     ),
@@ -121,6 +123,23 @@ CASES = {
                row = ReduceSum<keepdims=0>(g, axes) }>""",
         [(x(2, 3), i64(m), YES) for m in (1, 4)],
     ),
+    "a condition that ends the loop at its limit": (
+        "(float[t,8] x, float[8,8] w, float[8] h) => (float[] y)",
+        """dims = Shape(x)  m = Gather(dims, zero)
+           y = Loop(m, yes, h) <body = b (int64 i, bool c, float[] s) => (bool d, float[] g) {
+             next = Add(i, one)  d = Less(next, m)  row = Gather(x, i)  p = MatMul(row, w)
+             g = Sub(p, s) }>""",
+        [(x(t, 8), x(8, 8), x(8)) for t in (0, 1, 4)],
+    ),
+    "a counter and a condition as tf2onnx writes them": (
+        "(float[t,3] x, int64 most) => (int64 count, float[] all)",
+        """dims = Shape(x)  m = Gather(dims, zero)  go = Less(zero, m)
+           count, same, all = Loop(most, go, zero, m) <
+             body = b (int64 i, bool c, int64 k, int64 end)
+               => (bool d, int64 l, int64 e, float[] o) {
+               l = Add(k, one)  e = Identity(end)  d = Less(l, end)  o = Gather(x, k) }>""",
+        [(x(t, 3), i64(most)) for t in (1, 4) for most in (2, 2**63 - 1)],
+    ),
     "zero trips": (
         "(float[n,3] x, int64 m, bool go) => (float[] y, float[] all)",
         """y, all = Loop(m, go, x) <body = b (int64 i, bool c, float[] h)
@@ -151,6 +170,16 @@ CASES = {
         """dims = Shape(x)  m = Gather(dims, zero)
            sum = Loop(m, yes, half) <body = b (int64 i, bool c, float[] h) => (bool d, float[] g) {
              d = Identity(c)  row = Gather(x, i)  g = Add(h, row) }>
+           y = Reshape(sum, flat)""",
+        [*ROWS, (x(0, 3),)],
+    ),
+    "a sum that an inner loop is the first to change": (
+        "(float[n,3] x) => (float[] y)",
+        """dims = Shape(x)  m = Gather(dims, zero)
+           sum = Loop(m, yes, half) <body = b (int64 i, bool c, float[] h) => (bool d, float[] g) {
+             d = Identity(c)
+             g = Loop(i, yes, h) <body = b (int64 j, bool e, float[] k) => (bool f, float[] l) {
+               f = Identity(e)  row = Gather(x, j)  l = Add(k, row) }> }>
            y = Reshape(sum, flat)""",
         [*ROWS, (x(0, 3),)],
     ),
@@ -207,6 +236,11 @@ CASES = {
            columns = SplitToSequence<axis=1>(x)  f = ConcatFromSequence<axis=0>(columns)""",
         [(x(2, 5), i64(2), ints(1, 0, 4)), (x(1, 3), i64(7), ints(3))],
     ),
+    "unbind": (
+        "(float[n,3] x) => (seq(float[]) y)",
+        "y = SplitToSequence<keepdims=0>(x, one)",
+        ROWS,
+    ),
     "map": (
         "(seq(float[k,3]) s, float[3] w) => (seq(float[]) y, seq(int64[]) shapes)",
         """y, shapes = SequenceMap(s, w, s) <body = b (float[] a, float[] v, float[] c)
@@ -219,7 +253,8 @@ CASES = {
            y, flipped = If(has) <
              then_branch = a () => (float[] r, optional(float[]) q) {
                r = OptionalGetElement(o)  q = Optional<type=float[m]>() },
-             else_branch = b () => (float[] r, optional(float[]) q) { r = Neg(x)  q = Optional(x) }>""",
+             else_branch = b () => (float[] r, optional(float[]) q) {
+               r = Neg(x)  q = Optional(x) }>""",
         [(x(2), x(3)), (None, x(3))],
     ),
     "reshape to sizes from data": (
@@ -266,6 +301,17 @@ def test_functions_with_defaults_and_overloads():
     check(model, ROWS)
 
 
+def test_a_freed_batch_keeps_rows_apart_in_operators_that_scan():
+    model = parse(
+        "(float[1,3] x) => (float[1,3] y)",
+        "a = CumSum(x, zero)  b = CumSum(a, one)  y, where = TopK(b, k)",
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(ints(3), "k"))
+    with pytest.warns(UserWarning, match="each row runs by itself"):
+        vm = load(model, shape={"x": ["batch", 3]})
+    assert_same(vm.run({"x": x(4, 3)}), [-np.sort(-x(4, 3).cumsum(1))])
+
+
 def test_a_function_that_calls_itself():
     functions = '<domain: "local", opset_import: ["local": 1]> F (x) => (y) { y = local.F(x) }'
     with refused("the function calls itself"):
@@ -277,6 +323,17 @@ def test_nodes_in_any_order():
     model = parse(signature, body)
     model.graph.node.reverse()
     check(model, feeds)
+
+
+@pytest.mark.parametrize("gap", [0, 1, 4])
+def test_many_ranks_that_open_in_turn(gap):
+    body = "sum0 = Identity(half)"
+    for i in range(20):
+        body += f" s{i}_0 = Squeeze(x{i})"
+        body += "".join(f" s{i}_{j + 1} = Softmax<axis=0>(s{i}_{j})" for j in range(gap))
+        body += f" r{i} = ReduceMax<keepdims=0>(s{i}_{gap})  sum{i + 1} = Add(r{i}, sum{i})"
+    inputs = ", ".join(f"float[n{i},3] x{i}" for i in range(20))
+    check(parse(f"({inputs}) => (float sum20)", body), [[x(1 + i % 3, 3) for i in range(20)]])
 
 
 def test_a_case_without_a_type_is_ruled_out_at_run_time():
@@ -292,7 +349,7 @@ def test_a_loop_that_must_run():
     signature, body, _ = CASES["a sum that starts as a scalar"]
     vm = load(parse(signature, body.replace("Reshape(sum, flat)", "Neg(sum)")))
     assert_same(vm.run({"x": x(2, 3)}), [-0.5 - x(2, 3).sum(0)])
-    with refused("the loop must run at least once"):
+    with refused("the loop must reach iteration 1"):
         vm.run({"x": x(0, 3)})
 
 
