@@ -6,6 +6,7 @@
 
 #include "ir/ops/core.h"
 #include "ir/ops/memory.h"
+#include "ir/ops/room.h"
 #include "lowering/assembler.h"
 #include "transforms/dataflow.h"
 
@@ -166,10 +167,10 @@ class BytecodeEmitter {
       return a_.compute(Opcode::View, {args[0], a_.value(view->byte_offset)});
     }
     if (const auto* arena = op.as<ops::Arena>()) {
-      std::string& formula = program_.arena_formula;
-      formula = (formula == "0" ? "" : formula + " + ") + arena->bytes.to_string();
+      describe_arena(arena->bytes);
       return a_.compute(Opcode::Arena, {a_.value(arena->bytes)});
     }
+    if (const auto* room = op.as<ops::RoomFor>()) return emit_room(binding.binds[0], *room);
     if (const auto* read = op.as<ops::ReadArray>()) {
       const Register index = a_.value(read->index);
       Registers sizes;
@@ -196,6 +197,30 @@ class BytecodeEmitter {
     if (op.is<ops::Keep>()) return a_.compute(Opcode::Keep, {args[0], bytes_of(result)});
     if (op.is<ops::EmptyArray>()) return a_.compute(Opcode::ArrayEmpty, {});
     internal_error("{} was not lowered", op.name());
+  }
+
+  Register emit_room(const Dim& name, const ops::RoomFor& room) {
+    Register most = a_.value(0);
+    for (const Dim& size : room.sizes) most = a_.compute(Opcode::Max, {most, a_.value(size)});
+    const Dim unaligned = symbol(name.name() + "_unaligned");
+    a_.bind(unaligned, most);
+    a_.bind(name, a_.value(ops::aligned_bytes(unaligned)));
+    const std::string list = to_string(room.sizes);
+    rooms_[name] = "aligned(max(" + list.substr(1, list.size() - 2) + "))";
+    return most;
+  }
+
+  void describe_arena(Dim bytes) {
+    std::string& formula = program_.arena_formula;
+    auto add = [&](const std::string& part) {
+      formula = (formula == "0" ? "" : formula + " + ") + part;
+    };
+    for (const std::string& name : SymbolNames(bytes.symbols())) {
+      if (!rooms_.contains(symbol(name))) continue;
+      add(rooms_.at(symbol(name)));
+      bytes = bytes - symbol(name);
+    }
+    if (bytes != 0) add(bytes.to_string());
   }
 
   void emit_launch(const Binding& binding, const ops::Launch& launch) {
@@ -313,6 +338,8 @@ class BytecodeEmitter {
   std::vector<loops::KernelRef> kernels_;
   std::unordered_set<const loops::Kernel*> seen_kernels_;
   std::unordered_map<Var, Register> registers_;
+  /// What each RoomFor stands for, as text.
+  std::unordered_map<Dim, std::string> rooms_;
 };
 
 }  // namespace

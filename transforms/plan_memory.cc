@@ -2,9 +2,11 @@
 #include <map>
 #include <set>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "ir/ops/core.h"
 #include "ir/ops/memory.h"
+#include "ir/ops/room.h"
 #include "ir/rewriter.h"
 #include "transforms/access.h"
 #include "transforms/memory.h"
@@ -148,77 +150,86 @@ struct Slot {
     return after == tenants.begin() || std::prev(after)->second->last < lifetime.first;
   }
 
-  Dim bytes() const {
-    // A size is only known not to be negative once its checks have passed, so start from 0.
-    Dim most = 0;
-    std::vector<Dim> seen;
+  /// The tenants' sizes, less those that are plainly no larger than another.
+  Shape largest_sizes() const {
+    Shape sizes;
+    std::unordered_set<Dim> seen;
     for (const auto& [first, tenant] : tenants) {
-      if (std::ranges::count(seen, tenant->bytes) == 0) most = max(most, tenant->bytes);
-      seen.push_back(tenant->bytes);
+      const Dim& size = tenant->bytes;
+      if (!seen.insert(size).second) continue;
+      if (std::ranges::any_of(sizes, [&](const Dim& other) { return covers(other, size); }))
+        continue;
+      std::erase_if(sizes, [&](const Dim& other) { return covers(size, other); });
+      sizes.push_back(size);
     }
-    return ceil_div(most, tensor_alignment) * tensor_alignment;
+    return sizes;
+  }
+
+  static bool covers(const Dim& a, const Dim& b) {
+    return Analyzer().bounds(a - b).low.value_or(-1) >= 0;
   }
 };
 
 /// The allocations whose sizes become known at one step, and so can share one arena.
 struct Region {
   std::vector<Slot> slots;
-  Dim bytes;
   /// The arena is reserved as late as it can be, so that sizes which a check refuses reserve
   /// nothing.
   const Lifetime* earliest = nullptr;
-};
 
-struct MemoryPlan {
-  /// The regions to reserve just before a binding, with their bytes.
-  std::multimap<const Binding*, std::pair<int64_t, Dim>> arenas;
-  /// The region of each allocation, with its offset.
-  std::unordered_map<const Binding*, std::pair<int64_t, Dim>> places;
-};
-
-MemoryPlan plan_arenas(const Block& body) {
-  std::vector<Lifetime> lifetimes = LifetimeFinder().run(body);
-  std::erase_if(lifetimes, [](const Lifetime& lifetime) { return lifetime.escapes; });
-  // Largest first, so that the rest fit in the slots that those open.
-  std::ranges::stable_sort(lifetimes, {}, [](const Lifetime& l) { return -estimate(l.bytes); });
-  std::map<int64_t, Region> regions;
-  for (const Lifetime& lifetime : lifetimes) {
-    auto& [slots, bytes, earliest] = regions[lifetime.known_from];
+  void add(const Lifetime& lifetime) {
     auto slot = std::ranges::find_if(slots, [&](const Slot& s) { return s.is_free_for(lifetime); });
     (slot == slots.end() ? slots.emplace_back() : *slot).tenants[lifetime.first] = &lifetime;
     if (earliest == nullptr || lifetime.first < earliest->first) earliest = &lifetime;
   }
+};
 
-  MemoryPlan plan;
-  for (auto& [number, region] : regions) {
-    for (const Slot& slot : region.slots) {
-      for (const auto& [first, tenant] : slot.tenants) {
-        plan.places[tenant->allocation] = {number, region.bytes};
-      }
-      region.bytes = region.bytes + slot.bytes();
-    }
-    plan.arenas.emplace(region.earliest->opener, std::pair(number, region.bytes));
+struct Place {
+  Var arena;
+  Dim offset;
+};
+using Places = std::unordered_map<const Binding*, Place>;
+
+/// Emits the region's arena, and notes where in it each allocation lies.
+void reserve(Rewriter& rewriter, const Region& region, Places& places) {
+  BlockBuilder& b = rewriter.builder();
+  Shape offsets{0};
+  for (const Slot& slot : region.slots) {
+    const Shape sizes =
+        map_dims(slot.largest_sizes(), [&](const Dim& d) { return rewriter.map(d); });
+    const Dim bytes = sizes.size() == 1 ? ops::aligned_bytes(sizes[0])
+                                        : b.emit(ops::RoomFor{sizes}).tensor().dim(1);
+    offsets.push_back(offsets.back() + bytes);
   }
-  return plan;
+  const Var arena = b.emit(ops::Arena{offsets.back()});
+  for (size_t i = 0; i < region.slots.size(); ++i) {
+    for (const auto& [first, tenant] : region.slots[i].tenants) {
+      places[tenant->allocation] = {arena, offsets[i]};
+    }
+  }
 }
 
 }  // namespace
 
 Function plan_memory(const Function& function) {
-  const MemoryPlan plan = plan_arenas(*function.body);
-  std::map<int64_t, Var> arenas;
+  std::vector<Lifetime> lifetimes = LifetimeFinder().run(*function.body);
+  std::erase_if(lifetimes, [](const Lifetime& lifetime) { return lifetime.escapes; });
+  // Largest first, so that the rest fit in the slots that those open.
+  std::ranges::stable_sort(lifetimes, {}, [](const Lifetime& l) { return -estimate(l.bytes); });
+  std::map<int64_t, Region> regions;
+  for (const Lifetime& lifetime : lifetimes) regions[lifetime.known_from].add(lifetime);
+  std::unordered_map<const Binding*, std::vector<const Region*>> opened;
+  for (const auto& [step, region] : regions) opened[region.earliest->opener].push_back(&region);
+
+  Places places;
   return rewrite(function, [&](Rewriter& rewriter, const Call& call) -> Replacement {
-    BlockBuilder& b = rewriter.builder();
-    for (auto [at, end] = plan.arenas.equal_range(&call.original); at != end; ++at) {
-      const auto& [region, bytes] = at->second;
-      arenas[region] = b.emit(ops::Arena{rewriter.map(bytes)});
-    }
-    auto place = plan.places.find(&call.original);
-    if (place == plan.places.end()) return unchanged;
-    const auto& [region, offset] = place->second;
+    for (const Region* region : opened[&call.original]) reserve(rewriter, *region, places);
+    const auto found = places.find(&call.original);
+    if (found == places.end()) return unchanged;
+    const auto& [arena, offset] = found->second;
     const ops::Allocate& allocation = *call.op.as<ops::Allocate>();
-    return {{b.emit(ops::View{allocation.dtype, allocation.shape, rewriter.map(offset)},
-                    arenas.at(region))}};
+    return {
+        {rewriter.builder().emit(ops::View{allocation.dtype, allocation.shape, offset}, arena)}};
   });
 }
 

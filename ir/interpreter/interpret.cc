@@ -9,6 +9,7 @@
 #include "ir/interpreter/run_kernel.h"
 #include "ir/ops/core.h"
 #include "ir/ops/memory.h"
+#include "ir/ops/room.h"
 
 namespace supple {
 namespace interpreter {
@@ -298,6 +299,11 @@ class Interpreter {
     }
     if (const auto* arena = op.as<ops::Arena>()) {
       return {poisoned(DType::U8, {arena->bytes.evaluate(symbols_)})};
+    }
+    if (const auto* room = op.as<ops::RoomFor>()) {
+      Dim most = 0;
+      for (const Dim& size : room->sizes) most = max(most, size.evaluate(symbols_));
+      return {poisoned(DType::U8, {0, ops::aligned_bytes(most).evaluate({})})};
     }
     if (op.is<ops::Keep>()) return {args.at(0).clone()};
     if (op.is<ops::Copy>()) {

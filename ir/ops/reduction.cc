@@ -37,9 +37,12 @@ class Parted {
   Shape extents_;
 };
 
-/// What softmax and its logarithm share. `finish` gets an element less its row's largest, and the
-/// sum of the exponentials of those.
+/// What softmax and its logarithm share. Both see each element less its row's largest: `summarize`
+/// gets a function that sums over such a row, and `finish` gets one element and that summary.
+using Summand = std::function<Expr(const Expr&)>;
+using RowSum = std::function<Expr(const Summand&)>;
 Operand normalize_rows(Definition& d, const Operand& x, int64_t axis,
+                       const std::function<Expr(const RowSum&)>& summarize,
                        const std::function<Expr(const Expr&, const Expr&)>& finish) {
   const int64_t along = x.checked_axis(axis);
   const Parted parted(x, {along}, false);
@@ -48,15 +51,18 @@ Operand normalize_rows(Definition& d, const Operand& x, int64_t axis,
     return at;
   };
   const Operand largest = Reduction{{along}}.reduce(d, x, Fn::Max);
-  const Operand total = d.tabulate(parted.result_shape(), [&](const Index& row) {
-    return d.sum(parted.extents(), [&](const Index& k) {
-      return call(Fn::Exp, {x(parted.merge(row, k)) - largest(row)});
+  const Operand summary = d.tabulate(parted.result_shape(), [&](const Index& row) {
+    return summarize([&](const Summand& term) {
+      return d.sum(parted.extents(),
+                   [&](const Index& k) { return term(x(parted.merge(row, k)) - largest(row)); });
     });
   });
   return d.tabulate(x.shape, [&](const Index& at) {
-    return finish(x(at) - largest(row_of(at)), total(row_of(at)));
+    return finish(x(at) - largest(row_of(at)), summary(row_of(at)));
   });
 }
+
+Expr exponential(const Expr& x) { return call(Fn::Exp, {x}); }
 
 }  // namespace
 
@@ -111,15 +117,22 @@ Operand ArgExtreme::define(Definition& d, const Operand& x) const {
 }
 
 Operand Softmax::define(Definition& d, const Operand& x) const {
-  return normalize_rows(d, x, axis, [](const Expr& shifted, const Expr& total) {
-    return call(Fn::Exp, {shifted}) / total;
-  });
+  return normalize_rows(
+      d, x, axis, [](const RowSum& sum) { return sum(exponential); },
+      [](const Expr& shifted, const Expr& total) { return exponential(shifted) / total; });
 }
 
 Operand LogSoftmax::define(Definition& d, const Operand& x) const {
-  return normalize_rows(d, x, axis, [](const Expr& shifted, const Expr& total) {
-    return shifted - call(Fn::Log, {total});
-  });
+  const Expr zero = literal(x.dtype, 0);
+  // The largest element's term is 1, beside which a sum would lose the small ones.
+  auto log_total = [&](const RowSum& sum) {
+    auto is_peak = [&](const Expr& shifted) { return call(Fn::Equal, {shifted, zero}); };
+    const Expr peaks = sum([&](const Expr& shifted) { return cast(x.dtype, is_peak(shifted)); });
+    const Expr rest = sum(
+        [&](const Expr& shifted) { return where(is_peak(shifted), zero, exponential(shifted)); });
+    return call(Fn::Log1p, {rest + (peaks - literal(x.dtype, 1))});
+  };
+  return normalize_rows(d, x, axis, log_total, std::minus<>());
 }
 
 }  // namespace supple::ops
