@@ -234,9 +234,9 @@ Value affine_grid(Node& node) {
     for (int64_t column = 0; column < axes; ++column) {
       const int64_t axis = axes - column;
       const Dim& length = shape[axis];
-      const Expr coordinate =
-          real(2 * at[axis] + 1 - length) / real(aligned ? max(length - 1, 1) : length);
-      total = total + in[0]({at[0], at.back(), column}) * coordinate;
+      const Expr fraction = aligned ? real(2 * at[axis]) / real(max(length - 1, 1))
+                                    : real(2 * at[axis] + 1) / real(length);
+      total = total + in[0]({at[0], at.back(), column}) * (fraction - real(1));
     }
     return total;
   };
@@ -299,7 +299,7 @@ const Converter table[] = {
     {"GridSample", 16, grid_sample},
     {"MaxRoiPool", 1, max_roi_pool},
     {"Resize", 10, upsample},
-    {"Resize", 11, resize},
+    {"Resize", 11, resize, "Interpolated integers are rounded; ONNX Runtime truncates them."},
     {"RoiAlign", 10, roi_align},
     {"Upsample", 7, upsample},
 };

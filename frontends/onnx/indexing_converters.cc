@@ -206,20 +206,31 @@ Value pad_from_itself(const Value& x, const std::string& mode, int64_t axis, con
                    });
 }
 
+ops::Pad padding_of(const Value& x, const Integers& axes, const Value& before, const Value& after) {
+  BlockBuilder& builder = x.builder();
+  Shape old;
+  for (const int64_t axis : axes) old.push_back(x.dim(axis));
+  const Shape starts = elements_of(before);
+  // Where the amounts are data, reading the sum gives the result one symbol for each size.
+  const Shape sizes = elements_of(before + Value(builder, builder.shape_value(old)) + after);
+  ops::Pad op{Shape(x.rank(), 0), Shape(x.rank(), 0)};
+  for (size_t i = 0; i < axes.size(); ++i) {
+    op.before[axes[i]] = starts[i];
+    op.after[axes[i]] = sizes[i] - old[i] - starts[i];
+  }
+  return op;
+}
+
 Value pad(Node& node) {
   Value x = node.input(0);
   const std::string mode = node.choice("mode", {"constant", "reflect", "edge", "wrap"});
   const ListedAxes listed(x, node.optional_input(3), x.rank());
-  const Value amounts = required(node.list("pads", 1), "pads");
+  const Value amounts = required(node.list("pads", 1), "pads").cast(DType::I64);
   amounts.expect_shape("pads", {2 * listed.count()});
   const auto half = [&](const Dim& start) {
-    const Shape values =
-        elements_of(listed.spread("pads", amounts.slice(0, start, listed.count()), 0));
-    Shape all(x.rank(), 0);
-    for (size_t i = 0; i < values.size(); ++i) all[listed.axes()[i]] = values[i];
-    return all;
+    return listed.spread("pads", amounts.slice(0, start, listed.count()), 0);
   };
-  const ops::Pad op{half(0), half(listed.count())};
+  const ops::Pad op = padding_of(x, listed.axes(), half(0), half(listed.count()));
   if (mode == "constant") return x.apply(op, node.scalar("value", 2, x).value_or(x.scalar(0)));
   node.ignore("value");
   node.optional_input(2);

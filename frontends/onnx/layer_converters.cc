@@ -223,20 +223,22 @@ Value instance_norm(Node& node) {
   return scale_and_shift(node, standardize(node, x.widened(), axes_between(2, x.rank())).value);
 }
 
+constexpr auto window_limit = "The window must fit in the padded input.";
+
 const Converter table[] = {
-    {"AveragePool", 1, average_pool},
+    {"AveragePool", 1, average_pool, window_limit},
     {"BatchNormalization", 7, batch_norm,
      "Training gives no saved mean or variance, and needs `spatial = 1`."},
     {"Col2Im", 18, col2im, "The length of `image_shape` must be known when compiling."},
-    {"Conv", 1, conv},
+    {"Conv", 1, conv, window_limit},
     {"ConvTranspose", 1, conv_transpose},
     {"Gemm", 7, gemm},
     {"GlobalLpPool", 2, global_lp_pool},
     {"InstanceNormalization", 6, instance_norm},
     {"LayerNormalization", 17, layer_norm},
-    {"LpPool", 2, lp_pool},
+    {"LpPool", 2, lp_pool, window_limit},
     {"MatMul", 1, matmul},
-    {"MaxPool", 1, max_pool},
+    {"MaxPool", 1, max_pool, window_limit},
     {"MaxUnpool", 9, max_unpool},
 };
 

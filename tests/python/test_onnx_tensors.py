@@ -66,6 +66,9 @@ CASES = [
          each("GatherND(x, pairs)", "GatherND<batch_dims=1>(x, rows)",
               'ScatterND<reduction="add">(x, pairs, u)'),
          sizes=FILLED_SIZES, pairs=[[0, -1], [1, 2], [0, 3]], rows=[[[1], [-1]], [[0], [0]]]),
+    case("a range up to a narrowed size", X,
+         "a = Size(x) b = Cast<to=6>(a) y = Range(zero, b, two)",
+         zero=np.int32(0), two=np.int32(2)),
     case("triangles", "float[2,n,m] x",
          each("Trilu(x)", "Trilu(x, up)", "Trilu<upper=0>(x, down)"), up=2, down=-1),
     case("identity matrices", X, each("EyeLike(x)", "EyeLike<k=-1, dtype=7>(x)")),
@@ -254,6 +257,12 @@ def test_a_mean_of_integers_rounds_down_and_does_not_overflow():
     )
     (y,) = run(model, x=np.int64([MAX, -2, 5]), u=np.int64([MAX, MAX - 1, -1]))
     assert y.tolist() == [MAX - 1, -2, 5]
+
+
+def test_unique_slices_of_nothing():
+    model = build("float[n,m] x", "y0, y1, y2, y3 = Unique<axis=0>(x)")
+    assert [y.tolist() for y in run(model, x=models.normal(0, 3))] == [[], [], [], []]
+    assert [y.tolist() for y in run(model, x=models.normal(2, 0))] == [[[]], [0], [0, 0], [2]]
 
 
 def test_running_products():
