@@ -206,9 +206,34 @@ StateUpdates state_updates(Node& node, const Value& queries, int64_t heads) {
   return updates;
 }
 
+/// The last state, and then along a first axis what each step's queries read, and perhaps its
+/// state.
+Values run_steps(const StateUpdates& updates, const Value& queries, const Value& first,
+                 bool keep_states) {
+  if (queries.dim(2) == 0) {
+    // A step can't be typed, since there is none to take from the inputs.
+    const Value zero = first.scalar(0);
+    return {first, zero.expand({0, queries.dim(0), queries.dim(1), first.dim(3)}),
+            zero.expand(joined({Shape{0}, first.shape()}))};
+  }
+  BlockBuilder& builder = first.builder();
+  const auto step = [&](const Dim& time, const Vars& carried) {
+    const Value state = updates.step({builder, carried[0]}, time);
+    const Value read =
+        matmul(queries.take(2, time).unsqueeze(2), repeat_heads(state, queries.dim(1)));
+    Vars next{state.var(), read.take(2, 0).var()};
+    if (keep_states) next.push_back(state.var());
+    return next;
+  };
+  Values results;
+  for (const Var& result : builder.loop(queries.dim(2), {first.var()}, step)) {
+    results.emplace_back(builder, result);
+  }
+  return results;
+}
+
 Values linear_attention(Node& node) {
   node.ignore("chunk_size");
-  BlockBuilder& builder = node.builder();
   const DType dtype = node.input(0).dtype();
   Value queries = split_heads(node.input(0).widened(), head_count(node, "q_num_heads"));
   int64_t heads = node.integer("v_num_heads", 0);
@@ -225,18 +250,9 @@ Values linear_attention(Node& node) {
   const Value factor =
       scale != 0 ? queries.scalar(scale) : inverse_root(number_like(queries, queries.dim(3)), 0);
 
-  const Vars results =
-      builder.loop(queries.dim(2), {first.var()}, [&](const Dim& time, const Vars& carried) {
-        const Value state = updates.step({builder, carried[0]}, time);
-        const Value read =
-            matmul(queries.take(2, time).unsqueeze(2), repeat_heads(state, queries.dim(1)));
-        Vars next{state.var(), (read.take(2, 0) * factor).cast(dtype).var()};
-        if (node.has_output(2)) next.push_back(state.cast(state_dtype).var());
-        return next;
-      });
-  Values outputs{merge_heads(Value(builder, results[1]).transpose({1, 2, 0, 3})),
-                 Value(builder, results[0]).cast(state_dtype)};
-  if (node.has_output(2)) outputs.push_back(Value(builder, results[2]).transpose({1, 0, 2, 3, 4}));
+  const Values run = run_steps(updates, queries * factor, first, node.has_output(2));
+  Values outputs{merge_heads(run[1].transpose({1, 2, 0, 3})).cast(dtype), run[0].cast(state_dtype)};
+  if (node.has_output(2)) outputs.push_back(run[2].transpose({1, 0, 2, 3, 4}).cast(state_dtype));
   return outputs;
 }
 

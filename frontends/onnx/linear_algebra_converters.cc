@@ -44,6 +44,7 @@ Value determinant(Node& node) {
   Shape batch = x.shape();
   batch.resize(x.rank() - 2);
   const Dim n = x.dim(-1);
+  if (n == 0) return x.scalar(1).expand(batch);
   const Value matrices = x.cast(DType::F64).reshape({element_count(batch), n, n});
   const Value ones = matrices.scalar(1).expand({matrices.dim(0)});
   const Vars last =

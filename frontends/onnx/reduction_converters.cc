@@ -2,6 +2,7 @@
 
 #include "frontends/onnx/converters.h"
 #include "frontends/onnx/formulas.h"
+#include "frontends/onnx/ngrams.h"
 #include "ir/ops.h"
 
 namespace supple::onnx {
@@ -104,6 +105,7 @@ Value log_cum_sum_exp(Node& node) {
   BlockBuilder& builder = node.builder();
   const Value x = node.input(0).widened();
   const int64_t axis = x.checked_axis(node.integer("axis", 0));
+  if (x.dim(axis) == 0) return node.input(0);
   Shape slice = x.shape();
   slice.erase(slice.begin() + axis);
   const Value nothing = x.scalar(-std::numeric_limits<double>::infinity()).expand(slice);
@@ -141,6 +143,7 @@ const Converter table[] = {
     {"ReduceSumSquare", 1, reduction<sum_square>, known_axes},
     {"Softmax", 1, by_flat_row<along<ops::Softmax>>},
     {"Softmax", 13, by_row<along<ops::Softmax>>},
+    {"TfIdfVectorizer", 9, count_ngrams, "No strings."},
 };
 
 }  // namespace
