@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 # The package is put together in the build folder: add this folder to PYTHONPATH to import it.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/supple)
 file(MAKE_DIRECTORY ${package})
-foreach(file __init__.py _native.pyi py.typed)
+foreach(file __init__.py _native.pyi backend.py py.typed)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/supple/${file} ${package}/${file} SYMBOLIC)
 endforeach()
 

@@ -4,6 +4,7 @@
 #include <numpy/arrayobject.h>
 
 #include <array>
+#include <optional>
 
 namespace nb = nanobind;
 
@@ -41,6 +42,29 @@ nb::object checked(PyObject* result) {
   return nb::steal(result);
 }
 
+/// NumPy has no bfloat16 of its own, so it is the type that the ml_dtypes package registers.
+std::optional<int> bfloat16_type() {
+  PyObject* package = PyImport_ImportModule("ml_dtypes");
+  if (package == nullptr) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  const nb::object scalar = nb::steal(package).attr("bfloat16");
+  return nb::cast<int>(nb::module_::import_("numpy").attr("dtype")(scalar).attr("num"));
+}
+
+std::optional<DType> dtype_of_numpy(int numpy_type) {
+  const auto* match = std::ranges::find(correspondences, numpy_type, &Correspondence::numpy_type);
+  if (match != correspondences.end()) return match->dtype;
+  const bool is_bfloat16 = PyTypeNum_ISUSERDEF(numpy_type) && numpy_type == bfloat16_type();
+  return is_bfloat16 ? std::optional(DType::BF16) : std::nullopt;
+}
+
+std::optional<int> numpy_type_of(DType dtype) {
+  if (dtype == DType::BF16) return bfloat16_type();
+  return std::ranges::find(correspondences, dtype, &Correspondence::dtype)->numpy_type;
+}
+
 }  // namespace
 
 void import_numpy() {
@@ -55,23 +79,22 @@ nb::object dense_array(nb::handle value) {
 
 Tensor view_as_tensor(nb::handle array, const std::string& input_name) {
   PyArrayObject* source = as_array(array);
-  const auto* match =
-      std::ranges::find(correspondences, PyArray_TYPE(source), &Correspondence::numpy_type);
-  if (match == correspondences.end()) {
-    nb::object dtype = array.attr("dtype");
-    fail("input \"{}\" has the unsupported element type {}", input_name, nb::str(dtype).c_str());
+  const std::optional<DType> dtype = dtype_of_numpy(PyArray_TYPE(source));
+  if (!dtype) {
+    const nb::object given = array.attr("dtype");
+    fail("input \"{}\" has the unsupported element type {}", input_name, nb::str(given).c_str());
   }
   const npy_intp* sizes = PyArray_DIMS(source);
-  return {match->dtype, {sizes, sizes + PyArray_NDIM(source)}, PyArray_DATA(source)};
+  return {*dtype, {sizes, sizes + PyArray_NDIM(source)}, PyArray_DATA(source)};
 }
 
 nb::object view_as_array(const Tensor& tensor, const std::string& output_name) {
-  const auto* match = std::ranges::find(correspondences, tensor.dtype(), &Correspondence::dtype);
-  if (match == correspondences.end()) {
-    fail("output \"{}\" is {}, but NumPy has no such element type", output_name, tensor);
+  const std::optional<int> numpy_type = numpy_type_of(tensor.dtype());
+  if (!numpy_type) {
+    fail("output \"{}\" is {}, for which NumPy needs the ml_dtypes package", output_name, tensor);
   }
   nb::object array = checked(PyArray_SimpleNewFromData(
-      static_cast<int>(tensor.rank()), tensor.shape().data(), match->numpy_type, tensor.data()));
+      static_cast<int>(tensor.rank()), tensor.shape().data(), *numpy_type, tensor.data()));
   using Owner = std::shared_ptr<void>;
   nb::capsule base(new Owner(tensor.owner()),
                    [](void* owner) noexcept { delete static_cast<Owner*>(owner); });

@@ -8,7 +8,8 @@ add_library(supple_model_file STATIC model_file.cc)
 target_link_libraries(supple_model_file PUBLIC Supple::frontends)
 
 add_executable(supple
-  compile_command.cc inputs.cc inspect_command.cc main.cc npy.cc npz.cc run_commands.cc)
+  compile_command.cc inputs.cc inspect_command.cc main.cc npy.cc npz.cc operators_command.cc
+  run_commands.cc)
 target_link_libraries(supple PRIVATE
   supple_model_file Supple::lowering CLI11::CLI11 nlohmann_json::nlohmann_json ${ZIP_LIBRARY})
 # These two instantiate large header-only libraries and need no speed.

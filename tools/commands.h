@@ -42,9 +42,12 @@ struct InspectCommand {
   bool json = false;
 };
 
+struct OperatorsCommand {};
+
 void execute(const CompileCommand& command);
 void execute(const RunCommand& command);
 void execute(const BenchCommand& command);
 void execute(const InspectCommand& command);
+void execute(const OperatorsCommand& command);
 
 }  // namespace supple::tools

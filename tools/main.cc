@@ -125,6 +125,7 @@ int parse_and_execute(int argc, char** argv) {
   RunCommand run;
   InspectCommand inspect;
   BenchCommand bench;
+  const OperatorsCommand operators;
   CLI::App app("Compiles a neural network once, and runs it at every input shape.", "supple");
   app.set_version_flag("--version", "supple " SUPPLE_VERSION);
   // With a minimum of 1, a misspelt subcommand would be reported as a missing one.
@@ -133,10 +134,11 @@ int parse_and_execute(int argc, char** argv) {
   add_run(app, run);
   add_inspect(app, inspect);
   add_bench(app, bench);
+  add_command(app, "operators", "List the ONNX operators and their limits, in Markdown", operators);
   try {
     app.parse(argc, argv);
     if (app.get_subcommands().empty())
-      throw CLI::RequiredError("One of compile, run, inspect and bench");
+      throw CLI::RequiredError("One of compile, run, inspect, bench and operators");
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {

@@ -14,6 +14,7 @@ Function read_model(const std::filesystem::path& path, const ImportOptions& opti
   if (!options.shapes.empty()) {
     fail("--shape applies only to ONNX: edit the parameters' types in \"{}\"", path.string());
   }
+  if (!options.constants.empty()) fail("constants can replace the inputs of ONNX models only");
   std::string text = read_file(path);
   return with_context(path.string(), [&] {
     Function function = parse_function(text);

@@ -8,6 +8,8 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 
+from numpy.typing import ArrayLike
+
 from supple import _native
 from supple._native import VM, Error, Executable, load
 
@@ -18,6 +20,7 @@ def compile(
     model: str | os.PathLike[str] | bytes,
     *,
     shape: Mapping[str, Sequence[int | str] | str] | None = None,
+    constants: Mapping[str, ArrayLike] | None = None,
     cpu: str | None = None,
     target: str = "cpu",
 ) -> Executable:
@@ -27,6 +30,7 @@ def compile(
         model: The path of an ONNX or text IR (.sir) file, or the content of an ONNX file.
         shape: Replaces the declared shapes of inputs, as in `{"image": ["batch", 3, "h", "w"]}`
             or `{"image": "batch,3,h,w"}`.
+        constants: Fixes the values of inputs of an ONNX model, which are then no longer inputs.
         cpu: LLVM's name for the processor, such as "x86-64-v3". The default is this machine's.
         target: What to compile for: "cpu".
 
@@ -39,7 +43,7 @@ def compile(
     shapes = {name: _dims_as_text(dims) for name, dims in (shape or {}).items()}
     messages: list[str] = []
     try:
-        return _native.compile(source, shapes, cpu or "", messages)
+        return _native.compile(source, shapes, dict(constants or {}), cpu or "", messages)
     finally:
         for message in messages:
             warnings.warn(message, stacklevel=2)

@@ -21,5 +21,10 @@ class VM:
 
 def load(path: str | os.PathLike[str]) -> Executable: ...
 def compile(
-    model: str | bytes, shapes: dict[str, list[str]], cpu: str, warnings: list[str], /
+    model: str | bytes,
+    shapes: dict[str, list[str]],
+    constants: dict[str, ArrayLike],
+    cpu: str,
+    warnings: list[str],
+    /,
 ) -> Executable: ...

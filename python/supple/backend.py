@@ -1,0 +1,153 @@
+"""Supple behind ONNX's backend interface. This module needs the onnx package.
+
+>>> outputs = supple.backend.prepare(onnx.load("model.onnx")).run([ids])
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx.backend import base
+
+import supple
+
+__all__ = [
+    "Backend",
+    "BackendRep",
+    "is_compatible",
+    "prepare",
+    "run_model",
+    "run_node",
+    "supports_device",
+]
+
+# The position of the input that names axes, which the compiler must know.
+_AXES_INPUT = {
+    "CumProd": 1,
+    "CumSum": 1,
+    "DFT": 2,
+    "Pad": 3,
+    "Slice": 3,
+    "Squeeze": 1,
+    "Unsqueeze": 1,
+}
+
+
+class BackendRep(base.BackendRep):
+    """A model that is compiled at its first run.
+
+    It is compiled again only when an input that names axes has another value, or one that the
+    model declares without a shape has another rank.
+    """
+
+    def __init__(self, model: onnx.ModelProto, threads: int = 0) -> None:
+        self._content = model.SerializeToString()
+        self._threads = threads
+        weights = {tensor.name for tensor in model.graph.initializer}
+        inputs = [value for value in model.graph.input if value.name not in weights]
+        self._names = [value.name for value in inputs]
+        self._axes = sorted(set(self._names).intersection(_values_that_name_axes(model.graph)))
+        self._unshaped = [value.name for value in inputs if not _declares_shape(value.type)]
+        self._outputs = base.namedtupledict("Outputs", [value.name for value in model.graph.output])
+        self._compiled: tuple[object, supple.VM] | None = None
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Takes the inputs by name or in the model's order, or a model's only input as an array."""
+        feeds = self._by_name(inputs)
+        constants = {name: np.asarray(feeds.pop(name)) for name in self._axes if name in feeds}
+        shape = {
+            name: _free_shape(name, feeds.get(name)) for name in self._unshaped if name in feeds
+        }
+        key = (shape, {name: (value.dtype, value.tolist()) for name, value in constants.items()})
+        compiled = self._compiled
+        if compiled is None or compiled[0] != key:
+            executable = supple.compile(self._content, shape=shape, constants=constants)
+            compiled = self._compiled = (key, supple.VM(executable, self._threads))
+        return self._outputs(*compiled[1].run(feeds))
+
+    def _by_name(self, inputs: Any) -> dict[str, Any]:
+        if isinstance(inputs, Mapping):
+            return dict(inputs)
+        values = [inputs] if isinstance(inputs, np.ndarray | np.generic) else list(inputs)
+        if len(values) != len(self._names):
+            raise supple.Error(f"the model takes {len(self._names)} inputs, but got {len(values)}")
+        return dict(zip(self._names, values, strict=True))
+
+
+class Backend(base.Backend):
+    """The only device is "CPU". `prepare` also takes `threads`, as `supple.VM` does."""
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        return device.split(":")[0] == "CPU"
+
+    @classmethod
+    def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        return cls.supports_device(device)
+
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
+        if not cls.supports_device(device):
+            raise supple.Error(f'unknown device "{device}": the only one is "CPU"')
+        return BackendRep(model, kwargs.get("threads", 0))
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Sequence[tuple[np.dtype[Any], tuple[int, ...]]] | None = None,
+        **kwargs: Any,
+    ) -> tuple[Any, ...]:
+        """Runs one node on arrays, at `opset_version` or else the newest opset."""
+        if not isinstance(inputs, Mapping):
+            inputs = dict(zip(filter(None, node.input), inputs, strict=True))
+        graph = onnx.helper.make_graph(
+            [node],
+            node.op_type,
+            [_declaration(name, np.asarray(value)) for name, value in inputs.items()],
+            [onnx.ValueInfoProto(name=name) for name in node.output if name],
+        )
+        newest = 1 if node.domain == "com.microsoft" else onnx.defs.onnx_opset_version()
+        versions = {"": onnx.defs.onnx_opset_version()}
+        versions[node.domain] = kwargs.get("opset_version", newest)
+        opsets = [onnx.helper.make_opsetid(*entry) for entry in versions.items()]
+        return cls.run_model(onnx.helper.make_model(graph, opset_imports=opsets), inputs, device)
+
+
+def _values_that_name_axes(graph: onnx.GraphProto) -> Iterator[str]:
+    for node in graph.node:
+        position = 1 if node.op_type.startswith("Reduce") else _AXES_INPUT.get(node.op_type)
+        if position is not None:
+            yield from node.input[position : position + 1]
+        for attribute in node.attribute:
+            yield from _values_that_name_axes(attribute.g)
+
+
+def _declares_shape(declared: onnx.TypeProto) -> bool:
+    for container in ("sequence_type", "optional_type"):
+        if declared.HasField(container):
+            return _declares_shape(getattr(declared, container).elem_type)
+    return bool(declared.tensor_type.HasField("shape"))
+
+
+def _free_shape(name: str, value: Any) -> list[str]:
+    """A symbol for each axis of an array, or of a list's elements."""
+    while isinstance(value, list):
+        value = value[0] if value else None
+    return [f"{name}_{axis}" for axis in range(np.ndim(value))]
+
+
+def _declaration(name: str, array: NDArray[Any]) -> onnx.ValueInfoProto:
+    element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+    return onnx.helper.make_tensor_value_info(name, element, array.shape)
+
+
+is_compatible = Backend.is_compatible
+prepare = Backend.prepare
+run_model = Backend.run_model
+run_node = Backend.run_node
+supports_device = Backend.supports_device
