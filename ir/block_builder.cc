@@ -168,8 +168,9 @@ std::optional<Var> BlockBuilder::fold(const Op& op, const Definition& definition
     }
     // A Compute is what a ShapeValue is lowered to, so it must stay one.
     if (is_float(type.dtype) || op.is<ops::ShapeValue>() || op.is<ops::Compute>()) return {};
-    if (auto values = track_contents(definition, known)) {
-      return emit(ops::ShapeValue{*values, *static_shape(type.shape), type.dtype});
+    if (auto tracked = track_contents(definition, known)) {
+      check(tracked->needs, "a size does not fit the i32 in which the model computes it");
+      return emit(ops::ShapeValue{tracked->values, *static_shape(type.shape), type.dtype});
     }
   } catch (const Error&) {
     // A bad index is for run time to report, and an integer that overflows wraps there.

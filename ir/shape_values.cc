@@ -17,6 +17,8 @@ class Tracker {
   Tracker(const Definition& definition, const std::vector<std::optional<Shape>>& arguments)
       : definition_(definition), facts_(definition.facts()), arguments_(arguments) {}
 
+  const Cond& needs() const { return needs_; }
+
   Known element(int64_t source, const Index& index) {
     if (source >= arguments_.size()) {
       return value(definition_.stages()[source - arguments_.size()].value, at_index(index));
@@ -116,11 +118,18 @@ class Tracker {
     return select((lt(a, 0) && gt(b, 0)) || (gt(a, 0) && lt(b, 0)), -quotient, quotient);
   }
 
-  /// Expressions don't wrap, so they only stand for a narrow integer that can't.
-  Known fitting(const Known& known, DType dtype) const {
+  /// Expressions don't wrap, so they only stand for a narrow integer that can't, or that
+  /// a check will keep from it.
+  Known fitting(const Known& known, DType dtype) {
     if (!known) return std::nullopt;
     Dim simple = facts_.simplify(*known);
     if (dtype == DType::I64 || dtype == DType::Bool) return simple;
+    if (dtype == DType::I32) {
+      const Cond fits = facts_.simplify(ge(simple, INT32_MIN) && le(simple, INT32_MAX));
+      if (fits == Cond(false)) return std::nullopt;
+      needs_ = needs_ && fits;
+      return simple;
+    }
     const Interval range = facts_.bounds(simple);
     const bool fits =
         range.low && *range.low >= lowest(dtype).integer_value() &&
@@ -131,12 +140,13 @@ class Tracker {
   const Definition& definition_;
   const Analyzer& facts_;
   const std::vector<std::optional<Shape>>& arguments_;
+  Cond needs_;
 };
 
 }  // namespace
 
-std::optional<Shape> track_contents(const Definition& definition,
-                                    const std::vector<std::optional<Shape>>& arguments) {
+std::optional<TrackedContents> track_contents(const Definition& definition,
+                                              const std::vector<std::optional<Shape>>& arguments) {
   const Shape shape = sizes_of(definition.result_types()[0]);
   Tracker tracker(definition, arguments);
   Shape contents;
@@ -145,7 +155,7 @@ std::optional<Shape> track_contents(const Definition& definition,
     if (!element) return std::nullopt;
     contents.push_back(*element);
   }
-  return contents;
+  return TrackedContents{contents, tracker.needs()};
 }
 
 }  // namespace supple

@@ -36,19 +36,6 @@ Value constant_of_shape(Node& node) {
   return node.constant(fill.reshaped({})).expand(elements_of(node.input(0)));
 }
 
-/// A size that was cast to a narrower integer stays an expression, under a check that it fits.
-Dim range_bound(const Value& bound) {
-  BlockBuilder& builder = bound.builder();
-  const Binding* cast = builder.producer<ops::Cast>(bound.var());
-  const std::optional<Shape> wide = cast ? builder.contents(cast->args[0]) : std::nullopt;
-  if (!wide) return elements_of(bound)[0];
-  const Dim& size = wide->front();
-  builder.check(ge(size, lowest(bound.dtype()).integer_value()) &&
-                    le(size, highest(bound.dtype()).integer_value()),
-                "the bound {} does not fit its type", {size});
-  return size;
-}
-
 Dim range_length(const Value& start, const Value& limit, const Value& delta) {
   BlockBuilder& builder = start.builder();
   const Value stands_still = delta.apply(ops::Equal{}, delta.scalar(0));
@@ -57,8 +44,8 @@ Dim range_length(const Value& start, const Value& limit, const Value& delta) {
     const Value steps = (limit - start).cast(DType::F64) / delta.cast(DType::F64);
     return max(builder.read_integer(steps.apply(ops::Ceil{}).cast(DType::I64).var()), 0);
   }
-  const Dim first = range_bound(start);
-  const Dim end = range_bound(limit);
+  const Dim first = elements_of(start)[0];
+  const Dim end = elements_of(limit)[0];
   return max(-((first - end) / elements_of(delta)[0]), 0);
 }
 

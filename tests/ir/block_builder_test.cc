@@ -69,6 +69,16 @@ TEST_F(Building, TypesAConvolutionOfAnySize) {
             "conv: axis 3 has size 2 with its padding, but the window spans 3");
 }
 
+TEST_F(Building, SizesSurviveArithmeticInI32) {
+  b.parameter("x", f32({n, m}));
+  const Var sizes = b.emit(ops::Cast{DType::I32}, b.shape_value({n, m}));
+  const Var count = b.emit(ops::ReduceProduct{{{{0}}}}, sizes);
+  EXPECT_EQ(b.read_integer(count), n * m);
+  const Function function = b.finish({count});
+  const Tensor huge = Tensor::zeros(DType::F32, {int64_t{1} << 31, 0});
+  EXPECT_THAT(error_of([&] { interpret(function, {huge}); }), HasSubstr("does not fit the i32"));
+}
+
 TEST_F(Building, RefusesWhatNeverFits) {
   const Var x = b.parameter("x", f32({n, 768}));
   const Var w = b.parameter("w", f32({512, 64}));
