@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "ir/interpreter.h"
 #include "ir/rewriter.h"
 #include "ir/text.h"
 #include "ir/verifier.h"
@@ -88,6 +89,25 @@ inline ::testing::AssertionResult runs_right(const std::string& text,
                                                                                   17, 37}) {
   const Function function = model(text);
   return runs_right(function, size_grid(function, sizes));
+}
+
+inline int64_t count_opcodes(const Executable& executable, vm::Opcode opcode) {
+  return std::ranges::count(executable.program().code, opcode, &vm::Instruction::opcode);
+}
+
+/// Every pass must give a valid function that prints, parses and interprets alike.
+inline void expect_right_at_every_level(const std::string& text,
+                                        const std::vector<int64_t>& sizes) {
+  const Function function = model(text);
+  const Settings settings = size_grid(function, sizes);
+  compile(function, {.after_pass = [&](const std::string& pass, const Function& after, double) {
+            SCOPED_TRACE(pass);
+            verify(after);
+            EXPECT_EQ(to_text(parse_function(to_text(after))), to_text(after));
+            const Runner run = [&](const Tensors& inputs) { return interpret(after, inputs); };
+            EXPECT_TRUE(agrees_with_interpreter(function, run, {settings.back()}));
+          }});
+  EXPECT_TRUE(runs_right_on("", function, settings));
 }
 
 /// The kind of schedule of each launch, in order: "contraction pointwise".

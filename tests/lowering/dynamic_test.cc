@@ -20,24 +20,6 @@ std::vector<T> values(const Tensor& tensor) {
   return {tensor.values<T>().begin(), tensor.values<T>().end()};
 }
 
-int64_t count_opcodes(const Executable& executable, vm::Opcode opcode) {
-  return std::ranges::count(executable.program().code, opcode, &vm::Instruction::opcode);
-}
-
-/// Every pass must give a valid function that prints, parses and interprets alike.
-void expect_right_at_every_level(const std::string& text, const std::vector<int64_t>& sizes) {
-  const Function function = model(text);
-  const Settings settings = size_grid(function, sizes);
-  compile(function, {.after_pass = [&](const std::string& pass, const Function& after, double) {
-            SCOPED_TRACE(pass);
-            verify(after);
-            EXPECT_EQ(to_text(parse_function(to_text(after))), to_text(after));
-            const Runner run = [&](const Tensors& inputs) { return interpret(after, inputs); };
-            EXPECT_TRUE(agrees_with_interpreter(function, run, {settings.back()}));
-          }});
-  EXPECT_TRUE(runs_right_on("", function, settings));
-}
-
 TEST(Functions, RecurseOnSmallerTensorsAndCaptureValues) {
   expect_right_at_every_level(R"(fn main(x: f32[n, d], scale: f32[d]) {
     gain = tanh(scale)

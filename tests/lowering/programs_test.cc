@@ -52,7 +52,7 @@ TEST(Fusion, ARecurrentStepIsOneKernelThatWritesInPlace) {
   EXPECT_EQ(schedules(function), "contraction contraction");
   const Executable executable = compile(function);
   for (const vm::Opcode opcode : {vm::Opcode::Copy, vm::Opcode::ArrayAppend}) {
-    EXPECT_EQ(std::ranges::count(executable.program().code, opcode, &vm::Instruction::opcode), 0);
+    EXPECT_EQ(count_opcodes(executable, opcode), 0);
   }
 }
 
@@ -89,15 +89,7 @@ TEST(Fusion, ReshapesAndRowsAreViews) {
 
 TEST(Pipeline, EveryPassVerifiesPrintsAndKeepsTheResults) {
   for (const char* text : {perceptron, lstm, residual_network}) {
-    const Function function = model(text);
-    const Settings settings = size_grid(function, {2, 3});
-    compile(function, {.after_pass = [&](const std::string& pass, const Function& after, double) {
-              SCOPED_TRACE(pass);
-              verify(after);
-              EXPECT_EQ(to_text(parse_function(to_text(after))), to_text(after));
-              const Runner run = [&](const Tensors& inputs) { return interpret(after, inputs); };
-              EXPECT_TRUE(agrees_with_interpreter(function, run, {settings.back()}));
-            }});
+    expect_right_at_every_level(text, {2, 3});
     EXPECT_TRUE(runs_right(text));
   }
 }
@@ -225,9 +217,7 @@ TEST(MemoryPlan, AChainNeedsTwoBuffersHoweverLongItIs) {
   const Function function = b.finish({x});
   const Executable executable = compile(function);
   EXPECT_EQ(executable.program().arena_formula, "256*n");
-  EXPECT_EQ(
-      std::ranges::count(executable.program().code, vm::Opcode::Allocate, &vm::Instruction::opcode),
-      1);
+  EXPECT_EQ(count_opcodes(executable, vm::Opcode::Allocate), 1);
   EXPECT_TRUE(runs_right(function, size_grid(function)));
 }
 
