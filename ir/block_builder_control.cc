@@ -18,6 +18,17 @@ bool same_form(const Type& a, const Type& b) {
   return std::holds_alternative<ArrayType>(a) || a == b;
 }
 
+/// Choices between such sizes would double in length with each branch in a row.
+bool has_choice(const Dim& size) {
+  return std::ranges::any_of(size.terms(), [](const Term& term) {
+    return std::ranges::any_of(term.factors, [](const Atom& factor) {
+      return factor.kind() == Atom::Kind::Select ||
+             (factor.kind() != Atom::Kind::Symbol &&
+              std::ranges::any_of(factor.operands(), has_choice));
+    });
+  });
+}
+
 }  // namespace
 
 BlockBuilder::Nested::Nested(BlockBuilder& builder)
@@ -83,7 +94,7 @@ Type BlockBuilder::join(const Cond& condition, const Scope& if_true, const Scope
       sizes[axis] = y;
     } else if (in_scope(x) && if_false.facts.proves_equal(x, y)) {
       sizes[axis] = x;
-    } else if (in_scope(x) && in_scope(y)) {
+    } else if (in_scope(x) && in_scope(y) && !has_choice(x) && !has_choice(y)) {
       sizes[axis] = select(condition, x, y);
     } else {
       sizes[axis] = binds.emplace_back(fresh_symbol("_s"));

@@ -12,6 +12,19 @@ constexpr int64_t most_reduced_elements = 64;
 Dim as_integer(const Cond& condition) { return select(condition, 1, 0); }
 Dim magnitude(const Dim& x) { return max(x, -x); }
 
+/// Large factors, and products of counters or data, are the marks of a hash, which means to wrap.
+bool looks_like_a_size(const Dim& value) {
+  constexpr int64_t large = 1 << 16;
+  return std::ranges::all_of(
+             value.terms(),
+             [&](const Term& term) {
+               const Dim product = term.to_dim();
+               const bool of_inputs = std::ranges::none_of(product.symbols(), is_reserved_name);
+               return std::abs(term.coefficient) < large && (of_inputs || term.factors.size() == 1);
+             }) &&
+         value.constant_term() / large / (large / 4) == 0;
+}
+
 class Tracker {
  public:
   Tracker(const Definition& definition, const std::vector<std::optional<Shape>>& arguments)
@@ -124,7 +137,7 @@ class Tracker {
     if (!known) return std::nullopt;
     Dim simple = facts_.simplify(*known);
     if (dtype == DType::I64 || dtype == DType::Bool) return simple;
-    if (dtype == DType::I32) {
+    if (dtype == DType::I32 && looks_like_a_size(simple)) {
       const Cond fits = facts_.simplify(ge(simple, INT32_MIN) && le(simple, INT32_MAX));
       if (fits == Cond(false)) return std::nullopt;
       needs_ = needs_ && fits;

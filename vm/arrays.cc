@@ -34,6 +34,7 @@ std::span<const Element> elements_of(const Held& array) {
 }
 
 Held append(const Held& array, std::vector<Element> more) {
+  if (more.empty()) return array;
   auto list = std::static_pointer_cast<ElementList>(array.owner);
   if (std::ssize(*list) != array.value) {
     // Another array has already grown from this one.

@@ -284,6 +284,8 @@ void Machine::append_range(Operands operands) {
     fail("{} elements from index {} on are out of range for an array of length {}", count, start,
          source.value);
   }
+  // A prefix shares its list, so inserting at the end costs what appending does.
+  if (values_[operands[1]] == 0 && start == 0) return set(operands[0], {count, source.owner});
   const auto range = elements_of(source).subspan(start, count);
   set(operands[0], append(held(operands[1]), {range.begin(), range.end()}));
 }

@@ -21,7 +21,12 @@ Value transpose(Node& node) {
 }
 
 Value concat(Node& node) {
-  return frontends::concat(node.inputs(), required(node.attribute<int64_t>("axis"), "axis"));
+  // Exporters start a result as an empty vector, whatever its rank will be.
+  Values parts = node.inputs();
+  if (std::ranges::any_of(parts, [](const Value& part) { return part.rank() > 1; })) {
+    std::erase_if(parts, [](const Value& part) { return part.shape() == Shape{0}; });
+  }
+  return frontends::concat(parts, required(node.attribute<int64_t>("axis"), "axis"));
 }
 
 Shape split_sizes(Node& node, const Dim& total) {

@@ -136,7 +136,11 @@ Shape elements_of(const Value& list) {
   if (list.rank() == 0) return {builder.read_integer(list.var())};
 
   Shape elements;
-  if (const Vars parts = parts_of(list); !parts.empty()) {
+  const Vars parts = parts_of(list);
+  const auto is_fixed = [&](const Var& part) {
+    return static_shape(builder.shape_of(part)).has_value();
+  };
+  if (!parts.empty() && std::ranges::all_of(parts, is_fixed)) {
     for (const Var& part : parts) {
       for (const Dim& element : elements_of({builder, part})) elements.push_back(element);
     }

@@ -116,6 +116,17 @@ Value split_by_sizes(const Value& x, int64_t axis, const Value& sizes) {
     check_total(start);
     return sequence_of(builder, parts);
   }
+  // PyTorch gives equal parts as a filled vector, and what follows may need to know their size.
+  const Binding* filled = builder.producer<ops::Expand>(sizes.var());
+  if (const auto fill = filled ? builder.contents(filled->args[0]) : std::nullopt;
+      fill && fill->size() == 1) {
+    const Dim size = fill->front();
+    check_total(sizes.dim(0) * size);
+    const auto add_part = [&](const Dim& index, const Vars& carried) {
+      return Vars{append({builder, carried[0]}, cut(index * size, size)).var()};
+    };
+    return {builder, builder.loop(sizes.dim(0), {empty_sequence(builder).var()}, add_part)[0]};
+  }
   const Vars initial{empty_sequence(builder).var(), builder.integer(0)};
   const Vars last = builder.loop(sizes.dim(0), initial, [&](const Dim& index, const Vars& carried) {
     const Dim start = builder.read_integer(carried[1]);

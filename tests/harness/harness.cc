@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "ir/interpreter.h"
+#include "ir/rewriter.h"
 #include "ir/text.h"
 #include "ir/verifier.h"
 
@@ -124,6 +125,21 @@ Tensor random_tensor(DType dtype, std::vector<int64_t> shape, uint64_t seed) {
     }
   }
   return tensor;
+}
+
+Function parse_with_constants(const std::string& text, const std::string& prefix) {
+  const Function function = parse_function(text);
+  BlockBuilder b;
+  Vars args;
+  for (const Var& param : function.body->params) {
+    const TensorType& type = param.tensor();
+    args.push_back(
+        param.name().starts_with(prefix)
+            ? b.constant(random_tensor(type.dtype, static_shape(type.shape).value(), args.size()))
+            : b.parameter(param.name(), type));
+  }
+  Rewriter copier(b, [](Rewriter&, const Call&) -> Replacement { return unchanged; });
+  return b.finish(copier.inline_block(*function.body, args));
 }
 
 Tensors random_inputs(const Function& function, const SymbolValues& sizes, uint64_t seed) {

@@ -16,6 +16,8 @@ using Pass = std::function<Function(const Function&)>;
 
 /// Seeded values: floats in [-1, 1), integers in [0, 4) and either bool.
 Tensor random_tensor(DType dtype, std::vector<int64_t> shape, uint64_t seed = 0);
+/// Parses `text`, and makes a random constant of each parameter whose name starts with `prefix`.
+Function parse_with_constants(const std::string& text, const std::string& prefix);
 /// An input for each parameter.
 Tensors random_inputs(const Function& function, const SymbolValues& sizes, uint64_t seed = 0);
 /// Settings of the function's symbols in which each takes every one of `sizes`: all alike, and

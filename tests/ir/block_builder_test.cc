@@ -79,6 +79,24 @@ TEST_F(Building, SizesSurviveArithmeticInI32) {
   EXPECT_THAT(error_of([&] { interpret(function, {huge}); }), HasSubstr("does not fit the i32"));
 }
 
+TEST_F(Building, AHashInI32Wraps) {
+  b.parameter("x", f32({n}));
+  const Var size = b.emit(ops::Cast{DType::I32}, b.integer(n));
+  const Var hash = b.emit(ops::Multiply{}, size, b.constant(Tensor::scalar(int32_t{1} << 30)));
+  EXPECT_EQ(interpret(b.finish({hash}), {Tensor::zeros(DType::F32, {5})})[0].integer_at(0),
+            1 << 30);
+}
+
+TEST_F(Building, SizesStayShortOverManyBranches) {
+  Var x = b.parameter("x", f32({n}));
+  for (int i = 0; i < 40; ++i) {
+    const Cond doubles = b.read_condition(b.parameter(std::to_string(i), {DType::Bool, {}}));
+    x = b.if_else(
+        doubles, [&] { return Vars{b.emit(ops::Concat{}, x, x)}; }, [&] { return Vars{x}; })[0];
+    ASSERT_LT(b.type_of(x).to_string().size(), 100);
+  }
+}
+
 TEST_F(Building, RefusesWhatNeverFits) {
   const Var x = b.parameter("x", f32({n, 768}));
   const Var w = b.parameter("w", f32({512, 64}));

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "ir/block_builder.h"
 #include "ir/interpreter.h"
-#include "ir/rewriter.h"
 #include "ir/text.h"
 #include "ir/verifier.h"
 #include "lowering/compile.h"
@@ -22,21 +22,7 @@ namespace supple::testing {
 
 using Settings = std::vector<SymbolValues>;
 
-/// Parses `text`, and makes a random constant of each parameter whose name starts with "const".
-inline Function model(const std::string& text) {
-  const Function function = parse_function(text);
-  BlockBuilder b;
-  Vars args;
-  for (const Var& param : function.body->params) {
-    const TensorType& type = param.tensor();
-    args.push_back(
-        param.name().starts_with("const")
-            ? b.constant(random_tensor(type.dtype, *static_shape(type.shape), args.size()))
-            : b.parameter(param.name(), type));
-  }
-  Rewriter copier(b, [](Rewriter& /*rewriter*/, const Call& /*call*/) { return unchanged; });
-  return b.finish(copier.inline_block(*function.body, args));
-}
+inline Function model(const std::string& text) { return parse_with_constants(text, "const"); }
 
 /// A copy that touches an inaccessible page, so that reading past that end crashes.
 inline Tensor fenced(const Tensor& tensor, bool at_end) {

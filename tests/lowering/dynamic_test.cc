@@ -101,6 +101,18 @@ TEST(Growth, ACarriedConcatExtendsInPlaceAlongAnyAxis) {
   EXPECT_EQ(count_opcodes(compile(model(text)), vm::Opcode::Extend), 2);
 }
 
+TEST(Growth, FollowsSeveralConcatsAndBranches) {
+  const std::string text = R"(fn main(x: f32[b, n], step: f32[b, 1], steps: f32[m]) {
+    all = loop t in m (so_far = x) {
+      once = concat(so_far, step, axis=1)
+      kept = if t % 3 == 0 { more = exp(step)  twice = concat(once, more, axis=1)  yield twice } else { yield once }
+      yield kept
+    }
+    return all })";
+  expect_right_at_every_level(text, {0, 1, 9, 3});
+  EXPECT_EQ(count_opcodes(compile(model(text)), vm::Opcode::Extend), 2);
+}
+
 TEST(Growth, TwoExtensionsOfOneTensorStayApart) {
   EXPECT_TRUE(runs_right(R"(fn main(x: f32[n], a: f32[1], b: f32[1]) {
     base = extend(x, a)  first = extend(base, a)  second = extend(base, b)

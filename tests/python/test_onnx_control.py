@@ -405,3 +405,25 @@ def test_inputs_bound_to_constants():
         load(model, constants={"axes": ints(0, 1)})
     with refused("no such input"):
         load(model, constants={"axis": ints(0)})
+
+
+def test_a_split_into_a_run_time_number_of_equal_parts_knows_their_size():
+    body = """rows = Shape<end=1>(x)  ones = ConstantOfShape<value=int64[1] {1}>(rows)
+        parts = SplitToSequence(x, ones)  part = SequenceAt(parts, back)  y = Squeeze(part)"""
+    check(parse("(float[n,3] x) => (float[] y)", body), [[x(1, 3)], [x(4, 3)]])
+
+
+def test_a_list_of_fixed_length_may_have_parts_of_any_length():
+    body = """rows = Shape<end=1>(x)  odd = Mod(rows, two)  even = Sub(two, odd)
+        small = Div(rows, two)  large = Add(small, one)
+        a = Tile(large, odd)  b = Tile(small, even)  sizes = Concat<axis=0>(a, b)
+        front, y = Split(x, sizes)"""
+    check(parse("(float[n,3] x) => (float[] y)", body), [[x(5, 3)], [x(4, 3)]])
+
+
+def test_a_result_may_start_as_an_empty_vector():
+    body = """none = Constant<value=float[0] {}>()
+        y = Loop(count, yes, none) <body = step (int64 i, bool c, float[] s) => (bool d, float[] t) {
+            d = Identity(c)  t = Concat<axis=0>(s, x) }>"""
+    vm = load(parse("(float[n,3] x, int64 count) => (float[] y)", body))
+    np.testing.assert_array_equal(vm.run([x(2, 3), np.array(3)])[0], np.tile(x(2, 3), (3, 1)))

@@ -14,21 +14,7 @@ namespace {
   return rewrites_to(text, pass, text);
 }
 
-/// Parses `text`, and makes a constant of each parameter whose name starts with "c_".
-Function with_constants(const std::string& text) {
-  const Function function = parse_function(text);
-  BlockBuilder b;
-  Vars args;
-  for (const Var& param : function.body->params) {
-    const TensorType& type = param.tensor();
-    args.push_back(
-        param.name().starts_with("c_")
-            ? b.constant(random_tensor(type.dtype, static_shape(type.shape).value(), args.size()))
-            : b.parameter(param.name(), type));
-  }
-  Rewriter copier(b, [](Rewriter&, const Call&) -> Replacement { return unchanged; });
-  return b.finish(copier.inline_block(*function.body, args));
-}
+Function with_constants(const std::string& text) { return parse_with_constants(text, "c_"); }
 
 /// The names of the operators other than constants, in order, once `pass` has been checked.
 std::string operators_after(const Function& function, const Pass& pass) {
