@@ -423,7 +423,7 @@ def test_a_list_of_fixed_length_may_have_parts_of_any_length():
 
 def test_a_result_may_start_as_an_empty_vector():
     body = """none = Constant<value=float[0] {}>()
-        y = Loop(count, yes, none) <body = step (int64 i, bool c, float[] s) => (bool d, float[] t) {
+        y = Loop(count, yes, none) <body = g (int64 i, bool c, float[] s) => (bool d, float[] t) {
             d = Identity(c)  t = Concat<axis=0>(s, x) }>"""
     vm = load(parse("(float[n,3] x, int64 count) => (float[] y)", body))
     np.testing.assert_array_equal(vm.run([x(2, 3), np.array(3)])[0], np.tile(x(2, 3), (3, 1)))
