@@ -6,7 +6,6 @@
 #include <cmath>
 #include <numeric>
 #include <random>
-#include <vector>
 
 #include "support/tensor.h"
 
@@ -29,15 +28,17 @@ int64_t sort_key(const Tensor& x, int64_t position) {
   return value < 0 ? -size : size;
 }
 
-void sort_rows(Arguments a) {
+/// The scratch memory holds an index for each row, and then a key for each element.
+void sort_rows(Arguments a, int64_t* scratch) {
   const int64_t batches = a[2];
   const int64_t rows = a[3];
   const int64_t width = a[4];
   const int64_t kept = a[5];
-  const Tensor x(static_cast<DType>(a[6]), {batches, rows, width}, pointer<void>(a[0]));
+  const Tensor x(static_cast<DType>(a[6]), {}, pointer<void>(a[0]));  // a shape would allocate
   const int64_t flip = a[7] != 0 ? -1 : 0;
-  std::vector<int64_t> keys(rows * width);
-  std::vector<int64_t> order(rows);
+  if (batches == 0 || kept == 0) return;
+  const std::span<int64_t> order(scratch, rows);
+  int64_t* keys = scratch + rows;
   auto before = [&](int64_t i, int64_t j) {
     for (int64_t k = 0; k < width; ++k) {
       if (keys[i * width + k] != keys[j * width + k])
@@ -45,7 +46,7 @@ void sort_rows(Arguments a) {
     }
     return i < j;
   };
-  for (int64_t batch = 0; batch < batches && kept > 0; ++batch) {
+  for (int64_t batch = 0; batch < batches; ++batch) {
     for (int64_t i = 0; i < rows * width; ++i)
       keys[i] = sort_key(x, batch * rows * width + i) ^ flip;
     std::iota(order.begin(), order.end(), 0);
@@ -78,29 +79,30 @@ struct Box {
   }
 };
 
-void suppress_boxes(Arguments a) {
+/// The scratch memory holds an index for each box, and then as many boxes.
+void suppress_boxes(Arguments a, int64_t* scratch) {
   const float overlap_limit = *pointer<float>(a[2]);
   const float score_limit = *pointer<float>(a[3]);
   auto* next = pointer<int64_t>(a[4]);
   const int64_t classes = a[7];
   const int64_t count = a[8];
-  std::vector<int64_t> candidates;
-  std::vector<Box> chosen;
+  auto* chosen = reinterpret_cast<Box*>(scratch + count);
   for (int64_t list = 0; list < a[6] * classes; ++list) {
     const float* boxes = pointer<float>(a[0]) + list / classes * count * 4;
     const float* scores = pointer<float>(a[1]) + list * count;
-    candidates.clear();
+    size_t found = 0;
     for (int64_t i = 0; i < count; ++i) {
-      if (scores[i] > score_limit) candidates.push_back(i);
+      if (scores[i] > score_limit) scratch[found++] = i;
     }
-    std::ranges::stable_sort(candidates, std::greater(), [&](int64_t i) { return scores[i]; });
-    chosen.clear();
+    const std::span<int64_t> candidates(scratch, found);
+    std::ranges::sort(candidates, std::less(), [&](int64_t i) { return std::pair(-scores[i], i); });
+    int64_t taken = 0;
     for (const int64_t i : candidates) {
-      if (std::ssize(chosen) >= a[9]) break;
+      if (taken >= a[9]) break;
       const Box box(boxes + 4 * i);
       auto hides = [&](const Box& better) { return better.overlap(box) > overlap_limit; };
-      if (std::ranges::any_of(chosen, hides)) continue;
-      chosen.push_back(box);
+      if (std::any_of(chosen, chosen + taken, hides)) continue;
+      std::construct_at(chosen + taken++, box);
       for (const int64_t part : {list / classes, list % classes, i}) *next++ = part;
     }
   }
@@ -109,9 +111,8 @@ void suppress_boxes(Arguments a) {
 
 void draw_uniform(Arguments a, BuiltinState& state) {
   const uint64_t seed = a[3] != 0 ? a[2] : std::random_device()();
-  const uint64_t draw = state.draws++;
-  std::seed_seq words{seed, seed >> 32, draw, draw >> 32};
-  std::mt19937_64 bits(words);
+  // Scrambling the seed keeps the draws of neighbouring seeds apart.
+  std::mt19937_64 bits(std::mt19937_64(seed)() + state.draws++);
   // The middles of 2^52 equal steps.
   std::generate_n(pointer<double>(a[0]), a[1],
                   [&] { return (static_cast<double>(bits() >> 12) + 0.5) * 0x1p-52; });
@@ -123,10 +124,24 @@ int64_t argument_count(Builtin builtin) {
   return std::array<int64_t, builtin_count>{8, 10, 4}[static_cast<size_t>(builtin)];
 }
 
-void run_builtin(Builtin builtin, std::span<const int64_t> arguments, BuiltinState& state) {
+int64_t scratch_bytes(Builtin builtin, std::span<const int64_t> arguments) {
+  const Arguments a = arguments;
+  constexpr int64_t index = sizeof(int64_t);
   switch (builtin) {
-    case Builtin::SortRows: return sort_rows(arguments);
-    case Builtin::SuppressBoxes: return suppress_boxes(arguments);
+    case Builtin::SortRows: return a[2] == 0 || a[5] == 0 ? 0 : a[3] * (1 + a[4]) * index;
+    case Builtin::SuppressBoxes: return a[6] == 0 ? 0 : a[8] * (index + int64_t{sizeof(Box)});
+    case Builtin::DrawUniform: break;
+  }
+  return 0;
+}
+
+void run_builtin(Builtin builtin, std::span<const int64_t> arguments, BuiltinState& state,
+                 void* scratch) {
+  const auto own = scratch ? nullptr : allocate_aligned(scratch_bytes(builtin, arguments));
+  auto* words = static_cast<int64_t*>(scratch ? scratch : own.get());
+  switch (builtin) {
+    case Builtin::SortRows: return sort_rows(arguments, words);
+    case Builtin::SuppressBoxes: return suppress_boxes(arguments, words);
     case Builtin::DrawUniform: return draw_uniform(arguments, state);
   }
 }

@@ -25,6 +25,9 @@ struct BuiltinState {
 };
 
 int64_t argument_count(Builtin builtin);
-void run_builtin(Builtin builtin, std::span<const int64_t> arguments, BuiltinState& state);
+int64_t scratch_bytes(Builtin builtin, std::span<const int64_t> arguments);
+/// Works in `scratch`, which has `scratch_bytes` and is aligned, or else in memory of its own.
+void run_builtin(Builtin builtin, std::span<const int64_t> arguments, BuiltinState& state,
+                 void* scratch = nullptr);
 
 }  // namespace supple

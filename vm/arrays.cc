@@ -5,103 +5,78 @@
 namespace supple::vm {
 namespace {
 
-std::byte* as_pointer(int64_t address) { return reinterpret_cast<std::byte*>(address); }
+int64_t list_bytes(size_t count) { return static_cast<int64_t>(count * sizeof(Held)); }
 
-/// Rides along as a deleter, which is how `extend` knows its own memory.
-struct Room {
-  Owner memory;
-  int64_t capacity;
-  int64_t used;
-
-  void operator()(void* /*start*/) { memory.reset(); }
-};
-
-Element element_from(const Port& port, const Tensor& tensor) {
-  auto fits = [](const Axis& axis, int64_t size) { return axis.size < 0 || axis.size == size; };
-  if (tensor.dtype() != port.dtype ||
-      (!port.any_rank && !std::ranges::equal(port.axes, tensor.shape(), fits))) {
+Held with_input(Memory& memory, const Held& array, const Port& port, const Tensor& tensor) {
+  if (!port.admits(tensor)) {
     fail("input \"{}\" holds {}, but the model takes {}", port.name, tensor, port.type_text());
   }
-  return {{reinterpret_cast<int64_t>(tensor.data()), {}}, tensor.shape()};
+  return append_element(memory, array, {as_address(tensor.data())}, tensor.shape());
 }
 
 }  // namespace
 
-Held empty_array() { return {0, std::make_shared<ElementList>()}; }
-
-std::span<const Element> elements_of(const Held& array) {
-  return std::span(*static_cast<const ElementList*>(array.owner.get())).first(array.value);
+Owner make_list(Memory& memory, size_t count) {
+  if (count == 0) return {};
+  Owner list = memory.allocate(Use::List, list_bytes(count));
+  std::ranges::uninitialized_value_construct(items_of(list));
+  return list;
 }
 
-Held append(const Held& array, std::vector<Element> more) {
-  if (more.empty()) return array;
-  auto list = std::static_pointer_cast<ElementList>(array.owner);
-  if (std::ssize(*list) != array.value) {
-    // Another array has already grown from this one.
-    list = std::make_shared<ElementList>(list->begin(), list->begin() + array.value);
-  }
-  std::ranges::move(more, std::back_inserter(*list));
-  return {std::ssize(*list), list};
+std::span<const Held> elements_of(const Held& array) {
+  return items_of(array.owner).first(array.value);
 }
 
-Held extend(const Held& tensor, int64_t bytes, const void* more, int64_t more_bytes) {
-  Held result = tensor;
-  Room* room = std::get_deleter<Room>(tensor.owner);
-  if (room == nullptr || as_pointer(tensor.value) != tensor.owner.get() || room->used != bytes ||
-      room->capacity - bytes < more_bytes) {
-    const int64_t capacity = 2 * bytes + more_bytes;
-    const Owner memory = allocate_aligned(capacity);
-    result = {reinterpret_cast<int64_t>(memory.get()),
-              Owner(memory.get(), Room{memory, capacity, 0})};
-    room = std::get_deleter<Room>(result.owner);
-    std::copy_n(as_pointer(tensor.value), bytes, as_pointer(result.value));
+Held append(Memory& memory, const Held& array, std::span<const Held> elements) {
+  if (elements.empty()) return array;
+  const std::span<const Held> old = elements_of(array);
+  Held result{array.value + std::ssize(elements), array.owner};
+  // If the list is longer than the array, another array has already grown from this one.
+  if (old.empty() || items_of(array.owner).size() != old.size() ||
+      !memory.lengthen(array.owner, list_bytes(elements.size()))) {
+    result.owner = memory.allocate_with_room(Use::List, list_bytes(result.value));
+    std::ranges::uninitialized_copy(old, items_of(result.owner));
   }
-  std::copy_n(static_cast<const std::byte*>(more), more_bytes, as_pointer(result.value) + bytes);
-  room->used = bytes + more_bytes;
+  std::ranges::uninitialized_copy(elements, items_of(result.owner).subspan(old.size()));
   return result;
 }
 
-Held array_from(const Port& port, const Datum& input) {
-  if (port.array != ArrayForm::List && std::holds_alternative<std::monostate>(input)) {
-    return empty_array();
+Held append_element(Memory& memory, const Held& array, const Held& value,
+                    std::span<const int64_t> sizes) {
+  const Held element{0, make_list(memory, 1 + sizes.size())};
+  const std::span<Held> parts = items_of(element.owner);
+  parts[0] = value;
+  for (size_t i = 0; i < sizes.size(); ++i) parts[1 + i].value = sizes[i];
+  return append(memory, array, {&element, 1});
+}
+
+Held extend(Memory& memory, const Held& tensor, int64_t bytes, const void* more,
+            int64_t more_bytes) {
+  Held result = tensor;
+  const Owner& block = tensor.owner;
+  if (!block || block->use != Use::Growing || as_pointer(tensor.value) != block->data ||
+      block->used != bytes || !memory.lengthen(block, more_bytes)) {
+    result.owner = memory.allocate_with_room(Use::Growing, bytes + more_bytes);
+    result.value = as_address(result.owner->data);
+    std::copy_n(as_pointer(tensor.value), bytes, as_pointer(result.value));
   }
+  std::copy_n(static_cast<const std::byte*>(more), more_bytes, as_pointer(result.value) + bytes);
+  return result;
+}
+
+Held array_from(Memory& memory, const Port& port, const Datum& input) {
+  if (port.array != ArrayForm::List && std::holds_alternative<std::monostate>(input)) return {};
   const auto* tensor = std::get_if<Tensor>(&input);
   if (tensor != nullptr && port.array == ArrayForm::Optional) {
-    return append(empty_array(), {element_from(port, *tensor)});
+    return with_input(memory, {}, port, *tensor);
   }
   const auto* tensors = std::get_if<std::vector<Tensor>>(&input);
   if (tensors == nullptr || port.array == ArrayForm::Optional) {
     fail("input \"{}\" must be {}", port.name, port.type_text());
   }
-  std::vector<Element> elements;
-  for (const Tensor& each : *tensors) elements.push_back(element_from(port, each));
-  const Held list = append(empty_array(), std::move(elements));
-  return port.array == ArrayForm::List ? list
-                                       : append(empty_array(), {Element{list, {list.value}}});
-}
-
-Tensor OutputMaker::tensor(DType dtype, std::vector<int64_t> shape, const Held& held) {
-  Tensor output(dtype, std::move(shape), as_pointer(held.value), held.owner);
-  const void* memory = held.owner.get();
-  if (memory == nullptr || memory == first_given_) return output.clone();
-  if (first_given_ == nullptr) {
-    first_given_ = memory;
-    return output;
-  }
-  return given_.insert(memory).second ? output : output.clone();
-}
-
-std::vector<Tensor> OutputMaker::list(DType dtype, const Held& held) {
-  std::vector<Tensor> tensors;
-  for (const Element& each : elements_of(held)) tensors.push_back(tensor(dtype, each.sizes, each));
-  return tensors;
-}
-
-Datum OutputMaker::array(const Port& port, const Held& held) {
-  if (port.array == ArrayForm::List) return list(port.dtype, held);
-  if (held.value == 0) return {};
-  if (port.array == ArrayForm::Optional) return list(port.dtype, held)[0];
-  return list(port.dtype, elements_of(held)[0]);
+  Held list;
+  for (const Tensor& each : *tensors) list = with_input(memory, list, port, each);
+  return port.array == ArrayForm::List ? list : append_element(memory, {}, list, {&list.value, 1});
 }
 
 }  // namespace supple::vm

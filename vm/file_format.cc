@@ -29,20 +29,26 @@ template <class Archive, class T>
 void transfer_fields(Archive& archive, T& record) {
   using Record = std::remove_const_t<T>;
   if constexpr (std::same_as<Record, Axis>) {
-    archive(record.size, record.text, record.location);
+    archive(record.size, record.text, record.location, record.derived);
   } else if constexpr (std::same_as<Record, Port>) {
     archive(record.name, record.dtype, record.axes, record.location, record.array, record.any_rank);
   } else if constexpr (std::same_as<Record, Instruction>) {
     archive(record.opcode, record.operands);
   } else if constexpr (std::same_as<Record, KernelInfo>) {
     archive(record.symbol, record.schedule, record.origin, record.faults);
+  } else if constexpr (std::same_as<Record, Formula>) {
+    archive(record.name, record.choices);
+  } else if constexpr (std::same_as<Record, SizeRange>) {
+    archive(record.symbol, record.low, record.high);
+  } else if constexpr (std::same_as<Record, BucketSizes>) {
+    archive(record.symbol, record.sizes);
   } else if constexpr (std::same_as<Record, WeightType>) {
     archive(record.dtype, record.shape);
   } else {
     static_assert(std::same_as<Record, Program>);
     archive(record.architecture, record.cpu, record.cpu_features, record.inputs, record.outputs,
-            record.arena_formula, record.code, record.registers, record.messages, record.kernels,
-            record.library);
+            record.arena, record.ranges, record.buckets, record.pads, record.code, record.registers,
+            record.messages, record.kernels, record.library);
   }
 }
 

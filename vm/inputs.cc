@@ -69,6 +69,16 @@ std::pair<const Port*, size_t> binder_of(std::span<const Port> ports, Register l
 
 }  // namespace
 
+void check_only_tensors(const Program& program) {
+  for (const auto* ports : {&program.inputs, &program.outputs}) {
+    for (const Port& port : *ports) {
+      if (!port.array) continue;
+      fail("\"{}\" is {}: run this model with VM::run_data, or from Python without `out`",
+           port.name, port.type_text());
+    }
+  }
+}
+
 void check_input_count(std::span<const Port> ports, size_t count) {
   if (count != ports.size()) {
     fail("got {} input{} instead of {}\n{}", count, count == 1 ? "" : "s", ports.size(),

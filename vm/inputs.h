@@ -9,6 +9,9 @@
 
 namespace supple::vm {
 
+/// Throws Error if an input or an output is a list or an optional.
+void check_only_tensors(const Program& program);
+
 // Each of these throws an Error that says how the inputs differ from `ports`.
 
 void check_input_count(std::span<const Port> ports, size_t count);

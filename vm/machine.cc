@@ -4,13 +4,9 @@
 #include <cstring>
 
 #include "support/message.h"
-#include "vm/inputs.h"
 
 namespace supple::vm {
 namespace {
-
-void* as_pointer(int64_t address) { return reinterpret_cast<void*>(address); }
-int64_t as_address(const void* pointer) { return reinterpret_cast<int64_t>(pointer); }
 
 [[noreturn]] void fail_overflow(int64_t a, char operation, int64_t b) {
   fail("a size or index overflows: {} {} {}", a, operation, b);
@@ -71,14 +67,27 @@ std::string with_numbers(const std::string& message, std::span<const int64_t> nu
                                     : message + "\nnote: while computing " + kernel.origin);
 }
 
+size_t slot_count(const Program& program) {
+  size_t count = 0;
+  for (const Instruction& instruction : program.code) {
+    if (instruction.opcode != Opcode::Arena) continue;
+    count = std::max<size_t>(count, instruction.operands[2] + 1);
+  }
+  return count;
+}
+
 }  // namespace
 
-Machine::Machine(const Program& program, std::span<const KernelFunction> kernels, int threads)
+Machine::Machine(const Program& program, std::span<const KernelFunction> kernels,
+                 const VMOptions& options)
     : program_(program),
       kernels_(kernels),
+      memory_(slot_count(program), options.memory_limit),
       values_(program.registers),
       owners_(values_.size()),
-      pool_(threads) {
+      outputs_(program.outputs, values_, memory_),
+      pool_(options.threads) {
+  if (!options.shape_log.empty()) shape_log_.emplace(options.shape_log, program.inputs);
   size_t most_operands = 0;
   for (const Instruction& instruction : program.code) {
     most_operands = std::max(most_operands, instruction.operands.size());
@@ -88,67 +97,7 @@ Machine::Machine(const Program& program, std::span<const KernelFunction> kernels
       allocate_aligned(static_cast<int64_t>(most_operands * sizeof(int64_t)) + tensor_alignment);
 }
 
-class Machine::Cleanup {
- public:
-  explicit Cleanup(Machine& machine) : machine_(machine) {}
-  Cleanup(const Cleanup&) = delete;
-  Cleanup& operator=(const Cleanup&) = delete;
-  ~Cleanup() {
-    for (Owner& owner : machine_.owners_) owner.reset();
-    machine_.frames_.clear();
-    machine_.saved_.clear();
-    machine_.passed_.clear();
-  }
-
- private:
-  Machine& machine_;
-};
-
-std::vector<Tensor> Machine::run(std::span<const Tensor> inputs) {
-  for (const auto* ports : {&program_.inputs, &program_.outputs}) {
-    for (const Port& port : *ports) {
-      if (!port.array) continue;
-      fail("\"{}\" is {}: run this model from Python, or with VM::run_data", port.name,
-           port.type_text());
-    }
-  }
-  const Cleanup cleanup(*this);
-  bind_inputs(program_.inputs, inputs, values_);
-  execute();
-  OutputMaker maker;
-  std::vector<Tensor> outputs;
-  outputs.reserve(program_.outputs.size());
-  for (const Port& port : program_.outputs) outputs.push_back(output_tensor(port, maker));
-  return outputs;
-}
-
-std::vector<Datum> Machine::run(std::span<const Datum> inputs) {
-  const Cleanup cleanup(*this);
-  check_input_count(program_.inputs, inputs.size());
-  std::vector<Tensor> tensors(inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const Port& port = program_.inputs[i];
-    if (port.array) {
-      set(port.location, array_from(port, inputs[i]));
-    } else if (const auto* tensor = std::get_if<Tensor>(&inputs[i])) {
-      tensors[i] = *tensor;
-    } else {
-      fail("input \"{}\" must be {}", port.name, port.type_text());
-    }
-  }
-  bind_inputs(program_.inputs, tensors, values_);
-  execute();
-  OutputMaker maker;
-  std::vector<Datum> outputs;
-  for (const Port& port : program_.outputs) {
-    outputs.push_back(port.array ? maker.array(port, held(port.location))
-                                 : output_tensor(port, maker));
-  }
-  return outputs;
-}
-
 void Machine::execute() {
-  cancelled_.store(false, std::memory_order_relaxed);
   int64_t* values = values_.data();
   for (const Instruction* next = program_.code.data();;) {
     const Instruction* current = next++;
@@ -184,35 +133,36 @@ void Machine::execute() {
       case Opcode::Weight:
         set(operands[0], {as_address(program_.weights[operands[1]].data())});
         break;
-      case Opcode::Arena: set(operands[0], {as_address(reserve(arenas_[current], at(1)))}); break;
+      case Opcode::Arena: set(operands[0], {as_address(memory_.arena(operands[2], at(1)))}); break;
       case Opcode::Allocate:
-        owner(0) = allocate_aligned(at(1));
-        at(0) = as_address(owner(0).get());
+        owner(0) = {};  // in a loop, the last iteration's block may serve again
+        owner(0) = memory_.allocate(Use::Temporary, at(1));
+        at(0) = as_address(owner(0)->data);
+        break;
+      case Opcode::Output: set(operands[0], outputs_.place(operands[2], at(1))); break;
+      case Opcode::Release:
+        for (const Register released : operands) owners_[released] = {};
         break;
       case Opcode::View:
         at(0) = add(at(1), at(2));
         owner(0) = owner(1);
         break;
       case Opcode::Copy: copy_bytes(at(0), at(1), at(2)); break;
-      case Opcode::Keep: set(operands[0], kept(operands[1], at(2))); break;
       case Opcode::LoadInteger: at(0) = load_integer(at(1), operands[2]); break;
 
       case Opcode::Launch:
         if (at(1) != 0) launch(operands);
         break;
 
-      case Opcode::ArrayEmpty: set(operands[0], empty_array()); break;
+      case Opcode::ArrayEmpty: set(operands[0], {}); break;
       case Opcode::ArrayAppend: append_to_array(operands); break;
       case Opcode::ArrayRead: read_from_array(operands); break;
 
       case Opcode::ArrayAppendRange: append_range(operands); break;
       case Opcode::Extend:
-        set(operands[0], extend(held(operands[1]), at(2), as_pointer(at(3)), at(4)));
+        set(operands[0], extend(memory_, held(operands[1]), at(2), as_pointer(at(3)), at(4)));
         break;
-      case Opcode::Builtin:
-        run_builtin(static_cast<Builtin>(operands[0]), gather_arguments(operands.subspan(1)),
-                    builtin_state_);
-        break;
+      case Opcode::Builtin: call_builtin(operands); break;
 
       case Opcode::Closure: make_closure(operands); break;
       case Opcode::Invoke: next = invoke(current); break;
@@ -260,20 +210,16 @@ void Machine::launch(Operands operands) {
   if (outcome.status != 0) fail_kernel(program_.kernels[kernel], outcome);
 }
 
-void* Machine::reserve(Arena& arena, int64_t bytes) {
-  if (!arena.memory || bytes > arena.bytes) {
-    // The headroom keeps inputs that grow a little at each call from moving the arena each time.
-    const int64_t capacity = std::max(bytes, arena.bytes + arena.bytes / 4);
-    arena = {};
-    arena = {allocate_aligned(capacity), capacity};
-  }
-  return arena.memory.get();
+void Machine::call_builtin(Operands operands) {
+  const auto builtin = static_cast<Builtin>(operands[0]);
+  const std::span<const int64_t> arguments = gather_arguments(operands.subspan(1));
+  const Owner scratch = memory_.allocate(Use::Scratch, scratch_bytes(builtin, arguments));
+  run_builtin(builtin, arguments, builtin_state_, scratch->data);
 }
 
 void Machine::append_to_array(Operands operands) {
-  std::vector<Element> added{{kept(operands[2], values_[operands[3]]), {}}};
-  for (Register size : operands.subspan(4)) added[0].sizes.push_back(values_[size]);
-  set(operands[0], append(held(operands[1]), std::move(added)));
+  const std::span<const int64_t> sizes = gather_arguments(operands.subspan(3));
+  set(operands[0], append_element(memory_, held(operands[1]), held(operands[2]), sizes));
 }
 
 void Machine::append_range(Operands operands) {
@@ -287,7 +233,7 @@ void Machine::append_range(Operands operands) {
   // A prefix shares its list, so inserting at the end costs what appending does.
   if (values_[operands[1]] == 0 && start == 0) return set(operands[0], {count, source.owner});
   const auto range = elements_of(source).subspan(start, count);
-  set(operands[0], append(held(operands[1]), {range.begin(), range.end()}));
+  set(operands[0], append(memory_, held(operands[1]), range));
 }
 
 void Machine::read_from_array(Operands operands) {
@@ -297,34 +243,13 @@ void Machine::read_from_array(Operands operands) {
   if (index < 0 || index >= array.value) {
     fail("index {} is out of range for an array of length {}", index, array.value);
   }
-  const Element& element = elements_of(array)[index];
+  const std::span<const Held> element = items_of(elements_of(array)[index].owner);
   Operands sizes = operands.subspan(3);
-  if (sizes.size() > element.sizes.size()) {
-    internal_error("reading {} sizes of an element that has {}", sizes.size(),
-                   element.sizes.size());
+  if (sizes.size() >= element.size()) {
+    internal_error("reading {} sizes of an element that has {}", sizes.size(), element.size() - 1);
   }
-  for (size_t i = 0; i < sizes.size(); ++i) values_[sizes[i]] = element.sizes[i];
-  set(operands[0], element);
-}
-
-Tensor Machine::output_tensor(const Port& port, OutputMaker& maker) const {
-  std::vector<int64_t> shape(port.axes.size());
-  std::ranges::transform(port.axes, shape.begin(), [&](const Axis& axis) {
-    return axis.size >= 0 ? axis.size : values_[axis.location];
-  });
-  return maker.tensor(port.dtype, std::move(shape), held(port.location));
-}
-
-void Machine::set(Register result, Held content) {
-  values_[result] = content.value;
-  owners_[result] = std::move(content.owner);
-}
-
-Held Machine::kept(Register tensor, int64_t bytes) const {
-  if (owners_[tensor]) return held(tensor);
-  Owner copy = allocate_aligned(bytes);
-  copy_bytes(as_address(copy.get()), values_[tensor], bytes);
-  return {as_address(copy.get()), copy};
+  for (size_t i = 0; i < sizes.size(); ++i) values_[sizes[i]] = element[1 + i].value;
+  set(operands[0], element[0]);
 }
 
 }  // namespace supple::vm

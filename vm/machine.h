@@ -2,27 +2,35 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <span>
-#include <unordered_map>
 #include <vector>
 
 #include "support/builtins.h"
 #include "vm/arrays.h"
+#include "vm/memory.h"
+#include "vm/outputs.h"
 #include "vm/program.h"
+#include "vm/shape_log.h"
 #include "vm/thread_pool.h"
 #include "vm/vm.h"
 
 namespace supple::vm {
 
-/// The bytecode loop, with the registers, arena and threads that it works on.
+/// The bytecode loop, with the registers, memory and threads that it works on.
 class Machine {
  public:
-  /// `program` is valid. It and `kernels` outlive the machine.
-  Machine(const Program& program, std::span<const KernelFunction> kernels, int threads);
+  /// `program` is valid. It and `kernels` outlive the machine. `options.threads` is not 0.
+  Machine(const Program& program, std::span<const KernelFunction> kernels,
+          const VMOptions& options);
 
   std::vector<Tensor> run(std::span<const Tensor> inputs);
   std::vector<Datum> run(std::span<const Datum> inputs);
+  void run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
   void cancel() { cancelled_ = true; }
+
+  void release_memory();
+  MemoryUsage memory_usage() const { return memory_.usage(); }
 
   void set_profiling(bool enabled) { profile_.assign(enabled ? kernels_.size() : 0, {}); }
   const std::vector<KernelProfile>& profile() const { return profile_; }
@@ -30,16 +38,17 @@ class Machine {
 
  private:
   using Operands = std::span<const int32_t>;
-  struct Arena {
-    Owner memory;
-    int64_t bytes = 0;
-  };
   struct Frame {
     const Instruction* call;
     const Instruction* entry;
   };
-  /// Lets go of all that a call holds, however it ends.
-  class Cleanup;
+
+  // In machine_entry.cc.
+  /// Lets go of all that an attempt at a call holds, however it ends.
+  class Attempt;
+  /// Binds the inputs and runs `steps`; if they run short of memory that is only spare, twice.
+  template <class Steps>
+  void call(std::span<const Tensor> inputs, const Steps& steps);
 
   void execute();
   const Instruction* jump(const Instruction* from, int32_t target) const;
@@ -47,11 +56,10 @@ class Machine {
   [[noreturn]] void fail_check(Operands operands) const;
   std::span<const int64_t> gather_arguments(Operands sources);
   void launch(Operands operands);
-  static void* reserve(Arena& arena, int64_t bytes);
+  void call_builtin(Operands operands);
   void append_to_array(Operands operands);
   void append_range(Operands operands);
   void read_from_array(Operands operands);
-  Tensor output_tensor(const Port& port, OutputMaker& maker) const;
 
   // In machine_calls.cc.
   void make_closure(Operands operands);
@@ -60,20 +68,23 @@ class Machine {
   void receive(Operands targets);
 
   Held held(Register source) const { return {values_[source], owners_[source]}; }
-  void set(Register result, Held content);
-  /// The tensor, after copying it to the heap if it has no owner.
-  Held kept(Register tensor, int64_t bytes) const;
+  void set(Register result, Held content) {
+    values_[result] = content.value;
+    owners_[result] = std::move(content.owner);
+  }
 
   const Program& program_;
   std::span<const KernelFunction> kernels_;
+  Memory memory_;  ///< before all that may have owners
   std::vector<int64_t> values_;
   std::vector<Owner> owners_;
-  Owner arguments_;  ///< room for those of any launch
-  std::unordered_map<const Instruction*, Arena> arenas_;
+  std::shared_ptr<void> arguments_;  ///< room for those of any launch
+  Outputs outputs_;
   std::vector<Frame> frames_;
   std::vector<Held> saved_;   ///< the registers of the functions that are running
   std::vector<Held> passed_;  ///< on their way into or out of a function
   BuiltinState builtin_state_;
+  std::optional<ShapeLog> shape_log_;
   std::vector<KernelProfile> profile_;
   std::atomic<bool> cancelled_ = false;
   ThreadPool pool_;

@@ -8,28 +8,25 @@ namespace {
 
 constexpr size_t most_nested_calls = 100000;
 
-struct Closure {
-  int32_t target;
-  std::vector<Held> captured;
-};
-
 }  // namespace
 
+/// A closure's value is its target, and its owner is the list of what it captured.
 void Machine::make_closure(Operands operands) {
-  auto closure = std::make_shared<Closure>(Closure{operands[1], {}});
-  for (const Register source : operands.subspan(2)) closure->captured.push_back(held(source));
-  set(operands[0], {0, std::move(closure)});
+  const Operands sources = operands.subspan(2);
+  Owner captured = make_list(memory_, sources.size());
+  for (size_t i = 0; i < sources.size(); ++i) items_of(captured)[i] = held(sources[i]);
+  set(operands[0], {operands[1], std::move(captured)});
 }
 
 const Instruction* Machine::invoke(const Instruction* call) {
   if (frames_.size() == most_nested_calls) fail("calls are nested over {} deep", most_nested_calls);
   poll_cancellation();
   const Operands operands = call->operands;
-  const auto& closure = *static_cast<const Closure*>(owners_[operands[0]].get());
-  const Instruction* entry = &program_.code[closure.target];
+  const std::span<const Held> captured = items_of(owners_[operands[0]]);
+  const Instruction* entry = &program_.code[values_[operands[0]]];
 
   passed_.assign(1, held(operands[0]));
-  passed_.insert(passed_.end(), closure.captured.begin(), closure.captured.end());
+  passed_.insert(passed_.end(), captured.begin(), captured.end());
   for (const Register source : operands.subspan(2, operands[1])) passed_.push_back(held(source));
   for (Register own = entry->operands[0]; own <= entry->operands[1]; ++own) {
     saved_.push_back({values_[own], std::move(owners_[own])});

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -33,20 +34,27 @@ enum class Opcode : uint8_t {
   JumpIfZero,  ///< condition, #target
   Check,       ///< condition, #message, values...; if zero, fails with each "{}" filled in
 
-  Weight,       ///< result, #index
-  Arena,        ///< result, bytes; this instruction's own memory, which the VM keeps and grows
-  Allocate,     ///< result, bytes; on the heap
+  Weight,  ///< result, #index
+  /// result, bytes, #slot. The VM keeps one block per slot, between calls too. What the slot held
+  /// is dead when this runs, so the block may move.
+  Arena,
+  Allocate,  ///< result, bytes; on the heap
+  /// result, bytes, #output. That output's memory: the caller's if supplied, else fresh. It runs at
+  /// most once per output and call. An output that ends up elsewhere is copied at the end.
+  Output,
+  Release,      ///< registers...; drops their owners, and leaves their values
   View,         ///< result, tensor, byte offset; shares the tensor's owner
   Copy,         ///< destination, source, bytes
-  Keep,         ///< result, tensor, bytes; the tensor if it has an owner, else a copy on the heap
   LoadInteger,  ///< result, tensor, #DType; the first element of a bool or integer tensor
 
   /// #kernel, work, arguments...; `work` estimates the cycles on one thread. At 0 nothing runs.
   Launch,
 
-  ArrayEmpty,   ///< result
-  ArrayAppend,  ///< result, array, tensor, bytes, sizes...; keeps the tensor; `array` is unchanged
-  ArrayRead,    ///< result, array, index, results for the sizes...
+  ArrayEmpty,  ///< result
+  /// result, array, tensor, sizes...; `array` is unchanged. Nothing is copied, so a tensor without
+  /// an owner must stay valid for as long as the array is used.
+  ArrayAppend,
+  ArrayRead,  ///< result, array, index, results for the sizes...
 
   Return,  ///< the outputs are in the registers that the signature names
 
@@ -88,6 +96,7 @@ struct Axis {
   /// Where the VM puts an input's size, or finds an output's. Input axes that are not fixed and
   /// share a register must be equal.
   Register location = 0;
+  bool derived = false;  ///< `text` is an expression of symbols, and not the name of one
 };
 
 struct Port {
@@ -101,6 +110,36 @@ struct Port {
 
   /// Such as "f32[n, 784]", or "list of f32[?, 4]".
   std::string type_text() const;
+  /// Whether `tensor` has the element type, the rank and the fixed sizes.
+  bool admits(const Tensor& tensor) const;
+};
+
+/// A symbol of the input tensors, and the first axis that has it.
+struct InputSymbol {
+  std::string name;
+  size_t input = 0;
+  size_t axis = 0;
+};
+std::vector<InputSymbol> input_symbols(std::span<const Port> inputs);
+
+/// A number of bytes: the largest of `choices`, or 0 without any. Each is the text of a Dim over
+/// the inputs' symbols and the names of earlier formulas. Any other symbol depends on data.
+struct Formula {
+  std::string name;
+  std::vector<std::string> choices;
+};
+
+/// The inclusive bounds that were declared for a symbol. The bytecode checks them.
+struct SizeRange {
+  std::string symbol;
+  std::optional<int64_t> low;
+  std::optional<int64_t> high;
+};
+
+/// The values of a symbol that have a variant of their own.
+struct BucketSizes {
+  std::string symbol;
+  std::vector<int64_t> sizes;
 };
 
 /// All that a compiled model consists of.
@@ -111,7 +150,12 @@ struct Program {
 
   std::vector<Port> inputs;
   std::vector<Port> outputs;
-  std::string arena_formula;  ///< the arena's bytes in terms of the symbols, for people
+
+  // These four describe the code, and have no part in running it.
+  std::vector<Formula> arena;  ///< the last is the total of all slots
+  std::vector<SizeRange> ranges;
+  std::vector<BucketSizes> buckets;
+  bool pads = false;  ///< whether inputs are padded to the next bucket
 
   std::vector<Instruction> code;
   /// One value per register. Those that no instruction writes are the program's constants; every

@@ -10,8 +10,8 @@ namespace {
 constexpr size_t dtype_count = static_cast<size_t>(DType::F64) + 1;
 constexpr size_t integer_dtype_count = static_cast<size_t>(DType::U64) + 1;
 
-/// One letter per operand: register, target, message, weight, kernel, builtin, number or integer
-/// data type. A final star stands for any number of further registers.
+/// One letter per operand: register, target, message, weight, kernel, builtin, slot, output, number
+/// or integer data type. A final star stands for any number of further registers.
 std::string_view operand_kinds(Opcode opcode) {
   switch (opcode) {
     case Opcode::Add:
@@ -24,11 +24,11 @@ std::string_view operand_kinds(Opcode opcode) {
     case Opcode::Less:
     case Opcode::Equal:
     case Opcode::View:
-    case Opcode::Copy:
-    case Opcode::Keep: return "rrr";
+    case Opcode::Copy: return "rrr";
     case Opcode::Move:
-    case Opcode::Arena:
     case Opcode::Allocate: return "rr";
+    case Opcode::Arena: return "rrs";
+    case Opcode::Output: return "rro";
     case Opcode::Select: return "rrrr";
     case Opcode::Jump: return "t";
     case Opcode::JumpIfZero: return "rt";
@@ -37,7 +37,7 @@ std::string_view operand_kinds(Opcode opcode) {
     case Opcode::LoadInteger: return "rrd";
     case Opcode::Launch: return "kr*";
     case Opcode::ArrayEmpty: return "r";
-    case Opcode::ArrayAppend: return "rrrr*";
+    case Opcode::ArrayAppend:
     case Opcode::ArrayRead: return "rrr*";
     case Opcode::Return: return "";
     case Opcode::ArrayAppendRange:
@@ -46,6 +46,7 @@ std::string_view operand_kinds(Opcode opcode) {
     case Opcode::Closure: return "rt*";
     case Opcode::Invoke: return "rn*";
     case Opcode::Enter: return "rrr*";
+    case Opcode::Release:
     case Opcode::Leave: return "*";
   }
   fail("unknown opcode {}", static_cast<int>(opcode));
@@ -62,6 +63,8 @@ void check_operand(const Program& program, char kind, int32_t operand) {
     case 'w': return check_index("weight", operand, program.weights.size());
     case 'k': return check_index("kernel", operand, program.kernels.size());
     case 'b': return check_index("builtin", operand, builtin_count);
+    case 's': return check_index("slot", operand, program.code.size());
+    case 'o': return check_index("output", operand, program.outputs.size());
     case 'n': return;
     case 'd': return check_index("integer type", operand, integer_dtype_count);
     default: return check_index("register", operand, program.registers.size());

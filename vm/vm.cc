@@ -19,16 +19,18 @@ int thread_count(int requested) {
 }  // namespace
 
 struct VM::State {
-  State(Executable shared, int threads)
+  State(Executable shared, const VMOptions& options)
       : executable(std::move(shared)),
-        machine(executable.program(), executable.state_->kernels(), threads) {}
+        machine(executable.program(), executable.state_->kernels(), options) {}
 
   Executable executable;
   vm::Machine machine;
 };
 
-VM::VM(Executable executable, VMOptions options)
-    : state_(std::make_unique<State>(std::move(executable), thread_count(options.threads))) {}
+VM::VM(Executable executable, VMOptions options) {
+  options.threads = thread_count(options.threads);
+  state_ = std::make_unique<State>(std::move(executable), options);
+}
 
 VM::VM(VM&&) noexcept = default;
 VM& VM::operator=(VM&&) noexcept = default;
@@ -43,6 +45,14 @@ std::vector<Tensor> VM::run_named(const std::map<std::string, Tensor>& inputs) {
 std::vector<Datum> VM::run_data(std::span<const Datum> inputs) {
   return state_->machine.run(inputs);
 }
+
+void VM::run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  state_->machine.run_into(inputs, outputs);
+}
+
+void VM::release_memory() { state_->machine.release_memory(); }
+
+MemoryUsage VM::memory_usage() const { return state_->machine.memory_usage(); }
 
 void VM::cancel() { state_->machine.cancel(); }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <initializer_list>
 #include <map>
 #include <memory>
@@ -17,6 +18,21 @@ struct VMOptions {
   /// How many threads compute, the caller's included. 0 means as many as the affinity mask and the
   /// CPU quota allow.
   int threads = 0;
+  /// The most bytes of arena, heap and outputs that the VM allocates, or 0 for no limit. A call
+  /// that needs more throws Error.
+  int64_t memory_limit = 0;
+  /// A file to which each successful call appends the sizes of the inputs' symbols, as one line:
+  /// `batch=4 seq=17`. VMs and processes may share it.
+  std::filesystem::path shape_log;
+};
+
+struct MemoryUsage {
+  int64_t held_bytes = 0;  ///< what the VM keeps now, for later calls
+
+  // The rest describe the last call.
+  int64_t arena_bytes = 0;   ///< the sum of the largest request for each slot
+  int64_t heap_bytes = 0;    ///< the most that temporaries outside the arena took at once
+  int64_t needed_bytes = 0;  ///< the most that counted against the limit at once
 };
 
 struct KernelProfile {
@@ -29,7 +45,8 @@ struct KernelProfile {
 /// Kernels also run on the calling thread, and may use up to 512 KiB of its stack.
 class VM {
  public:
-  /// Throws Error if this processor lacks a feature that the executable needs.
+  /// Throws Error if this processor lacks a feature that the executable needs, or if an option is
+  /// bad.
   explicit VM(Executable executable, VMOptions options = {});
   VM(VM&&) noexcept;
   VM& operator=(VM&&) noexcept;
@@ -43,6 +60,13 @@ class VM {
   std::vector<Tensor> run_named(const std::map<std::string, Tensor>& inputs);
   /// For a model that takes or gives lists or optionals.
   std::vector<Datum> run_data(std::span<const Datum> inputs);
+  /// Writes to `outputs`, which must have the results' types and shapes, and overlap neither each
+  /// other nor an input. Repeating such a call allocates nothing. An Error may leave them changed.
+  void run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
+
+  /// Frees the arena and the heap's pool, which the next call then allocates anew.
+  void release_memory();
+  MemoryUsage memory_usage() const;
 
   /// Makes the call in progress, if any, throw Error when it next repeats a loop. Any thread may
   /// call this.

@@ -25,6 +25,8 @@ TEST(Executable, RefusesInvalidCode) {
   EXPECT_THAT(about({Jump, {2}}), HasSubstr("jump target 2"));
   EXPECT_THAT(about({Check, {a, 0}}), HasSubstr("message 0"));
   EXPECT_THAT(about({Weight, {a, 0}}), HasSubstr("weight 0"));
+  EXPECT_THAT(about({Arena, {a, b, 7}}), HasSubstr("slot 7"));
+  EXPECT_THAT(about({Output, {a, b, 0}}), HasSubstr("output 0"));
   EXPECT_THAT(about({Launch, {0, a}}), HasSubstr("kernel 0"));
   EXPECT_THAT(about({LoadInteger, {a, b, static_cast<int>(DType::F32)}}),
               HasSubstr("integer type"));
@@ -78,7 +80,10 @@ TEST(Executable, EachHasItsOwnLibrary) {
 Program program_with_weights() {
   Program program = program_of({vector_port("x", x)}, {vector_port("y", y, 2)}, {{Weight, {y, 2}}});
   program.cpu_features = host_features();
-  program.arena_formula = "4*n";
+  program.arena = {{"arena", {"4*n", "64"}}};
+  program.ranges = {{"n", 1, {}}};
+  program.buckets = {{"n", {1, 4}}};
+  program.pads = true;
   program.messages = {"one", ""};
   program.weights = {Tensor::scalar(true), Tensor::zeros(DType::F16, {3, 0}), floats({1.5, -2})};
   return program;
@@ -92,7 +97,10 @@ TEST(FileFormat, RoundTripsToTheSameBytes) {
     Executable loaded = Executable::load(folder / "a");
     loaded.save(folder / "b");
     EXPECT_EQ(read_file(folder / "a"), read_file(folder / "b"));
-    EXPECT_EQ(loaded.program().arena_formula, program.arena_formula);
+    EXPECT_EQ(loaded.program().arena.size(), program.arena.size());
+    EXPECT_EQ(loaded.program().ranges.size(), program.ranges.size());
+    EXPECT_EQ(loaded.program().buckets.size(), program.buckets.size());
+    EXPECT_EQ(loaded.program().pads, program.pads);
     EXPECT_EQ(loaded.program().messages, program.messages);
     EXPECT_EQ(loaded.program().inputs[0].type_text(), "f32[n]");
     EXPECT_TRUE(VM(loaded).run(floats({8}))[0].identical(VM(original).run(floats({8}))[0]));

@@ -1,23 +1,8 @@
 #include <atomic>
 #include <thread>
 
+#include "tests/vm/allocations.h"
 #include "tests/vm/programs.h"
-
-namespace {
-thread_local int64_t allocations = 0;
-thread_local int64_t deallocations = 0;
-}  // namespace
-
-void* operator new(size_t bytes) {
-  ++allocations;
-  if (void* memory = std::malloc(bytes)) return memory;
-  throw std::bad_alloc();
-}
-void operator delete(void* memory) noexcept {
-  deallocations += memory != nullptr;
-  std::free(memory);
-}
-void operator delete(void* memory, size_t) noexcept { operator delete(memory); }
 
 namespace supple::vm {
 namespace {
@@ -113,13 +98,14 @@ TEST(Outputs, ShareMemoryWithNothingElse) {
   Program program =
       program_of({vector_port("x", x)},
                  {vector_port("input", x), vector_port("weight", a), vector_port("arena", b),
-                  vector_port("heap", y), vector_port("view", z)},
+                  vector_port("placed", y), vector_port("view", z)},
                  {{Weight, {a, 0}},
-                  {Arena, {b, 8}},
+                  {Arena, {b, 8, 0}},
                   {Copy, {b, a, 8}},
                   {Copy, {b, b, 8}},
                   {Copy, {0, 0, 0}},
-                  {Keep, {y, x, 8}},
+                  {Output, {y, 8, 3}},
+                  {Copy, {y, x, 8}},
                   {View, {z, y, 0}}});
   program.weights = {floats({3, 4})};
   VM vm = machine_for(program);
@@ -140,22 +126,22 @@ TEST(Outputs, ShareMemoryWithNothingElse) {
 
 TEST(Outputs, OwnersTravelWithTheirTensors) {
   VM vm = machine_for(program_of({vector_port("x", x)}, {vector_port("y", y, 1)},
-                                 {{Keep, {a, x, 8}},
+                                 {{Allocate, {a, 8}},
+                                  {Copy, {a, x, 8}},
                                   {View, {a, a, 4}},
-                                  {Keep, {a, a, 4}},
                                   {Select, {b, 0, x, a}},
-                                  {Allocate, {a, 8}},
                                   {Move, {y, b}},
-                                  {Move, {b, x}}}));
-  Tensor output = vm.run(floats({1, 2}))[0];
-  EXPECT_THAT(output.values<float>(), ElementsAre(2));
-  EXPECT_EQ(output.data(), static_cast<std::byte*>(output.owner().get()) + 4);
+                                  {Release, {a, b}},
+                                  {Allocate, {a, 8}},
+                                  {View, {b, a, 4}},
+                                  {Copy, {b, x, 4}}}));
+  EXPECT_THAT(vm.run(floats({1, 2}))[0].values<float>(), ElementsAre(2));
 }
 
 TEST(Arena, GrowsAndSurvivesAFailedAllocation) {
   Program program =
       program_of({vector_port("x", x)}, {vector_port("y", y)},
-                 {{Multiply, {bytes, n, 4}}, {Arena, {y, bytes}}, {Copy, {y, x, bytes}}});
+                 {{Multiply, {bytes, n, 4}}, {Arena, {y, bytes, 0}}, {Copy, {y, x, bytes}}});
   VM vm = machine_for(program);
   for (int64_t size : {0, 3, 1 << 20, 5}) {
     Tensor input = floats(std::vector<float>(size, static_cast<float>(size)));
@@ -172,10 +158,9 @@ VM prefixes_machine() {
                                 {{ArrayEmpty, {a}},
                                  {Move, {i, 0}},
                                  {Less, {flag, i, n}},
-                                 {JumpIfZero, {flag, 8}},
+                                 {JumpIfZero, {flag, 7}},
                                  {Add, {i, i, 1}},
-                                 {Multiply, {bytes, i, 4}},
-                                 {ArrayAppend, {a, a, x, bytes, i}},
+                                 {ArrayAppend, {a, a, x, i}},
                                  {Jump, {2}},
                                  {LoadInteger, {i, z, static_cast<int>(DType::I64)}},
                                  {ArrayRead, {a, a, i, m}}}));
@@ -196,6 +181,7 @@ TEST(Arrays, AreFreedAfterAnError) {
   std::vector<Tensor> inputs{floats({5, 6, 7}), Tensor::scalar<int64_t>(9)};
   int64_t live = allocations - deallocations;
   EXPECT_THROW(vm.run(inputs), Error);
+  vm.release_memory();
   EXPECT_EQ(allocations - deallocations, live);
 }
 
@@ -203,11 +189,11 @@ TEST(Arrays, AppendingLeavesTheOldArrayUnchanged) {
   VM vm = machine_for(program_of({vector_port("x", x)},
                                  {vector_port("y", y, 1), vector_port("z", z, 1)},
                                  {{ArrayEmpty, {a}},
-                                  {ArrayAppend, {a, a, x, 4}},
+                                  {ArrayAppend, {a, a, x}},
                                   {View, {y, x, 4}},
-                                  {ArrayAppend, {b, a, y, 4}},
+                                  {ArrayAppend, {b, a, y}},
                                   {View, {y, x, 8}},
-                                  {ArrayAppend, {c, a, y, 4}},
+                                  {ArrayAppend, {c, a, y}},
                                   {ArrayRead, {y, b, 1}},
                                   {ArrayRead, {z, c, 1}}}));
   std::vector<Tensor> outputs = vm.run(floats({1, 2, 3}));
@@ -283,13 +269,12 @@ TEST(Launch, IsProfiledOnRequestAndSkippedWithoutWork) {
 
 TEST(VM, WarmCallsAllocateOnlyTheirOutputs) {
   Program program = cube_root_program();
-  program.code.insert(program.code.begin(), {Arena, {z, 64}});
+  program.code.insert(program.code.begin(), {Arena, {z, 64, 0}});
   VM vm = machine_for(program, 2);
   Tensor input = floats({1, 8, 27});
   vm.run(input);
-  int64_t before = allocations;
-  vm.run(input);
-  EXPECT_EQ(allocations - before, 3);  // the list of outputs, one shape and one owner
+  // The list of outputs, one shape and one owner.
+  EXPECT_EQ(allocations_of(vm, [&] { vm.run(input); }), 3);
 }
 
 TEST(VM, CanBeCancelledInAnEndlessLoop) {

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "vm/memory.h"
+#include "vm/program.h"
+
+namespace supple::vm {
+
+/// Gets one call's outputs from the registers to the caller, copying only those that were not
+/// computed in their place.
+class Outputs {
+ public:
+  /// All three outlive this object.
+  Outputs(std::span<const Port> ports, std::span<const int64_t> registers, Memory& memory);
+
+  /// Makes this call write to the caller's memory. Throws Error if that can't be right for any
+  /// sizes, or if it overlaps itself or one of `inputs`.
+  void supply(std::span<const Tensor> outputs, std::span<const Port> input_ports,
+              std::span<const Tensor> inputs);
+  /// Where to compute `output`.
+  Held place(size_t output, int64_t bytes);
+
+  /// Ends a call whose outputs were supplied.
+  void fill_supplied();
+  /// These end any other call. The results share memory with nothing else.
+  Tensor take_tensor(size_t output);
+  Datum take_array(size_t output, const Held& array);
+
+  /// Forgets the call.
+  void clear();
+
+ private:
+  struct Place {
+    std::shared_ptr<void> fresh;
+    Owner staged;
+  };
+
+  int64_t size_of_axis(const Axis& axis) const;
+  std::vector<int64_t> shape_of(const Port& port) const;
+  std::byte* source_of(size_t output) const;
+  bool would_be_overwritten(size_t output) const;
+  Tensor copy_of(DType dtype, std::vector<int64_t> shape, const std::byte* source);
+  std::vector<Tensor> copy_list(DType dtype, const Held& array);
+
+  std::span<const Port> ports_;
+  std::span<const int64_t> registers_;
+  Memory& memory_;
+  std::span<const Tensor> supplied_;
+  std::vector<Place> places_;
+};
+
+/// Throws Error unless `count` is the number of `ports`.
+void check_output_count(std::span<const Port> ports, size_t count);
+
+}  // namespace supple::vm
