@@ -143,3 +143,8 @@ class Op {
 };
 
 }  // namespace supple
+
+template <>
+struct std::hash<supple::Op> {
+  size_t operator()(const supple::Op& op) const { return op.hash(); }
+};

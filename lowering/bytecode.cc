@@ -7,7 +7,9 @@
 #include "ir/ops/core.h"
 #include "ir/ops/memory.h"
 #include "ir/ops/room.h"
+#include "lowering/arena_formula.h"
 #include "lowering/assembler.h"
+#include "lowering/releases.h"
 #include "transforms/dataflow.h"
 
 namespace supple {
@@ -30,6 +32,8 @@ Shape sizes_for(const Shape& symbols, const Vars& declared, const Vars& actual) 
 
 class BytecodeEmitter {
  public:
+  explicit BytecodeEmitter(const Function& function) : releases_(*function.body) {}
+
   Bytecode run(const Function& function) {
     const Block& body = *function.body;
     bind_fresh(body.binds);
@@ -43,6 +47,7 @@ class BytecodeEmitter {
                                       [&](const Dim& size) { return a_.value(size); }));
     }
     a_.emit(Opcode::Return, {});
+    program_.arena = describe_arena(function);
     return {std::move(program_), std::move(kernels_)};
   }
 
@@ -132,7 +137,19 @@ class BytecodeEmitter {
       } else {
         registers_[binding.results[0]] = emit_value(binding);
       }
+      release(releases_.after(binding));
     }
+  }
+
+  void release(const Vars& values) {
+    if (!values.empty()) a_.emit(Opcode::Release, registers(values));
+  }
+
+  /// Variants of a model, and layers with tied weights, may each have a copy of one tensor.
+  int32_t weight_index(const Op& constant) {
+    auto [entry, added] = weights_.try_emplace(constant, program_.weights.size());
+    if (added) program_.weights.push_back(constant.as<ops::Constant>()->value);
+    return entry->second;
   }
 
   void emit_effect(const Binding& binding) {
@@ -159,16 +176,12 @@ class BytecodeEmitter {
     const Op& op = binding.op;
     const Registers args = registers(binding.args);
     const Var& result = binding.results[0];
-    if (const auto* constant = op.as<ops::Constant>()) {
-      program_.weights.push_back(constant->value);
-      return a_.compute(Opcode::Weight, {last_index(program_.weights)});
-    }
+    if (op.is<ops::Constant>()) return a_.compute(Opcode::Weight, {weight_index(op)});
     if (const auto* view = op.as<ops::View>()) {
       return a_.compute(Opcode::View, {args[0], a_.value(view->byte_offset)});
     }
     if (const auto* arena = op.as<ops::Arena>()) {
-      describe_arena(arena->bytes);
-      return a_.compute(Opcode::Arena, {a_.value(arena->bytes)});
+      return a_.compute(Opcode::Arena, {a_.value(arena->bytes), static_cast<int32_t>(arena->slot)});
     }
     if (const auto* room = op.as<ops::RoomFor>()) return emit_room(binding.binds[0], *room);
     if (const auto* read = op.as<ops::ReadArray>()) {
@@ -181,9 +194,8 @@ class BytecodeEmitter {
       return a_.compute(Opcode::ArrayRead, joined({args[0], index}, sizes));
     }
     if (op.is<ops::Append>()) {
-      const Var& element = binding.args[1];
-      return a_.compute(Opcode::ArrayAppend, joined({args[0], args[1], bytes_of(element)},
-                                                    a_.values(sizes_of(element.type()))));
+      return a_.compute(Opcode::ArrayAppend,
+                        joined(args, a_.values(sizes_of(binding.args[1].type()))));
     }
     if (const auto* range = op.as<ops::AppendRange>()) {
       return a_.compute(Opcode::ArrayAppendRange,
@@ -193,8 +205,10 @@ class BytecodeEmitter {
       return a_.compute(Opcode::Extend,
                         {args[0], bytes_of(binding.args[0]), args[1], bytes_of(binding.args[1])});
     }
-    if (op.is<ops::Allocate>()) return a_.compute(Opcode::Allocate, {bytes_of(result)});
-    if (op.is<ops::Keep>()) return a_.compute(Opcode::Keep, {args[0], bytes_of(result)});
+    if (const auto* heap = op.as<ops::Allocate>()) {
+      if (heap->output < 0) return a_.compute(Opcode::Allocate, {bytes_of(result)});
+      return a_.compute(Opcode::Output, {bytes_of(result), static_cast<int32_t>(heap->output)});
+    }
     if (op.is<ops::EmptyArray>()) return a_.compute(Opcode::ArrayEmpty, {});
     internal_error("{} was not lowered", op.name());
   }
@@ -202,25 +216,8 @@ class BytecodeEmitter {
   Register emit_room(const Dim& name, const ops::RoomFor& room) {
     Register most = a_.value(0);
     for (const Dim& size : room.sizes) most = a_.compute(Opcode::Max, {most, a_.value(size)});
-    const Dim unaligned = symbol(name.name() + "_unaligned");
-    a_.bind(unaligned, most);
-    a_.bind(name, a_.value(ops::aligned_bytes(unaligned)));
-    const std::string list = to_string(room.sizes);
-    rooms_[name] = "aligned(max(" + list.substr(1, list.size() - 2) + "))";
+    a_.bind(name, most);
     return most;
-  }
-
-  void describe_arena(Dim bytes) {
-    std::string& formula = program_.arena_formula;
-    auto add = [&](const std::string& part) {
-      formula = (formula == "0" ? "" : formula + " + ") + part;
-    };
-    for (const std::string& name : SymbolNames(bytes.symbols())) {
-      if (!rooms_.contains(symbol(name))) continue;
-      add(rooms_.at(symbol(name)));
-      bytes = bytes - symbol(name);
-    }
-    if (bytes != 0) add(bytes.to_string());
   }
 
   void emit_launch(const Binding& binding, const ops::Launch& launch) {
@@ -292,6 +289,7 @@ class BytecodeEmitter {
         a_.move(targets,
                 joined(registers(block.results),
                        a_.values(sizes_for(binding.binds, binding.results, block.results))));
+        release(releases_.after(block));
       });
     };
     const int32_t to_second = a_.jump_if_zero(a_.value(branch.condition));
@@ -323,6 +321,7 @@ class BytecodeEmitter {
     a_.conditionally([&] {
       emit(body);
       carry(body.results);
+      release(releases_.after(body));
     });
     a_.emit(Opcode::Add, {index, index, a_.value(1)});
     a_.emit(Opcode::Jump, {head});
@@ -333,17 +332,17 @@ class BytecodeEmitter {
     for (size_t i = 0; i < last.size(); ++i) a_.bind(binding.binds[i], a_.value(last[i]));
   }
 
-  vm::Program program_{.arena_formula = "0"};
+  Releases releases_;
+  vm::Program program_;
   Assembler a_{program_};
   std::vector<loops::KernelRef> kernels_;
   std::unordered_set<const loops::Kernel*> seen_kernels_;
   std::unordered_map<Var, Register> registers_;
-  /// What each RoomFor stands for, as text.
-  std::unordered_map<Dim, std::string> rooms_;
+  std::unordered_map<Op, int32_t> weights_;
 };
 
 }  // namespace
 
-Bytecode emit_bytecode(const Function& function) { return BytecodeEmitter().run(function); }
+Bytecode emit_bytecode(const Function& function) { return BytecodeEmitter(function).run(function); }
 
 }  // namespace supple

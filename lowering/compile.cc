@@ -19,8 +19,14 @@ Executable compile(const Function& function, const CompileOptions& options) {
     if (options.after_pass) options.after_pass(name, current, seconds.count());
   };
 
-  for (const Pass& pass : pipeline_for(target)) {
+  for (const Pass& pass : pipeline_for(target, options)) {
     timed(pass.name, [&] { current = pass.run(current); });
+  }
+  if (options.prove) {
+    timed("prove", [&] {
+      const ProofReport report = prove(current);
+      if (options.on_proof) options.on_proof(report);
+    });
   }
   Bytecode bytecode;
   timed("emit-bytecode", [&] { bytecode = emit_bytecode(current); });
@@ -29,6 +35,13 @@ Executable compile(const Function& function, const CompileOptions& options) {
   program.architecture = target.triple.substr(0, target.triple.find('-'));
   program.cpu = target.cpu;
   program.cpu_features = target.features;
+  for (const auto& [name, range] : options.ranges)
+    program.ranges.push_back({name, range.low, range.high});
+  for (auto [name, sizes] : options.buckets.sizes) {
+    std::ranges::sort(sizes);
+    program.buckets.push_back({name, std::move(sizes)});
+  }
+  program.pads = options.buckets.pad;
   return Executable(std::move(program));
 }
 

@@ -2,8 +2,11 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "ir/function.h"
+#include "transforms/buckets.h"
+#include "transforms/proofs/prove.h"
 #include "vm/executable.h"
 
 namespace supple {
@@ -11,6 +14,14 @@ namespace supple {
 struct CompileOptions {
   /// LLVM's name for the processor, such as "x86-64-v3" or "znver3". Empty means this one.
   std::string cpu;
+  /// Inputs outside these are refused.
+  Ranges ranges;
+  Buckets buckets;
+  /// Fails the compile if memory safety is refuted for some sizes; see `prove`.
+  bool prove = false;
+  std::function<void(const ProofReport&)> on_proof;
+  /// Passes to leave out, of those that only improve the result.
+  std::vector<std::string> disabled_passes;
   /// Called after each pass with its name, its result and the seconds that it took.
   std::function<void(const std::string&, const Function&, double)> after_pass;
 };

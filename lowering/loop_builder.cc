@@ -7,6 +7,12 @@ namespace supple {
 
 using Role = loops::Buffer::Role;
 
+Dim Placement::offset() const {
+  Index at = axis_symbols(whole.size());
+  for (size_t axis = 0; axis < at.size(); ++axis) at[axis] = at[axis] + start[axis];
+  return flat_offset(at, whole);
+}
+
 LoopBuilder::LoopBuilder(const Sources& inputs, const Shape& shape, const Exprs& values,
                          int64_t vector_lanes)
     : scopes_(1), first_output_(inputs.size()), lanes_(vector_lanes) {
@@ -114,9 +120,11 @@ void LoopBuilder::store(int64_t buffer, const Dim& offset, const Expr& value) {
 }
 
 void LoopBuilder::store_outputs(const Dim& offset, const Exprs& values) {
-  const Exprs simple = simplify(values, facts());
-  for (size_t i = 0; i < simple.size(); ++i) {
-    store(first_output_ + i, facts().simplify(offset), lower(simple[i]));
+  // All loads come first, since an output may take the place of an input.
+  Exprs lowered = simplify(values, facts());
+  for (Expr& value : lowered) value = lower(value);
+  for (size_t i = 0; i < lowered.size(); ++i) {
+    store(first_output_ + i, facts().simplify(offset), lowered[i]);
   }
 }
 

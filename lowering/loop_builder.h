@@ -10,6 +10,17 @@
 
 namespace supple {
 
+/// Where a kernel's results go: to the box that begins at `start` in outputs of shape `whole`.
+struct Placement {
+  Shape whole;
+  Index start;
+
+  static Placement all_of(const Shape& shape) { return {shape, Index(shape.size())}; }
+  /// In terms of the axis symbols.
+  Dim offset() const;
+  bool operator==(const Placement&) const = default;
+};
+
 /// Builds a kernel's statements, and turns the expressions of a Compute into them. Each part of an
 /// expression is computed once, outside every loop that it does not depend on.
 class LoopBuilder {

@@ -59,14 +59,16 @@ Vars emit_compute(BlockBuilder& builder, const Shape& shape, const Exprs& values
   return builder.emit_all(ops::Compute{shape, canonical}, used);
 }
 
-double estimate(const Dim& size) {
+double estimate(const Dim& size, const SymbolValues& known) {
   double total = static_cast<double>(size.constant_term());
   for (const Term& term : size.terms()) {
     auto product = static_cast<double>(term.coefficient);
     for (const Atom& factor : term.factors) {
       const Dim dim = factor.to_dim();
       SymbolValues values;
-      for (const std::string& name : dim.symbols()) values[name] = typical_size;
+      for (const std::string& name : dim.symbols()) {
+        values[name] = known.contains(name) ? known.at(name) : typical_size;
+      }
       product *= static_cast<double>(dim.evaluate(values));
     }
     total += product;

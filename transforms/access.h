@@ -24,7 +24,7 @@ Sources sources_of(const BlockBuilder& builder, const Vars& args);
 Vars emit_compute(BlockBuilder& builder, const Shape& shape, const Exprs& values, const Vars& args);
 
 /// A guess at a size, for decisions that bear only on speed.
-double estimate(const Dim& size);
+double estimate(const Dim& size, const SymbolValues& known = {});
 double estimate(const Shape& shape);
 
 /// The last axis whose size is not 1.

@@ -103,6 +103,11 @@ Captures captures_of(const Binding& lambda) {
   return captures;
 }
 
+bool holds(const Block& block, const Binding* binding) {
+  const Binding* first = block.bindings.data();
+  return std::less_equal()(first, binding) && std::less()(binding, first + block.bindings.size());
+}
+
 void for_each_within(const Binding& binding, const std::function<void(const Binding&)>& visit) {
   visit(binding);
   for (const auto& block : binding.blocks) for_each_binding(*block, visit);

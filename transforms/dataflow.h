@@ -56,6 +56,8 @@ struct Captures {
 };
 Captures captures_of(const Binding& lambda);
 
+/// Whether `binding`, which may be null, is one of the block's own.
+bool holds(const Block& block, const Binding* binding);
 /// Calls `visit` on `binding`, and then on each binding within its blocks.
 void for_each_within(const Binding& binding, const std::function<void(const Binding&)>& visit);
 /// Whether `binding`, or one within its blocks, has that effect.

@@ -16,4 +16,8 @@ Function choose_layouts(const Function& function);
 /// Merges Computes where that repeats no real work.
 Function fuse(const Function& function);
 
+/// Where a fused Compute joins the results of reductions, such as convolutions, makes it a Concat
+/// of Computes that each do one of them. Scheduling lets those write straight into its result.
+Function split_concatenations(const Function& function);
+
 }  // namespace supple

@@ -6,114 +6,166 @@
 #include "ir/ops/memory.h"
 #include "ir/ops/ordered.h"
 #include "ir/rewriter.h"
-#include "transforms/dataflow.h"
+#include "transforms/carrying.h"
 #include "transforms/memory.h"
 
 namespace supple {
 namespace {
 
-/// How a loop keeps a carried value from one iteration to the next.
-enum class Carry : uint8_t {
-  AsItIs,      ///< an array, or a tensor that is passed on unchanged
-  InStack,     ///< it is also stacked, and its row of the stack never changes again
-  Alternated,  ///< in two buffers, so that other threads may read the old while the new is written
-  OnHeap,      ///< its shape changes
+/// Where a value should be written: to memory that exists already, or to a result's own.
+struct Destination {
+  Var place;
+  int64_t output = -1;
 };
 
-Carry carry_of(const Block& body, size_t i) {
-  const Var& param = body.params[i];
-  if (!param.is_tensor() || body.results[i] == param) return Carry::AsItIs;
-  if (std::count(body.results.begin() + body.params.size(), body.results.end(), body.results[i])) {
-    return Carry::InStack;
+bool is_whole_view(const Binding& binding) {
+  return binding.op.is<ops::View>() &&
+         binding.results[0].tensor().bytes() == binding.args[0].tensor().bytes();
+}
+
+std::optional<ops::RunBuiltin> as_builtin(const Call& call) {
+  std::vector<TensorType> types;
+  for (const Var& arg : call.args) {
+    if (arg.is_tensor()) types.push_back(arg.tensor());
   }
-  const bool changes = std::ranges::any_of(
-      param.tensor().shape, [&](const Dim& size) { return std::ranges::count(body.binds, size); });
-  return changes ? Carry::OnHeap : Carry::Alternated;
+  auto builtin = ops::builtin_call(call.op, types);
+  if (!builtin) return std::nullopt;
+  return ops::RunBuiltin{static_cast<int64_t>(builtin->builtin), builtin->integers};
 }
 
 class DestinationPasser {
  public:
+  explicit DestinationPasser(const Block& body) : flow_(body) {
+    for (size_t i = body.results.size(); i-- > 0;) {
+      direct(body, body.results[i], {.output = static_cast<int64_t>(i)});
+    }
+  }
+
   Replacement operator()(Rewriter& rewriter, const Call& call) {
     BlockBuilder& b = rewriter.builder();
-    if (const auto* kernel = call.op.as<ops::CallKernel>())
-      return launch(b, ops::Launch{*kernel}, call);
-    if (auto builtin = as_builtin(call)) return launch(b, *builtin, call);
+    if (const auto* kernel = call.op.as<ops::CallKernel>()) return launch(b, *kernel, call);
+    if (auto builtin = as_builtin(call)) return fill(b, *builtin, call.args, memory_for(b, call));
     if (call.op.is<ops::Lambda>()) return lower_lambda(rewriter, call);
-    if (call.op.is<ops::Invoke>()) {
+    if (const auto* loop = call.op.as<ops::Loop>()) return lower_loop(rewriter, *loop, call);
+    if (auto row = appended_rows_.find(&call.original); row != appended_rows_.end()) {
+      put(b, row->second, call.args[1]);
+      rewriter.bind(call.original.args[1], row->second);
+      return b.emit_all(call.op, {call.args[0], row->second});
+    }
+    if (call.op.is<ops::Invoke>() || call.op.is<ops::Append>()) {
       Vars args;
-      for (const Var& arg : call.args) args.push_back(for_function(b, arg));
+      for (const Var& arg : call.args) args.push_back(lasting(b, arg));
       return b.emit_all(call.op, args);
     }
-    if (const auto* loop = call.op.as<ops::Loop>()) return lower_loop(rewriter, *loop, call);
-    if (call.op.is<ops::Append>())
-      return {{b.emit(call.op, call.args[0], lasting(b, call.args[1]))}};
 
     Vars results = rewriter.copy(call);
+    if (is_whole_view(call.original) && places_.contains(call.args[0])) {
+      places_[results[0]] = places_.at(call.args[0]);
+    }
     if (call.op.is<ops::View>() || call.op.is<ops::If>()) {
-      // A branch may pass on anything that it uses.
-      bool reused = false;
-      for_each_use(call.original,
-                   [&](const Var& v) { reused |= reused_.contains(rewriter.map(v)); });
-      if (reused) reused_.insert(results.begin(), results.end());
+      const bool is_part = call.op.is<ops::View>() && !is_whole_view(call.original);
+      if ((is_part && depth_ > 0) || uses_fleeting(rewriter, call)) {
+        fleeting_.insert(results.begin(), results.end());
+      }
     }
     return results;
   }
 
  private:
-  static Var allocate(BlockBuilder& b, const TensorType& type) {
-    return b.emit(ops::Allocate{type.dtype, type.shape});
-  }
-
-  static std::optional<ops::RunBuiltin> as_builtin(const Call& call) {
-    std::vector<TensorType> types;
-    for (const Var& arg : call.args) {
-      if (arg.is_tensor()) types.push_back(arg.tensor());
+  /// Asks what makes `value`, if that is in `block`, to write it to `destination`.
+  void direct(const Block& block, Var value, const Destination& destination) {
+    for (const Binding* maker = flow_.producer(value); holds(block, maker);
+         maker = flow_.producer(value)) {
+      if (is_whole_view(*maker) || continues_in_place(*maker)) {
+        value = maker->args.back();
+        continue;
+      }
+      destinations_[value] = destination;
+      if (!maker->op.is<ops::If>() || destination.place) return;
+      const size_t position = std::ranges::find(maker->results, value) - maker->results.begin();
+      for (const auto& arm : maker->blocks) direct(*arm, arm->results[position], destination);
+      return;
     }
-    auto builtin = ops::builtin_call(call.op, types);
-    if (!builtin) return std::nullopt;
-    return ops::RunBuiltin{static_cast<int64_t>(builtin->builtin), builtin->integers};
   }
 
-  /// Emits `filling` with the call's arguments and then the memory for its results.
-  Vars launch(BlockBuilder& b, const Op& filling, const Call& call) {
+  /// Whether it is a kernel that adds to what the one just before it wrote.
+  bool continues_in_place(const Binding& binding) const {
+    const auto* kernel = binding.op.as<ops::CallKernel>();
+    if (kernel == nullptr || !kernel->continues) return false;
+    const Var& start = binding.args.back();
+    const Binding* before = flow_.producer(start);
+    return before != nullptr && before + 1 == &binding && before->op.is<ops::CallKernel>() &&
+           flow_.is_used_once(start);
+  }
+
+  Var memory_for(BlockBuilder& b, const Var& old, const TensorType& type) {
+    const auto [place, output] = destinations_[old];
+    if (!place || !b.facts().proves_equal(place.tensor().bytes(), type.bytes())) {
+      return b.emit(ops::Allocate{type.dtype, type.shape, output});
+    }
+    Var memory = place.tensor() == type ? place : b.emit(ops::View{type.dtype, type.shape}, place);
+    places_[memory] = place;
+    if (fleeting_.contains(place)) fleeting_.insert(memory);
+    return memory;
+  }
+
+  Vars memory_for(BlockBuilder& b, const Call& call) {
     const Definition definition = b.define(call.op, call.args);
     Vars outputs;
-    for (size_t i = 0; i < call.original.results.size(); ++i) {
-      auto wanted = destinations_.find(call.original.results[i]);
-      outputs.push_back(wanted != destinations_.end()
-                            ? wanted->second
-                            : allocate(b, std::get<TensorType>(definition.result_types()[i])));
+    for (const Type& type : definition.result_types()) {
+      outputs.push_back(
+          memory_for(b, call.original.results[outputs.size()], std::get<TensorType>(type)));
     }
-    Vars buffers = call.args;
-    buffers.insert(buffers.end(), outputs.begin(), outputs.end());
-    b.emit_all(filling, buffers);
     return outputs;
   }
 
-  /// `value`, in memory that no later iteration writes to.
-  Var lasting(BlockBuilder& b, const Var& value) {
-    if (!value.is_tensor() || !reused_.contains(value)) return value;
-    Var copy = allocate(b, b.type_of(value));
-    b.emit_all(ops::Copy{}, {copy, value});
-    return copy;
+  Vars launch(BlockBuilder& b, ops::CallKernel kernel, const Call& call) {
+    if (!std::exchange(kernel.continues, false)) {
+      return fill(b, ops::Launch{kernel}, call.args, memory_for(b, call));
+    }
+    Var output = call.args.back();
+    if (!continues_in_place(call.original)) {
+      output = memory_for(b, call)[0];
+      b.emit_all(ops::Copy{}, {output, call.args.back()});
+    }
+    return fill(b, ops::Launch{kernel}, {call.args.begin(), call.args.end() - 1}, {output});
   }
 
-  /// `value`, in memory that is good for as long as a closure may hold it: not in an arena.
-  Var for_function(BlockBuilder& b, const Var& value) {
-    const bool is_input = !value.name().empty();
-    if (!value.is_tensor() || is_input || b.constant_value(value)) return value;
-    return lambda_depth_ > 0 ? lasting(b, value) : b.emit(ops::Keep{}, lasting(b, value));
+  static Vars fill(BlockBuilder& b, const Op& filling, Vars args, const Vars& outputs) {
+    args.insert(args.end(), outputs.begin(), outputs.end());
+    b.emit_all(filling, args);
+    return outputs;
+  }
+
+  /// Copies `value` to `place`, unless it was written there.
+  void put(BlockBuilder& b, const Var& place, const Var& value) {
+    const auto found = places_.find(value);
+    if (value == place || (found != places_.end() && found->second == place)) return;
+    b.emit_all(ops::Copy{}, {place, value});
+  }
+
+  bool uses_fleeting(const Rewriter& rewriter, const Call& call) const {
+    bool uses = false;
+    for_each_use(call.original, [&](const Var& v) { uses |= fleeting_.contains(rewriter.map(v)); });
+    return uses;
+  }
+
+  /// `value`, in memory that an array, a closure or a later iteration may hold on to.
+  Var lasting(BlockBuilder& b, const Var& value) {
+    if (!value.is_tensor() || !fleeting_.contains(value)) return value;
+    const TensorType type = b.type_of(value);
+    Var copy = b.emit(ops::Allocate{type.dtype, type.shape});
+    b.emit_all(ops::Copy{}, {copy, value});
+    return copy;
   }
 
   Vars lower_lambda(Rewriter& rewriter, const Call& call) {
     const Vars captured = captures_of(call.original).values;
     const Vars outside = rewriter.map(captured);
     for (size_t i = 0; i < captured.size(); ++i) {
-      rewriter.bind(captured[i], for_function(rewriter.builder(), outside[i]));
+      rewriter.bind(captured[i], lasting(rewriter.builder(), outside[i]));
     }
-    ++lambda_depth_;
     Vars results = rewriter.copy(call);
-    --lambda_depth_;
     for (size_t i = 0; i < captured.size(); ++i) rewriter.bind(captured[i], outside[i]);
     return results;
   }
@@ -121,105 +173,116 @@ class DestinationPasser {
   Vars lower_loop(Rewriter& rewriter, const ops::Loop& loop, const Call& call) {
     BlockBuilder& b = rewriter.builder();
     const Block& body = *call.original.blocks[0];
+    const LoopStorage storage = plan_storage(call.original, flow_);
     const size_t carried = body.params.size();
 
     Vars stacks;
+    const DimMap renamed = [&](const Dim& size) { return rewriter.map(size); };
     for (size_t i = carried; i < body.results.size(); ++i) {
-      const TensorType& old = call.original.results[i].tensor();
-      stacks.push_back(allocate(
-          b, {old.dtype, map_dims(old.shape, [&](const Dim& d) { return rewriter.map(d); })}));
+      const Var& old = call.original.results[i];
+      stacks.push_back(
+          memory_for(b, old, {old.tensor().dtype, map_dims(old.tensor().shape, renamed)}));
+    }
+    for (const Binding* append : storage.appends) {
+      const TensorType& element = append->args[1].tensor();
+      Shape shape = map_dims(element.shape, renamed);
+      shape.insert(shape.begin(), loop.trips);
+      stacks.push_back(b.emit(ops::Allocate{element.dtype, shape}));
     }
     // The pairs of buffers are carried too, and swap places in each iteration.
     Vars initial = call.args;
     for (size_t i = 0; i < carried; ++i) {
-      if (carry_of(body, i) != Carry::Alternated) continue;
-      initial.push_back(allocate(b, b.type_of(call.args[i])));
-      initial.push_back(allocate(b, b.type_of(call.args[i])));
+      if (storage.carries[i] != Carry::Alternated) continue;
+      const TensorType type = b.type_of(call.args[i]);
+      initial.push_back(b.emit(ops::Allocate{type.dtype, type.shape}));
+      initial.push_back(b.emit(ops::Allocate{type.dtype, type.shape}));
     }
-    bool uses_reused = false;
-    for_each_use(call.original,
-                 [&](const Var& v) { uses_reused |= reused_.contains(rewriter.map(v)); });
 
+    const bool passes_fleeting =
+        uses_fleeting(rewriter, call) ||
+        std::ranges::any_of(stacks, [&](const Var& stack) { return fleeting_.contains(stack); });
     auto iteration = [&](const Dim& index, const Vars& params) {
       rewriter.bind_symbol(loop.index, index);
       for (size_t i = 0; i < params.size(); ++i) {
-        if (uses_reused || i >= carried || carry_of(body, i) == Carry::Alternated) {
-          reused_.insert(params[i]);
+        if (passes_fleeting || i >= carried || storage.carries[i] == Carry::Alternated) {
+          fleeting_.insert(params[i]);
         }
       }
-      return lower_body(rewriter, body, params, rows_of(b, stacks, index));
+      return lower_body(rewriter, body, storage, params, rows_of(b, stacks, index));
     };
+    ++depth_;
     Vars results = rebuild_loop(b, loop, initial, iteration);
+    --depth_;
     results.resize(carried);
-    if (uses_reused) reused_.insert(results.begin(), results.end());
-    results.insert(results.end(), stacks.begin(), stacks.end());
+    if (passes_fleeting) fleeting_.insert(results.begin(), results.end());
+    results.insert(results.end(), stacks.begin(), stacks.end() - storage.appends.size());
     return results;
   }
 
-  static Vars rows_of(BlockBuilder& b, const Vars& stacks, const Dim& index) {
+  Vars rows_of(BlockBuilder& b, const Vars& stacks, const Dim& index) {
     Vars rows;
     for (const Var& stack : stacks) {
       TensorType row = b.type_of(stack);
       row.shape.erase(row.shape.begin());
       rows.push_back(b.emit(ops::View{row.dtype, row.shape, index * row.bytes()}, stack));
+      if (fleeting_.contains(stack)) fleeting_.insert(rows.back());
     }
     return rows;
   }
 
-  Vars lower_body(Rewriter& rewriter, const Block& body, const Vars& params, const Vars& rows) {
+  Vars lower_body(Rewriter& rewriter, const Block& body, const LoopStorage& storage,
+                  const Vars& params, const Vars& rows) {
     BlockBuilder& b = rewriter.builder();
     const size_t carried = body.params.size();
 
-    // Where each result belongs. The kernel that makes it writes there; otherwise it is copied.
-    Vars places(carried);
-    places.insert(places.end(), rows.begin(), rows.end());
+    // Where each value belongs. The kernel that makes it writes there; otherwise it is copied.
+    std::vector<std::pair<Var, Var>> homes;
+    Vars next(carried);
     Vars swapped;
     for (size_t i = 0; i < carried; ++i) {
-      if (carry_of(body, i) != Carry::Alternated) continue;
-      const size_t pair = carried + swapped.size();
-      places[i] = params[pair];
-      swapped.insert(swapped.end(), {params[pair + 1], params[pair]});
-    }
-    for (const Binding& binding : body.bindings) {
-      for (const Var& made : binding.results) {
-        for (size_t i = 0; i < places.size(); ++i) {
-          if (places[i] && body.results[i] == made) destinations_[made] = places[i];
-        }
+      if (storage.carries[i] == Carry::InStack) {
+        next[i] =
+            rows[std::ranges::find(storage.stacked, body.results[i]) - storage.stacked.begin()];
+      } else if (storage.carries[i] == Carry::Alternated) {
+        const size_t pair = carried + swapped.size();
+        next[i] = homes.emplace_back(body.results[i], params[pair]).second;
+        swapped.insert(swapped.end(), {params[pair + 1], params[pair]});
       }
     }
-    Vars results = rewriter.inline_block(body, params);
-    for (size_t i = 0; i < places.size(); ++i) {
-      if (places[i] && results[i] != places[i]) b.emit_all(ops::Copy{}, {places[i], results[i]});
+    for (size_t i = 0; i < rows.size(); ++i) homes.emplace_back(storage.stacked[i], rows[i]);
+    for (size_t i = 0; i < storage.appends.size(); ++i) {
+      appended_rows_[storage.appends[i]] = rows[rows.size() - storage.appends.size() + i];
     }
+    for (const auto& [value, place] : homes) direct(body, value, {place});
 
+    const Vars results = rewriter.inline_block(body, params);
+    for (const auto& [value, place] : homes) put(b, place, rewriter.map(value));
     for (size_t i = 0; i < carried; ++i) {
-      switch (carry_of(body, i)) {
-        case Carry::AsItIs: break;
-        case Carry::Alternated: results[i] = places[i]; break;
-        case Carry::OnHeap: results[i] = b.emit(ops::Keep{}, lasting(b, results[i])); break;
-        case Carry::InStack:
-          results[i] = places[std::find(body.results.begin() + carried, body.results.end(),
-                                        body.results[i]) -
-                              body.results.begin()];
-          break;
-      }
+      if (storage.carries[i] == Carry::AsItIs)
+        next[i] = params[i].is_tensor() ? params[i] : results[i];
+      if (storage.carries[i] == Carry::OnHeap) next[i] = lasting(b, results[i]);
     }
-    results.resize(carried);
-    results.insert(results.end(), swapped.begin(), swapped.end());
-    return results;
+    next.insert(next.end(), swapped.begin(), swapped.end());
+    return next;
   }
 
-  /// Where the kernel that makes an old value should write it.
-  std::unordered_map<Var, Var> destinations_;
-  /// New values that may lie in a buffer which a later iteration overwrites.
-  std::unordered_set<Var> reused_;
-  int lambda_depth_ = 0;
+  Dataflow flow_;
+  /// By old value.
+  std::unordered_map<Var, Destination> destinations_;
+  /// Where the element of an old Append goes.
+  std::unordered_map<const Binding*, Var> appended_rows_;
+  /// The destination that each new value fills.
+  std::unordered_map<Var, Var> places_;
+  /// New values that must be copied to be kept: a later iteration may overwrite them, or they are
+  /// part of something larger, which each iteration would then leave behind.
+  std::unordered_set<Var> fleeting_;
+  int depth_ = 0;
 };
 
 }  // namespace
 
 Function pass_destinations(const Function& function) {
-  DestinationPasser passer;
+  DestinationPasser passer(*function.body);
   return rewrite(function, std::ref(passer));
 }
 

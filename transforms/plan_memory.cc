@@ -1,236 +1,155 @@
 #include <algorithm>
-#include <map>
-#include <set>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "ir/ops/core.h"
 #include "ir/ops/memory.h"
 #include "ir/ops/room.h"
 #include "ir/rewriter.h"
-#include "transforms/access.h"
 #include "transforms/memory.h"
+#include "transforms/regions.h"
+#include "transforms/size_order.h"
+#include "transforms/stacking.h"
 
 namespace supple {
 namespace {
 
-/// An allocation, and the steps of the program from its first to its last use.
-struct Lifetime {
-  const Binding* allocation;
-  Dim bytes;
-  int64_t first;
-  int64_t last;
-  /// Its size is known from this step on, and `opener` is the binding of that step's block which
-  /// it is, or lies in.
-  int64_t known_from;
-  const Binding* opener;
-  bool escapes = false;
+bool are_live_together(const Temporary& a, const Temporary& b) {
+  return a.site->begin <= b.last_use && b.site->begin <= a.last_use && !a.site->excludes(*b.site);
+}
+
+Conflicts find_conflicts(const std::vector<Temporary>& temporaries) {
+  Conflicts conflicts(temporaries.size());
+  for (size_t i = 0; i < temporaries.size(); ++i) {
+    for (size_t j = i + 1;
+         j < temporaries.size() && temporaries[j].site->begin <= temporaries[i].last_use; ++j) {
+      if (!are_live_together(temporaries[i], temporaries[j])) continue;
+      conflicts[i].push_back(j);
+      conflicts[j].push_back(i);
+    }
+  }
+  return conflicts;
+}
+
+/// How a region's temporaries are stacked.
+struct Layout {
+  Region region;
+  /// From the bottom up.
+  std::vector<size_t> order;
+  /// For each, those that it may rest on. The others that it conflicts with lie beneath these.
+  std::vector<std::vector<size_t>> beneath;
 };
 
-class LifetimeFinder {
+Layout lay_out(Region region) {
+  const std::vector<Temporary>& temporaries = region.temporaries;
+  Conflicts conflicts = find_conflicts(temporaries);
+  Shape sizes;
+  for (const Temporary& temporary : temporaries) sizes.push_back(temporary.bytes);
+  std::vector<size_t> order = choose_stacking(sizes, conflicts);
+
+  std::vector<size_t> heights(order.size());
+  for (size_t height = 0; height < order.size(); ++height) heights[order[height]] = height;
+  std::vector<std::vector<size_t>> beneath(order.size());
+  for (size_t i = 0; i < order.size(); ++i) {
+    std::ranges::sort(conflicts[i], std::greater(), [&](size_t other) { return heights[other]; });
+    for (const size_t other : conflicts[i]) {
+      const auto hides = [&](size_t j) {
+        return are_live_together(temporaries[j], temporaries[other]);
+      };
+      if (heights[other] < heights[i] && std::ranges::none_of(beneath[i], hides)) {
+        beneath[i].push_back(other);
+      }
+    }
+  }
+  return {std::move(region), std::move(order), std::move(beneath)};
+}
+
+class MemoryPlanner {
  public:
-  std::vector<Lifetime> run(const Block& body) {
-    walk(body);
-    for (const Var& result : body.results) escape(result);
-    return std::move(lifetimes_);
+  explicit MemoryPlanner(const Block& body) : lifetimes_(body) {
+    for (Region& region : find_regions(body, lifetimes_)) {
+      const Binding* opener = region.opener->binding;
+      layouts_[opener].push_back(lay_out(std::move(region)));
+    }
+  }
+
+  Replacement operator()(Rewriter& rewriter, const Call& call) {
+    for (const Layout& layout : layouts_[&call.original]) reserve(rewriter, layout);
+    const auto found = places_.find(&call.original);
+    if (found == places_.end()) return unchanged;
+    const auto& [arena, offset] = found->second;
+    const ops::Allocate& allocation = *call.op.as<ops::Allocate>();
+    return rewriter.builder().emit_all(ops::View{allocation.dtype, allocation.shape, offset},
+                                       {arena});
   }
 
  private:
-  /// Where a symbol gets its value.
-  struct Birth {
-    int64_t step = 0;
-    size_t depth = 0;
+  struct Place {
+    Var arena;
+    Dim offset;
   };
 
-  void note_births(const Shape& symbols, size_t depth) {
-    for (const Dim& each : symbols) births_[each.name()] = {step_, depth};
-  }
-
-  Birth last_birth(const Dim& size) const {
-    Birth last;
-    for (const std::string& name : size.symbols()) {
-      const Birth& birth = births_.at(name);
-      if (birth.step > last.step) last = birth;
-    }
-    return last;
-  }
-
-  void walk(const Block& block) {
-    note_births(block.binds, path_.size());
-    for (const Binding& binding : block.bindings) {
-      path_.push_back(&binding);
-      visit(binding);
-      path_.pop_back();
-      ++step_;
-      note_births(binding.binds, path_.size());
-    }
-    ++step_;
-    for (const Var& result : block.results) use(result);
-  }
-
-  void visit(const Binding& binding) {
-    const int64_t start = ++step_;
-    for (const Var& arg : binding.args) use(arg);
-    // A function may be running several times at once, so all its memory is on the heap.
-    if (binding.op.is<ops::Lambda>()) return;
-    if (const auto* loop = binding.op.as<ops::Loop>()) note_births({loop->index}, path_.size());
-    for (const auto& block : binding.blocks) walk(*block);
-
-    if (binding.op.is<ops::Allocate>()) {
-      const Var& tensor = binding.results[0];
-      within_[tensor] = whole_[tensor] = {lifetimes_.size()};
-      const Dim bytes = tensor.tensor().bytes();
-      const Birth known = last_birth(bytes);
-      lifetimes_.push_back({&binding, bytes, step_, step_, known.step, path_[known.depth]});
-    } else if (binding.op.is<ops::View>()) {
-      alias(within_, binding.results[0], binding.args[0]);
-      if (binding.results[0].tensor().bytes() == binding.args[0].tensor().bytes()) {
-        alias(whole_, binding.results[0], binding.args[0]);
+  /// Emits the region's arena, and notes where in it each temporary lies.
+  void reserve(Rewriter& rewriter, const Layout& layout) {
+    BlockBuilder& b = rewriter.builder();
+    const std::vector<Temporary>& temporaries = layout.region.temporaries;
+    rooms_.clear();
+    Shape offsets(temporaries.size());
+    Shape ends(temporaries.size());
+    std::vector<bool> is_topmost(temporaries.size(), true);
+    for (const size_t i : layout.order) {
+      Shape floors;
+      for (const size_t other : layout.beneath[i]) {
+        floors.push_back(ends[other]);
+        is_topmost[other] = false;
       }
-    } else if (binding.op.is<ops::Append>() || binding.op.is<ops::Keep>()) {
-      escape(binding.args.back());
-    } else if (binding.op.is<ops::If>()) {
-      for (const auto& block : binding.blocks) {
-        for (size_t i = 0; i < binding.results.size(); ++i) {
-          alias(within_, binding.results[i], block->results[i]);
-          alias(whole_, binding.results[i], block->results[i]);
-        }
-      }
-    } else if (binding.op.is<ops::Loop>()) {
-      leave_loop(binding, start);
+      offsets[i] = largest(b, floors);
+      ends[i] = offsets[i] + rewriter.map(bytes_if_reached(temporaries[i], *layout.region.opener));
+    }
+    Shape tops;
+    for (size_t i = 0; i < ends.size(); ++i) {
+      if (is_topmost[i]) tops.push_back(ends[i]);
+    }
+    const Var arena = b.emit(ops::Arena{largest(b, tops), layout.region.slot});
+    for (size_t i = 0; i < temporaries.size(); ++i) {
+      places_[temporaries[i].site->binding] = {arena, offsets[i]};
     }
   }
 
-  void leave_loop(const Binding& loop, int64_t start) {
-    // Every iteration needs what the loop uses from outside.
-    for_each_use(loop, [&](const Var& value) {
-      for (const size_t id : within_[value]) {
-        if (lifetimes_[id].first < start) lifetimes_[id].last = step_;
-      }
-    });
-    // Carried values trade places, so a result may be any of them.
-    for (const Var& result : loop.results) {
-      for (const Var& initial : loop.args) alias(within_, result, initial);
-      for (const Var& next : loop.blocks[0]->results) alias(within_, result, next);
-    }
-  }
-
-  using Aliases = std::unordered_map<Var, std::set<size_t>>;
-
-  static void alias(Aliases& aliases, const Var& value, const Var& of) {
-    const std::set<size_t>& allocations = aliases[of];
-    aliases[value].insert(allocations.begin(), allocations.end());
-  }
-
-  void use(const Var& value) {
-    for (const size_t id : within_[value]) lifetimes_[id].last = step_;
-  }
-
-  /// The VM would copy it out of the arena, so it had better be on the heap from the start.
-  void escape(const Var& value) {
-    for (const size_t id : whole_[value]) lifetimes_[id].escapes = true;
-  }
-
-  int64_t step_ = 0;
-  /// The binding being visited in each of the blocks around.
-  std::vector<const Binding*> path_;
-  std::map<std::string, Birth> births_;
-  std::vector<Lifetime> lifetimes_;
-  /// The allocations that a value may lie in, and those of them that it would be all of.
-  Aliases within_;
-  Aliases whole_;
-};
-
-/// A stretch of the arena, which holds one allocation at a time.
-struct Slot {
-  std::map<int64_t, const Lifetime*> tenants;  ///< by first step
-
-  bool is_free_for(const Lifetime& lifetime) const {
-    auto after = tenants.upper_bound(lifetime.last);
-    return after == tenants.begin() || std::prev(after)->second->last < lifetime.first;
-  }
-
-  /// The tenants' sizes, less those that are plainly no larger than another.
-  Shape largest_sizes() const {
-    Shape sizes;
-    std::unordered_set<Dim> seen;
-    for (const auto& [first, tenant] : tenants) {
-      const Dim& size = tenant->bytes;
-      if (!seen.insert(size).second) continue;
-      if (std::ranges::any_of(sizes, [&](const Dim& other) { return covers(other, size); }))
+  /// No room is needed in a branch that is already known not to be taken.
+  Dim bytes_if_reached(const Temporary& temporary, const Site& opener) const {
+    Cond reached;
+    for (const Site* at = temporary.site; at->parent != opener.parent; at = at->parent) {
+      const auto* branch = at->parent->binding->op.as<ops::If>();
+      if (branch == nullptr || !lifetimes_.are_known_at(branch->condition.symbols(), opener))
         continue;
-      std::erase_if(sizes, [&](const Dim& other) { return covers(size, other); });
-      sizes.push_back(size);
+      reached = reached && (at->arm == 0 ? branch->condition : !branch->condition);
     }
-    return sizes;
+    return select(reached, temporary.bytes, 0);
   }
 
-  static bool covers(const Dim& a, const Dim& b) {
-    return Analyzer().bounds(a - b).low.value_or(-1) >= 0;
+  Dim largest(BlockBuilder& b, const Shape& sizes) {
+    Shape choices = size_order_.keep_largest(sizes);
+    if (choices.size() <= 1) return choices.empty() ? 0 : choices[0];
+    std::ranges::sort(choices, [](const Dim& x, const Dim& y) { return compare(x, y) < 0; });
+    auto [room, added] = rooms_.try_emplace(ops::RoomFor{choices});
+    if (added) room->second = b.emit(room->first).tensor().dim(1);
+    return room->second;
   }
+
+  Lifetimes lifetimes_;
+  SizeOrder size_order_;
+  /// By the binding that they precede.
+  std::unordered_map<const Binding*, std::vector<Layout>> layouts_;
+  std::unordered_map<const Binding*, Place> places_;
+  /// The maxima that the region being reserved has named.
+  std::unordered_map<Op, Dim> rooms_;
 };
-
-/// The allocations whose sizes become known at one step, and so can share one arena.
-struct Region {
-  std::vector<Slot> slots;
-  /// The arena is reserved as late as it can be, so that sizes which a check refuses reserve
-  /// nothing.
-  const Lifetime* earliest = nullptr;
-
-  void add(const Lifetime& lifetime) {
-    auto slot = std::ranges::find_if(slots, [&](const Slot& s) { return s.is_free_for(lifetime); });
-    (slot == slots.end() ? slots.emplace_back() : *slot).tenants[lifetime.first] = &lifetime;
-    if (earliest == nullptr || lifetime.first < earliest->first) earliest = &lifetime;
-  }
-};
-
-struct Place {
-  Var arena;
-  Dim offset;
-};
-using Places = std::unordered_map<const Binding*, Place>;
-
-/// Emits the region's arena, and notes where in it each allocation lies.
-void reserve(Rewriter& rewriter, const Region& region, Places& places) {
-  BlockBuilder& b = rewriter.builder();
-  Shape offsets{0};
-  for (const Slot& slot : region.slots) {
-    const Shape sizes =
-        map_dims(slot.largest_sizes(), [&](const Dim& d) { return rewriter.map(d); });
-    const Dim bytes = sizes.size() == 1 ? ops::aligned_bytes(sizes[0])
-                                        : b.emit(ops::RoomFor{sizes}).tensor().dim(1);
-    offsets.push_back(offsets.back() + bytes);
-  }
-  const Var arena = b.emit(ops::Arena{offsets.back()});
-  for (size_t i = 0; i < region.slots.size(); ++i) {
-    for (const auto& [first, tenant] : region.slots[i].tenants) {
-      places[tenant->allocation] = {arena, offsets[i]};
-    }
-  }
-}
 
 }  // namespace
 
 Function plan_memory(const Function& function) {
-  std::vector<Lifetime> lifetimes = LifetimeFinder().run(*function.body);
-  std::erase_if(lifetimes, [](const Lifetime& lifetime) { return lifetime.escapes; });
-  // Largest first, so that the rest fit in the slots that those open.
-  std::ranges::stable_sort(lifetimes, {}, [](const Lifetime& l) { return -estimate(l.bytes); });
-  std::map<int64_t, Region> regions;
-  for (const Lifetime& lifetime : lifetimes) regions[lifetime.known_from].add(lifetime);
-  std::unordered_map<const Binding*, std::vector<const Region*>> opened;
-  for (const auto& [step, region] : regions) opened[region.earliest->opener].push_back(&region);
-
-  Places places;
-  return rewrite(function, [&](Rewriter& rewriter, const Call& call) -> Replacement {
-    for (const Region* region : opened[&call.original]) reserve(rewriter, *region, places);
-    const auto found = places.find(&call.original);
-    if (found == places.end()) return unchanged;
-    const auto& [arena, offset] = found->second;
-    const ops::Allocate& allocation = *call.op.as<ops::Allocate>();
-    return {
-        {rewriter.builder().emit(ops::View{allocation.dtype, allocation.shape, offset}, arena)}};
-  });
+  MemoryPlanner planner(*function.body);
+  return rewrite(function, std::ref(planner));
 }
 
 }  // namespace supple

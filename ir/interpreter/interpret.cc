@@ -266,7 +266,7 @@ class Interpreter {
     }
     if (op.is<ops::Append>()) {
       Tensors array = std::get<Tensors>(args.at(0));
-      array.push_back(std::get<Tensor>(args.at(1)).clone());
+      array.push_back(std::get<Tensor>(args.at(1)));
       return {array};
     }
     if (const auto* read = op.as<ops::ReadArray>()) {
@@ -303,9 +303,9 @@ class Interpreter {
     if (const auto* room = op.as<ops::RoomFor>()) {
       Dim most = 0;
       for (const Dim& size : room->sizes) most = max(most, size.evaluate(symbols_));
-      return {poisoned(DType::U8, {0, ops::aligned_bytes(most).evaluate({})})};
+      return {poisoned(DType::U8, {0, most.evaluate({})})};
     }
-    if (op.is<ops::Keep>()) return {args.at(0).clone()};
+
     if (op.is<ops::Copy>()) {
       if (type_of(args.at(0)) != type_of(args.at(1))) {
         internal_error("{} is copied to {}", args[1], args[0]);
@@ -330,6 +330,7 @@ class Interpreter {
       symbols[kernel.symbols[i].name()] = call.symbols.at(i).evaluate(symbols_);
     }
     Tensors made;
+    if (call.continues) tensors.back() = made.emplace_back(tensors.back().clone());
     const size_t inputs = kernel.count(Role::Input);
     for (size_t i = inputs; i < inputs + kernel.count(Role::Output); ++i) {
       const TensorType& type = kernel.buffers[i].type;

@@ -22,17 +22,25 @@ std::vector<Type> call_types(const CallKernel& call, Definition& d, bool outputs
 
   const size_t inputs = kernel.count(Role::Input);
   const size_t all = inputs + kernel.count(Role::Output);
-  const std::vector<Operand> passed = d.operands(outputs_passed ? all : inputs);
+  for (size_t i = 0; i < call.overwritable.size(); ++i) {
+    const int64_t buffer = call.overwritable[i];
+    if (call.overwritable.size() % 2 != 0 || buffer < 0 || buffer >= all ||
+        (buffer < inputs) != (i % 2 == 0)) {
+      fail("what is overwritable must be pairs of an input and an output of {}", kernel.name);
+    }
+  }
+  if (call.continues && (outputs_passed || all != inputs + 1)) {
+    fail("only a call with one result can continue it");
+  }
+  const std::vector<Operand> passed = d.operands(outputs_passed || call.continues ? all : inputs);
   std::vector<Type> results;
   for (size_t i = 0; i < all; ++i) {
     const loops::Buffer& buffer = kernel.buffers[i];
     const TensorType type{buffer.type.dtype, map_dims(buffer.type.shape, [&](const Dim& size) {
                             return d.facts().simplify(size.substitute(values));
                           })};
-    if (i >= passed.size()) {
-      results.emplace_back(type);
-      continue;
-    }
+    if (i >= inputs && !outputs_passed) results.emplace_back(type);
+    if (i >= passed.size()) continue;
     if (passed[i].dtype != type.dtype || passed[i].rank() != type.rank()) {
       fail("buffer {} of {} is {}, not {}", buffer.name, kernel.name, type, passed[i]);
     }
@@ -61,6 +69,7 @@ std::vector<Type> Allocate::infer(Definition& d) const {
 
 std::vector<Type> Arena::infer(Definition& d) const {
   d.operands(0);
+  if (slot < 0) fail("there is no slot {}", slot);
   return {TensorType{DType::U8, {bytes}}};
 }
 
@@ -86,11 +95,6 @@ std::vector<Type> Copy::infer(Definition& d) const {
     d.same_dim(sides[0].shape[axis], sides[1].shape[axis], "sizes");
   }
   return {};
-}
-
-std::vector<Type> Keep::infer(Definition& d) const {
-  d.operands(1);
-  return d.arguments();
 }
 
 }  // namespace supple::ops

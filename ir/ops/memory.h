@@ -11,8 +11,17 @@ struct CallKernel {
   std::shared_ptr<const loops::Kernel> kernel;
   /// A value for each of the kernel's symbols.
   Shape symbols;
+  /// Pairs of the kernel's buffers, an input and then an output, that may be the same memory.
+  std::vector<int64_t> overwritable;
+  /// The kernel fills only part of its one output. One more argument gives the rest.
+  bool continues = false;
 
-  Attributes attributes() { return {{"kernel", &kernel}, {"symbols", &symbols}}; }
+  Attributes attributes() {
+    return {{"kernel", &kernel},
+            {"symbols", &symbols},
+            {"overwritable", &overwritable},
+            {"continues", &continues}};
+  }
   std::vector<Type> infer(Definition& d) const;
 };
 
@@ -43,18 +52,22 @@ struct Allocate {
   static constexpr Effect effect = Effect::Mutates;
   DType dtype = DType::F32;
   Shape shape;
+  /// If it is not negative, this is the memory of that result of the function, which a caller may
+  /// supply.
+  int64_t output = -1;
 
-  Attributes attributes() { return {{"dtype", &dtype}, {"shape", &shape}}; }
+  Attributes attributes() { return {{"dtype", &dtype}, {"shape", &shape}, {"output", &output}}; }
   std::vector<Type> infer(Definition& d) const;
 };
 
-/// Uninitialised bytes that a VM keeps between calls. They last until this binding runs again.
+/// Uninitialised bytes that a VM keeps between calls. They last until their slot is taken again.
 struct Arena {
   static constexpr auto name = "arena";
   static constexpr Effect effect = Effect::Mutates;
   Dim bytes;
+  int64_t slot = 0;
 
-  Attributes attributes() { return {{"bytes", &bytes}}; }
+  Attributes attributes() { return {{"bytes", &bytes}, {"slot", &slot}}; }
   std::vector<Type> infer(Definition& d) const;
 };
 
@@ -80,15 +93,6 @@ struct RunBuiltin {
 /// (destination, source)
 struct Copy {
   static constexpr auto name = "copy";
-  static constexpr Effect effect = Effect::Mutates;
-
-  std::vector<Type> infer(Definition& d) const;
-};
-
-/// (tensor): the same elements, on the heap. It copies them unless they are there already.
-/// Append, and a function's results, do so by themselves.
-struct Keep {
-  static constexpr auto name = "keep";
   static constexpr Effect effect = Effect::Mutates;
 
   std::vector<Type> infer(Definition& d) const;

@@ -4,9 +4,9 @@
 
 namespace supple::ops {
 
-/// Names the bytes that hold any one of `sizes` and keep what follows aligned: the result is an
-/// empty tensor of shape (0, that many). As an expression, the maximum of many unrelated sizes
-/// would cost a long search for a simpler form wherever it was used.
+/// Names the bytes that hold any one of `sizes`: the result is an empty tensor of shape (0, that
+/// many). As an expression, the maximum of many unrelated sizes would cost a long search for a
+/// simpler form wherever it was used.
 struct RoomFor {
   static constexpr auto name = "room_for";
   Shape sizes;

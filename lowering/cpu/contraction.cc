@@ -42,14 +42,15 @@ struct EvenSplit {
 class ContractionSchedule {
  public:
   ContractionSchedule(const ops::Compute& compute, const Contraction& contraction,
-                      const Sources& sources, const Target& target)
+                      const Sources& sources, const Placement& placement, const Target& target)
       : compute_(compute),
+        output_offset_(placement.offset()),
         c_(contraction),
         sources_(sources),
         dtype_(c_.sums[0].dtype()),
         columns_(compute.shape[c_.column_axis]),
         tile_(choose_tile(target, dtype_, columns_)),
-        b_(sources, compute.shape, compute.values, tile_.lanes),
+        b_(sources, placement.whole, compute.values, tile_.lanes),
         row_extents_(extents_of(c_.row_axes)),
         row_offset_(offset_of(load_in(c_.rows), sources)),
         row_valid_(c_.rows.kind() == Expr::Kind::Guard ? c_.rows.condition() : Cond(true)),
@@ -171,7 +172,8 @@ class ContractionSchedule {
         Dim carry = 1;
         for (size_t axis = at.size(); axis-- > 0;) {
           const Dim next = b_.let("next", at[axis] + carry);
-          const Cond wraps = axis > 0 ? eq(next, row_extents_[axis]) : Cond(false);
+          // The first axis never wraps. Letting it keeps each index in range by construction.
+          const Cond wraps = eq(next, row_extents_[axis]);
           at[axis] = b_.let("at", select(wraps, 0, next));
           carry = select(wraps, 1, 0);
         }
@@ -348,13 +350,13 @@ class ContractionSchedule {
           if (sum == sums()) return Expr();
           return b_.read(sums_buffer_, sum * block_elements() + r * tile_.columns() + column);
         });
-        const Dim offset = flat_offset(axis_symbols(compute_.shape.size()), compute_.shape);
-        b_.store_outputs(offset.substitute(at), substitute(epilogue, at));
+        b_.store_outputs(output_offset_.substitute(at), substitute(epilogue, at));
       });
     });
   }
 
   const ops::Compute& compute_;
+  Dim output_offset_;
   const Contraction& c_;
   const Sources& sources_;
   DType dtype_;
@@ -425,8 +427,9 @@ bool has_tiled_columns(const Contraction& contraction, const Shape& shape, const
 }
 
 loops::Kernel schedule_contraction(const ops::Compute& compute, const Contraction& contraction,
-                                   const Sources& sources, const Target& target) {
-  return ContractionSchedule(compute, contraction, sources, target).build();
+                                   const Sources& sources, const Placement& placement,
+                                   const Target& target) {
+  return ContractionSchedule(compute, contraction, sources, placement, target).build();
 }
 
 }  // namespace supple::cpu

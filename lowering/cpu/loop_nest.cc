@@ -84,9 +84,11 @@ Dim count_cycles(const ops::Compute& compute) {
 
 class LoopNest {
  public:
-  LoopNest(const ops::Compute& compute, const Sources& sources, const Target& target)
-      : b_(sources, compute.shape, compute.values, count_lanes(compute.values, target)),
+  LoopNest(const ops::Compute& compute, const Sources& sources, const Placement& placement,
+           const Target& target)
+      : b_(sources, placement.whole, compute.values, count_lanes(compute.values, target)),
         values_(split_long_sums(merge_reduced_loops(flatten_loads(compute.values, sources)))) {
+    values_.push_back(load(values_[0].dtype(), std::ssize(sources), {placement.offset()}));
     for (size_t axis = 0; axis < compute.shape.size(); ++axis) {
       if (compute.shape[axis] == 1) {
         values_ = substitute(values_, {{axis_symbol(axis).name(), 0}});
@@ -158,7 +160,10 @@ class LoopNest {
   }
 
   void store(const Index& at, const Exprs& values) {
-    b_.store_outputs(flat_offset(at, extents_), substitute(values, indices(at)));
+    Exprs stored = substitute(values, indices(at));
+    const Dim offset = stored.back().index()[0];
+    stored.pop_back();
+    b_.store_outputs(offset, stored);
   }
 
   /// One row, without the guards of its windows where all of those lie inside their images.
@@ -193,6 +198,7 @@ class LoopNest {
   }
 
   LoopBuilder b_;
+  /// The last is the outputs' element, which so takes part in the merging of loops.
   Exprs values_;
   Exprs reductions_;
   Index axes_;
@@ -223,8 +229,8 @@ std::optional<Cond> holds_throughout(const Cond& condition, const Index& indices
 }
 
 loops::Kernel schedule_loop_nest(const ops::Compute& compute, const Sources& sources,
-                                 const Target& target) {
-  return LoopNest(compute, sources, target).build(count_cycles(compute));
+                                 const Placement& placement, const Target& target) {
+  return LoopNest(compute, sources, placement, target).build(count_cycles(compute));
 }
 
 }  // namespace supple::cpu

@@ -3,6 +3,7 @@
 #include "ir/kernel.h"
 #include "ir/ops/core.h"
 #include "ir/ops/ordered.h"
+#include "lowering/loop_builder.h"
 #include "support/target.h"
 #include "transforms/access.h"
 
@@ -26,11 +27,12 @@ bool has_tiled_columns(const Contraction& contraction, const Shape& shape, const
 /// Register tiles, with the epilogue applied to each block while it is in cache. The columns must
 /// be tiled, which `pack_weights` sees to.
 loops::Kernel schedule_contraction(const ops::Compute& compute, const Contraction& contraction,
-                                   const Sources& sources, const Target& target);
+                                   const Sources& sources, const Placement& placement,
+                                   const Target& target);
 
 /// Any Compute: pointwise work, stencils and row reductions, with vectors where they fit.
 loops::Kernel schedule_loop_nest(const ops::Compute& compute, const Sources& sources,
-                                 const Target& target);
+                                 const Placement& placement, const Target& target);
 
 loops::Kernel schedule_scan(const ops::Scan& scan, const Sources& sources, const Target& target);
 loops::Kernel schedule_scatter(const ops::Scatter& scatter, const Sources& sources,

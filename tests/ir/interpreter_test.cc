@@ -282,7 +282,7 @@ TEST(Kernels, WhatIsNotWrittenIsPoison) {
   EXPECT_TRUE(gives(calling("if i == 0 { y[i] = t[0] }"), {row({1, 2})}, {row({NAN, NAN})}));
 }
 
-TEST(Memory, ViewsAliasAndKeptValuesDoNot) {
+TEST(Memory, ViewsAliasAndCopiesDoNot) {
   const std::string text = R"(
     kernel twice(n) {
       input x: f32[n]
@@ -296,7 +296,8 @@ TEST(Memory, ViewsAliasAndKeptValuesDoNot) {
       back = view(whole, shape=[n], byte_offset=4*n)
       nothing = view(whole, shape=[0], byte_offset=1000)
       copy(front, x)
-      kept = keep(front)
+      kept = allocate(shape=[n])
+      copy(kept, front)
       steps = loop t in 2 () {
         launch(front, back, kernel=twice, symbols=[n])
         copy(front, back)

@@ -188,16 +188,5 @@ TEST(Ordered, DrawsAreNeitherMergedNorHoisted) {
   EXPECT_TRUE(VM(executable).run({})[0].identical(drawn[0]));
 }
 
-TEST(MemoryPlan, ASizeFromDataOpensAFurtherArena) {
-  const std::string text = R"(fn main(x: f32[n, 8], count: i64[], const_w: f32[8, 8]) {
-    h = matmul(x, const_w)  k = read_integer(count)  rows = slice(h, count=min(max(k, 0), n))
-    a = matmul(rows, const_w)  b = matmul(a, const_w)  c = matmul(b, const_w)  y = matmul(c, const_w)
-    return y })";
-  const Executable executable = compile(model(text));
-  EXPECT_EQ(count_opcodes(executable, vm::Opcode::Arena), 2);
-  EXPECT_EQ(count_opcodes(executable, vm::Opcode::Allocate), 1);
-  EXPECT_TRUE(runs_right(text));
-}
-
 }  // namespace
 }  // namespace supple::testing

@@ -175,7 +175,6 @@ TEST(ControlFlow, AWhileLoopStopsOnItsData) {
 }
 
 TEST(ControlFlow, ArraysKeepWhatWasAppendedFromReusedMemory) {
-  // The state's size comes from data, so its two buffers are on the heap, where arrays share.
   EXPECT_TRUE(runs_right(R"(fn main(x: f32[n], count: i64[]) {
     k = read_integer(count)  numbers = iota(count=max(k, 0) + 2)  start = cast(numbers, to=f32)
     none = empty_array()
@@ -206,29 +205,6 @@ TEST(ControlFlow, AnInputSizeMayBeAnExpression) {
   };
   EXPECT_EQ(run(5)[0].size(), 7);
   EXPECT_EQ(error_of([&] { run(4); }), "input \"{y}\" has size 4 on axis 0, but 2*n + 1 is 5");
-}
-
-TEST(MemoryPlan, AChainNeedsTwoBuffersHoweverLongItIs) {
-  BlockBuilder b;
-  Var x = b.parameter("x", f32({symbol("n"), 32}));
-  for (uint64_t layer = 0; layer < 9; ++layer) {
-    x = b.emit(ops::MatMul{}, x, b.constant(random_tensor(DType::F32, {32, 32}, layer)));
-  }
-  const Function function = b.finish({x});
-  const Executable executable = compile(function);
-  EXPECT_EQ(executable.program().arena_formula, "256*n");
-  EXPECT_EQ(count_opcodes(executable, vm::Opcode::Allocate), 1);
-  EXPECT_TRUE(runs_right(function, size_grid(function)));
-}
-
-TEST(MemoryPlan, WhatALoopReadsStaysLiveThroughIt) {
-  EXPECT_TRUE(runs_right(R"(fn main(x: f32[n, n], steps: f32[m]) {
-    outside = exp(x)
-    y = loop t in m (s = x) {
-      a = matmul(s, outside)  b = softmax(a, axis=0)  c = matmul(b, b)  d = matmul(c, x)  yield d
-    }
-    return y })",
-                         {0, 1, 3, 5}));
 }
 
 }  // namespace

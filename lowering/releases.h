@@ -1,0 +1,29 @@
+#pragma once
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "ir/function.h"
+
+namespace supple {
+
+/// When the VM can let go of each value that may own memory on the heap.
+class Releases {
+ public:
+  explicit Releases(const Block& body);
+
+  /// The values of the same block that nothing after this binding uses.
+  const Vars& after(const Binding& binding) const { return find(&binding); }
+  /// The results that the block makes, which are done with once they are passed on.
+  const Vars& after(const Block& block) const { return find(&block); }
+
+ private:
+  const Vars& find(const void* place) const;
+  void find_owners(const Block& block);
+  void plan(const Block& block);
+
+  std::unordered_set<Var> owners_;
+  std::unordered_map<const void*, Vars> released_;
+};
+
+}  // namespace supple
