@@ -1,5 +1,6 @@
 """The benchmark's models, with seeded weights, built without PyTorch."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -85,11 +86,35 @@ def resnet18() -> bytes:
     return g.finish(["batch", 3, "height", "width"], g.linear(pooled, 512, 1000))
 
 
+def encoder(width: int, heads: int, layers: int) -> bytes:
+    g = Graph()
+
+    def split_heads(x: str, order: Sequence[int]) -> str:
+        shape = g.constant(np.array([0, 0, heads, width // heads]))
+        return g.op("Transpose", g.op("Reshape", g.linear(x, width, width), shape), perm=order)
+
+    def add_and_norm(x: str, change: str) -> str:
+        gain, shift = (g.weights(width, fan_in=1) for _ in range(2))
+        return g.op("LayerNormalization", g.op("Add", x, change), gain, shift)
+
+    x = "x"
+    for _ in range(layers):
+        scores = g.op("MatMul", split_heads(x, [0, 2, 1, 3]), split_heads(x, [0, 2, 3, 1]))
+        scaled = g.op("Mul", scores, g.constant(np.array((width // heads) ** -0.5, np.float32)))
+        mixed = g.op("MatMul", g.op("Softmax", scaled), split_heads(x, [0, 2, 1, 3]))
+        mixed = g.op("Transpose", mixed, perm=[0, 2, 1, 3])
+        joined = g.op("Reshape", mixed, g.constant(np.array([0, 0, width])))
+        x = add_and_norm(x, g.linear(joined, width, width))
+        inner = g.op("Relu", g.linear(x, width, 4 * width))
+        x = add_and_norm(x, g.linear(inner, 4 * width, width))
+    return g.finish(["batch", "seq", width], x)
+
+
 @dataclass(frozen=True)
 class Benchmark:
     build: Callable[[], bytes]
     shapes: Sequence[tuple[int, ...]]
-    most_compile_seconds: float
+    most_compile_seconds: float = math.inf
 
 
 BENCHMARKS = {
@@ -97,4 +122,9 @@ BENCHMARKS = {
     "lstm": Benchmark(lambda: tagger(300, 512, 2, 1), [(128, 1, 300), (50, 8, 300)], 3),
     "bilstm": Benchmark(lambda: tagger(100, 128, 1, 2), [(200, 1, 100), (37, 16, 100)], 3),
     "resnet18": Benchmark(resnet18, [(1, 3, 224, 224), (3, 3, 161, 290)], 10),
+}
+
+# These are measured for their memory alone.
+MEMORY_BENCHMARKS = {
+    "encoder": Benchmark(lambda: encoder(256, 4, 4), [(1, 16, 256), (8, 77, 256), (1, 512, 256)]),
 }

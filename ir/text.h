@@ -23,5 +23,7 @@ std::string to_text(const Expr& expr);
 /// Errors give the line and column.
 Function parse_function(std::string_view text);
 loops::KernelRef parse_kernel(std::string_view text);
+/// Reads what Dim::to_string writes. Every name is a symbol.
+Dim parse_dim(std::string_view text);
 
 }  // namespace supple

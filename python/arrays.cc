@@ -77,15 +77,23 @@ nb::object dense_array(nb::handle value) {
   return checked(PyArray_CheckFromAny(value.ptr(), nullptr, 0, 0, requirements, nullptr));
 }
 
-Tensor view_as_tensor(nb::handle array, const std::string& input_name) {
+Tensor view_as_tensor(nb::handle array, std::string_view role, const std::string& name) {
   PyArrayObject* source = as_array(array);
   const std::optional<DType> dtype = dtype_of_numpy(PyArray_TYPE(source));
   if (!dtype) {
     const nb::object given = array.attr("dtype");
-    fail("input \"{}\" has the unsupported element type {}", input_name, nb::str(given).c_str());
+    fail("{} \"{}\" has the unsupported element type {}", role, name, nb::str(given).c_str());
   }
   const npy_intp* sizes = PyArray_DIMS(source);
   return {*dtype, {sizes, sizes + PyArray_NDIM(source)}, PyArray_DATA(source)};
+}
+
+Tensor view_as_output(nb::handle value, const std::string& name) {
+  if (!PyArray_Check(value.ptr()) || !PyArray_ISCARRAY(as_array(value))) {
+    fail("the memory for output \"{}\" must be a NumPy array that is {}", name,
+         "writable, C-contiguous, aligned and in native byte order");
+  }
+  return view_as_tensor(value, "output", name);
 }
 
 nb::object view_as_array(const Tensor& tensor, const std::string& output_name) {

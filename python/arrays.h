@@ -13,8 +13,12 @@ void import_numpy();
 /// `value` itself if it is an aligned row-major array in native byte order, else such a copy.
 nanobind::object dense_array(nanobind::handle value);
 
-/// Refers to the elements of `array`, which came from `dense_array` and must outlive the result.
-Tensor view_as_tensor(nanobind::handle array, const std::string& input_name);
+/// Refers to the elements of `array`, which is dense and must outlive the result. An error calls it
+/// the input or output (`role`) of that name.
+Tensor view_as_tensor(nanobind::handle array, std::string_view role, const std::string& name);
+
+/// Refers to the elements of `value`. Throws Error unless it is a dense array that may be written.
+Tensor view_as_output(nanobind::handle value, const std::string& name);
 
 /// A writable array that shares the elements of `tensor`, and keeps them alive.
 nanobind::object view_as_array(const Tensor& tensor, const std::string& output_name);

@@ -21,6 +21,8 @@ supple_tests(ir test_harness)
 supple_tests(frontends supple_frontends test_harness)
 supple_tests(transforms supple_transforms test_harness)
 supple_tests(lowering supple_lowering test_harness)
+target_sources(vm_tests PRIVATE vm/allocations.cc)
+target_sources(lowering_tests PRIVATE vm/allocations.cc)
 
 # Like generated code, these kernels leave the functions of libm undefined.
 add_library(vm_test_kernels MODULE vm/kernels.cc)

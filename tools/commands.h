@@ -5,6 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "tools/model_file.h"
+#include "transforms/buckets.h"
+
 namespace supple::tools {
 
 // What each subcommand of `supple` takes, once parsed. Reports go to the standard output.
@@ -14,6 +17,12 @@ struct CompileCommand {
   std::string output;
   std::string cpu;
   std::map<std::string, std::vector<std::string>> shapes;
+  Ranges ranges;
+  Buckets buckets;
+  std::string shape_log;  ///< to choose the buckets from
+  int64_t bucket_count = default_bucket_count;
+  bool prove = false;
+  std::vector<std::string> disabled_passes;
   bool time_passes = false;
   bool dump_passes = false;
 };
@@ -24,6 +33,8 @@ struct CallOptions {
   std::vector<std::string> input_files;  ///< each "NAME=X.npy"
   std::string input_archive;
   int threads = 0;
+  int64_t memory_limit = 0;
+  std::string shape_log;
   bool profile = false;
 };
 
@@ -39,6 +50,7 @@ struct BenchCommand {
 
 struct InspectCommand {
   std::string executable;
+  Ranges ranges;  ///< a size is a range of one value
   bool json = false;
 };
 

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "ir/text.h"
 #include "lowering/compile.h"
 #include "tools/commands.h"
@@ -9,14 +11,27 @@ void execute(const CompileCommand& command) {
   auto warn = [](const std::string& message) { fmt::print(stderr, "warning: {}\n", message); };
   Function function = read_model(command.model, {.shapes = command.shapes, .warn = warn});
 
-  auto report = [&](const std::string& pass, const Function& result, double seconds) {
+  CompileOptions options;
+  options.cpu = command.cpu;
+  options.ranges = command.ranges;
+  options.buckets = command.buckets;
+  if (!command.shape_log.empty()) {
+    choose_buckets_from(command.shape_log, command.bucket_count, options.buckets);
+    for (const auto& [name, sizes] : options.buckets.sizes) {
+      fmt::print("chose --buckets {}={}\n", name, fmt::join(sizes, ","));
+    }
+  }
+  options.prove = command.prove;
+  options.on_proof = [](const ProofReport& report) { fmt::print("{}\n", report); };
+  options.disabled_passes = command.disabled_passes;
+  options.after_pass = [&](const std::string& pass, const Function& result, double seconds) {
     if (command.dump_passes) {
       fmt::print("// after {}\n{}\n", pass, to_text(result, {.most_elements = 16}));
     }
     if (command.time_passes) fmt::print("{:10.2f} ms  {}\n", seconds * 1e3, pass);
     std::fflush(stdout);
   };
-  compile(function, {.cpu = command.cpu, .after_pass = report}).save(command.output);
+  compile(function, options).save(command.output);
 }
 
 }  // namespace supple::tools

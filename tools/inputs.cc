@@ -2,8 +2,8 @@
 
 #include <cmath>
 #include <random>
-#include <set>
 
+#include "ir/text.h"
 #include "support/file.h"
 #include "tools/npy.h"
 #include "tools/npz.h"
@@ -60,23 +60,17 @@ Tensor random_tensor(DType dtype, std::vector<int64_t> shape, std::mt19937& gene
   return tensor;
 }
 
-void check_symbols(std::span<const vm::Port> ports, const std::map<std::string, int64_t>& sizes) {
-  std::set<std::string> symbols;
-  for (const vm::Port& port : ports) {
-    for (const vm::Axis& axis : port.axes) {
-      if (axis.size < 0) symbols.insert(axis.text);
-    }
-  }
-  for (const auto& [name, size] : sizes) {
-    if (symbols.contains(name)) continue;
-    std::string list;
-    for (const std::string& symbol : symbols) list += (list.empty() ? "" : ", ") + symbol;
-    fail("--size names the unknown symbol \"{}\"\nnote: the inputs have {}", name,
-         list.empty() ? "fixed shapes" : "the symbols " + list);
-  }
-}
-
 }  // namespace
+
+void check_symbol(std::span<const vm::Port> ports, const std::string& name) {
+  std::string list;
+  for (const vm::InputSymbol& symbol : vm::input_symbols(ports)) {
+    if (symbol.name == name) return;
+    list += (list.empty() ? "" : ", ") + symbol.name;
+  }
+  fail("unknown symbol \"{}\"\nnote: the inputs have {}", name,
+       list.empty() ? "fixed shapes" : "the symbols " + list);
+}
 
 std::map<std::string, Tensor> read_inputs(std::span<const vm::Port> ports,
                                           const CallOptions& options) {
@@ -101,14 +95,21 @@ std::map<std::string, Tensor> read_inputs(std::span<const vm::Port> ports,
   return inputs;
 }
 
-void add_random_inputs(std::span<const vm::Port> ports, std::map<std::string, int64_t> sizes,
+void add_random_inputs(const vm::Program& program, std::map<std::string, int64_t> sizes,
                        std::map<std::string, Tensor>& inputs) {
-  check_symbols(ports, sizes);
+  const std::vector<vm::Port>& ports = program.inputs;
+  for (const auto& [name, size] : sizes) check_symbol(ports, name);
   for (const vm::Port& port : ports) {
     auto given = inputs.find(port.name);
     if (given == inputs.end() || given->second.rank() != port.axes.size()) continue;
     for (size_t i = 0; i < port.axes.size(); ++i)
       sizes.emplace(port.axes[i].text, given->second.shape()[i]);
+  }
+  for (const vm::InputSymbol& symbol : vm::input_symbols(ports)) {
+    const auto range = std::ranges::find(program.ranges, symbol.name, &vm::SizeRange::symbol);
+    const vm::SizeRange allowed = range == program.ranges.end() ? vm::SizeRange() : *range;
+    sizes.emplace(symbol.name, std::clamp<int64_t>(1, allowed.low.value_or(0),
+                                                   allowed.high.value_or(INT64_MAX)));
   }
   std::mt19937 generator;
   for (const vm::Port& port : ports) {
@@ -116,7 +117,9 @@ void add_random_inputs(std::span<const vm::Port> ports, std::map<std::string, in
     std::vector<int64_t> shape;
     shape.reserve(port.axes.size());
     for (const vm::Axis& axis : port.axes) {
-      shape.push_back(axis.size >= 0 ? axis.size : sizes.emplace(axis.text, 1).first->second);
+      shape.push_back(axis.size >= 0                ? axis.size
+                      : axis.derived && !port.array ? parse_dim(axis.text).evaluate(sizes)
+                                                    : sizes.emplace(axis.text, 1).first->second);
     }
     inputs[port.name] = random_tensor(port.dtype, std::move(shape), generator);
   }

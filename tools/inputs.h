@@ -14,9 +14,12 @@ namespace supple::tools {
 std::map<std::string, Tensor> read_inputs(std::span<const vm::Port> ports,
                                           const CallOptions& options);
 
+/// Throws Error unless `name` is a symbol of the inputs.
+void check_symbol(std::span<const vm::Port> ports, const std::string& name);
+
 /// Makes up the inputs that are missing: floats in [-1, 1), and 0 or 1 otherwise. A symbol takes
-/// its size from `sizes`, else from the other inputs, else it is 1.
-void add_random_inputs(std::span<const vm::Port> ports, std::map<std::string, int64_t> sizes,
+/// its size from `sizes`, else from the other inputs, else it is as near to 1 as its range allows.
+void add_random_inputs(const vm::Program& program, std::map<std::string, int64_t> sizes,
                        std::map<std::string, Tensor>& inputs);
 
 }  // namespace supple::tools

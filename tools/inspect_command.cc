@@ -1,6 +1,10 @@
+#include <fmt/format.h>
+
 #include <nlohmann/json.hpp>
 
+#include "tools/arena_peak.h"
 #include "tools/commands.h"
+#include "tools/flag_values.h"
 #include "vm/executable.h"
 #include "vm/file_format.h"
 
@@ -15,6 +19,39 @@ int64_t weight_bytes(const vm::Program& program) {
   return bytes;
 }
 
+std::string formula_text(const vm::Formula& formula) {
+  if (formula.choices.size() > 1) return fmt::format("max({})", fmt::join(formula.choices, ", "));
+  return formula.choices.empty() ? "0" : formula.choices[0];
+}
+
+std::string arena_text(const vm::Program& program) {
+  return program.arena.empty() ? "0" : formula_text(program.arena.back());
+}
+
+Ranges declared_ranges(const vm::Program& program) {
+  Ranges ranges;
+  for (const auto& [name, low, high] : program.ranges) ranges[name] = {low, high};
+  return ranges;
+}
+
+Json or_null(std::optional<int64_t> number) { return number ? Json(*number) : Json(); }
+
+Json ranges_as_json(const Ranges& ranges) {
+  Json object = Json::object();
+  for (const auto& [name, range] : ranges) {
+    object[name] = Json::array({or_null(range.low), or_null(range.high)});
+  }
+  return object;
+}
+
+Json peak_as_json(const ArenaPeak& peak) {
+  return {{"over", ranges_as_json(peak.over)},
+          {"bytes", or_null(peak.bytes)},
+          {"reached", peak.reached},
+          {"unbounded", peak.unbounded},
+          {"depends_on_data", peak.depends_on_data}};
+}
+
 Json ports_as_json(const std::vector<vm::Port>& ports) {
   Json list = Json::array();
   for (const vm::Port& port : ports) {
@@ -26,7 +63,13 @@ Json ports_as_json(const std::vector<vm::Port>& ports) {
   return list;
 }
 
-void print_json(const vm::Program& program) {
+void print_json(const vm::Program& program, const ArenaPeak& peak) {
+  Json buckets = Json::object();
+  for (const auto& [name, sizes] : program.buckets) buckets[name] = sizes;
+  Json formulas = Json::array();
+  for (const auto& [name, choices] : program.arena) {
+    formulas.push_back({{"name", name}, {"choices", choices}});
+  }
   Json kernels = Json::array();
   for (const vm::KernelInfo& kernel : program.kernels) {
     kernels.push_back(
@@ -35,12 +78,17 @@ void print_json(const vm::Program& program) {
   Json report{{"format_version", vm::format_version},
               {"inputs", ports_as_json(program.inputs)},
               {"outputs", ports_as_json(program.outputs)},
+              {"ranges", ranges_as_json(declared_ranges(program))},
+              {"buckets", buckets},
+              {"pads", program.pads},
               {"architecture", program.architecture},
               {"cpu", program.cpu},
               {"cpu_features", program.cpu_features},
               {"weight_bytes", weight_bytes(program)},
               {"code_bytes", program.library.size()},
-              {"arena_bytes", program.arena_formula},
+              {"arena_bytes", arena_text(program)},
+              {"arena_formulas", formulas},
+              {"arena_peak", peak_as_json(peak)},
               {"kernels", kernels}};
   // A model's names need not be valid UTF-8.
   fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
@@ -51,15 +99,46 @@ void print_ports(std::string_view heading, const std::vector<vm::Port>& ports) {
   for (const vm::Port& port : ports) fmt::print("  {}: {}\n", port.name, port.type_text());
 }
 
-void print_text(const vm::Program& program) {
+std::string ranges_text(const Ranges& ranges) {
+  std::string text;
+  for (const auto& [name, range] : ranges) {
+    text += fmt::format("{}{}={}", text.empty() ? "" : " ", name, range_text(range));
+  }
+  return text;
+}
+
+std::string peak_text(const ArenaPeak& peak) {
+  if (peak.bytes) return fmt::format("{}{} bytes", peak.reached ? "" : "at most ", *peak.bytes);
+  std::string text = "no bound is known";
+  if (!peak.unbounded.empty()) {
+    text += fmt::format("; it needs a --size or a --dim for {}", fmt::join(peak.unbounded, ", "));
+  }
+  return text + (peak.depends_on_data ? "; it depends on data" : "");
+}
+
+void print_arena(const vm::Program& program, const ArenaPeak& peak) {
+  fmt::print("arena bytes: {}\n", arena_text(program));
+  for (size_t i = 0; i + 1 < program.arena.size(); ++i) {
+    fmt::print("  where {} = {}\n", symbol(program.arena[i].name), formula_text(program.arena[i]));
+  }
+  fmt::print("arena peak{}{}: {}\n", peak.over.empty() ? "" : " for ", ranges_text(peak.over),
+             peak_text(peak));
+}
+
+void print_text(const vm::Program& program, const ArenaPeak& peak) {
   print_ports("inputs", program.inputs);
   print_ports("outputs", program.outputs);
+  if (!program.ranges.empty()) fmt::print("ranges: {}\n", ranges_text(declared_ranges(program)));
+  for (const auto& [name, sizes] : program.buckets) {
+    fmt::print("buckets: {}={}{}\n", name, fmt::join(sizes, ","), program.pads ? " (padded)" : "");
+  }
   fmt::print("cpu: {} ({}", program.cpu, program.architecture);
   for (const std::string& feature : program.cpu_features) fmt::print(" {}", feature);
   fmt::print(")\nweights: {} bytes in {} tensors\n", weight_bytes(program), program.weights.size());
   fmt::print("code: {} bytes, and {} instructions of bytecode\n", program.library.size(),
              program.code.size());
-  fmt::print("arena bytes: {}\nkernels:\n", program.arena_formula);
+  print_arena(program, peak);
+  fmt::print("kernels:\n");
   for (const vm::KernelInfo& kernel : program.kernels) {
     fmt::print("  {:20} {:24} {}\n", kernel.symbol, kernel.schedule, kernel.origin);
   }
@@ -69,7 +148,8 @@ void print_text(const vm::Program& program) {
 
 void execute(const InspectCommand& command) {
   Executable executable = Executable::load(command.executable);
-  (command.json ? print_json : print_text)(executable.program());
+  const vm::Program& program = executable.program();
+  (command.json ? print_json : print_text)(program, find_arena_peak(program, command.ranges));
 }
 
 }  // namespace supple::tools

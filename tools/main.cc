@@ -1,11 +1,11 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
-#include <charconv>
 #include <csignal>
 #include <cstdio>
 
 #include "tools/commands.h"
+#include "tools/flag_values.h"
 
 namespace supple::tools {
 namespace {
@@ -16,9 +16,9 @@ constexpr int bad_usage_status = 2;
 using Strings = std::vector<std::string>;
 
 /// Adds an option that takes one NAME=VALUE each time that it is given.
-void add_assignments(CLI::App& app, const std::string& flag, const std::string& form,
-                     const std::string& help,
-                     const std::function<bool(const std::string&, const std::string&)>& assign) {
+CLI::Option* add_assignments(
+    CLI::App& app, const std::string& flag, const std::string& form, const std::string& help,
+    const std::function<bool(const std::string&, const std::string&)>& assign) {
   auto assign_all = [=](const Strings& arguments) {
     for (const std::string& argument : arguments) {
       // Names come from models, and may contain '='.
@@ -30,22 +30,29 @@ void add_assignments(CLI::App& app, const std::string& flag, const std::string& 
       }
     }
   };
-  app.add_option_function<Strings>(flag, assign_all, help)
+  return app.add_option_function<Strings>(flag, assign_all, help)
       ->type_name(form)
       ->allow_extra_args(false);
 }
 
-Strings split_at_commas(const std::string& list) {
-  Strings items;
-  for (char c : list) {
-    if (items.empty()) items.emplace_back();
-    if (c == ',') {
-      items.emplace_back();
-    } else {
-      items.back() += c;
-    }
-  }
-  return items;
+/// The same, for values that `parse` reads and that go into the map `values`.
+template <class Map, class Parser>
+CLI::Option* add_map(CLI::App& app, const std::string& flag, const std::string& form,
+                     const std::string& help, Map& values, Parser parse) {
+  return add_assignments(app, flag, form, help,
+                         [&values, parse](const std::string& name, const std::string& text) {
+                           const auto value = parse(text);
+                           return value && values.emplace(name, *value).second;
+                         });
+}
+
+void add_ranges(CLI::App& app, const std::string& help, Ranges& ranges) {
+  add_map(app, "--dim", "SYMBOL=LOW..HIGH", help + ", as in batch=1..64, 1.., ..64 or 8", ranges,
+          parse_range);
+}
+
+std::string unless_empty(const std::string& path) {
+  return path.empty() ? "the path is empty" : "";
 }
 
 /// Adds a subcommand that executes `command` once the whole command line has been parsed.
@@ -53,6 +60,32 @@ template <class Command>
 CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& help,
                       const Command& command) {
   return *app.add_subcommand(name, help)->callback([&command] { execute(command); });
+}
+
+void add_buckets_options(CLI::App& app, CompileCommand& command) {
+  Buckets& buckets = command.buckets;
+  CLI::Option* given = add_map(app, "--buckets", "SYMBOL=SIZE,SIZE,...",
+                               "Add a variant for each of these sizes", buckets.sizes, parse_sizes);
+  CLI::Option* chosen =
+      app.add_option("--buckets-from", command.shape_log, "Choose the buckets from a --shape-log")
+          ->type_name("FILE")
+          ->check(unless_empty)
+          ->excludes(given);
+  app.add_option("--bucket-count", command.bucket_count, "How many to choose for each symbol")
+      ->capture_default_str()
+      ->check(CLI::Range(int64_t{1}, most_variants))
+      ->needs(chosen);
+  CLI::Option* pad =
+      app.add_flag("--pad", buckets.pad, "Pad inputs to the next bucket, and trim the outputs");
+  add_map(app, "--pad-value", "INPUT=VALUE", "What pads an input; by default 0", buckets.pad_values,
+          parse_real)
+      ->needs(pad);
+  app.add_flag("--trust-padding", buckets.trust_padding,
+               "Pad even if that may change the results, as for a model that masks it")
+      ->needs(pad);
+  pad->check([given, chosen](const std::string&) {
+    return given->empty() && chosen->empty() ? "it needs --buckets or --buckets-from" : "";
+  });
 }
 
 void add_compile(CLI::App& parent, CompileCommand& command) {
@@ -72,6 +105,12 @@ void add_compile(CLI::App& parent, CompileCommand& command) {
         Strings dims = split_at_commas(value);
         return std::ranges::count(dims, "") == 0 && command.shapes.emplace(name, dims).second;
       });
+  add_ranges(app, "Refuse other sizes of a symbol", command.ranges);
+  add_buckets_options(app, command);
+  app.add_flag("--prove", command.prove, "Prove memory safety for all sizes, and print a report");
+  app.add_option("--disable-pass", command.disabled_passes, "Skip a pass; see --time-passes")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
   app.add_flag("--time-passes", command.time_passes, "Print the time that each pass takes");
   app.add_flag("--dump-passes", command.dump_passes, "Print the IR after each pass");
 }
@@ -89,6 +128,20 @@ void add_call_options(CLI::App& app, CallOptions& options) {
   app.add_option("--threads", options.threads,
                  "How many threads compute; by default all usable CPUs")
       ->check(CLI::Range(0, 1024));
+  auto set_limit = [&options](const std::string& text) {
+    const std::optional<int64_t> bytes = parse_bytes(text);
+    if (!bytes) {
+      throw CLI::ValidationError(
+          fmt::format("--memory-limit takes bytes, such as 4096 or 512M, but got \"{}\"", text));
+    }
+    options.memory_limit = *bytes;
+  };
+  app.add_option_function<std::string>("--memory-limit", set_limit,
+                                       "Refuse a call that needs more; K, M or G may follow")
+      ->type_name("BYTES");
+  app.add_option("--shape-log", options.shape_log, "Append each call's sizes to this file")
+      ->type_name("FILE")
+      ->check(unless_empty);
   app.add_flag("--profile", options.profile, "Print the time spent in each kernel");
 }
 
@@ -104,19 +157,17 @@ void add_bench(CLI::App& parent, BenchCommand& command) {
   CLI::App& app = add_command(
       parent, "bench", "Time a compiled model; inputs that aren't given are random", command);
   add_call_options(app, command.call);
-  add_assignments(app, "--size", "SYMBOL=SIZE",
-                  "A symbol's size in the random inputs; by default 1",
-                  [&](const std::string& name, const std::string& value) {
-                    int64_t size = -1;
-                    const char* end = value.data() + value.size();
-                    return std::from_chars(value.data(), end, size).ptr == end && size >= 0 &&
-                           command.sizes.emplace(name, size).second;
-                  });
+  add_map(app, "--size", "SYMBOL=SIZE", "A symbol's size in the random inputs; by default 1",
+          command.sizes, parse_size);
 }
 
 void add_inspect(CLI::App& parent, InspectCommand& command) {
   CLI::App& app = add_command(parent, "inspect", "Describe a compiled model", command);
   app.add_option("FILE", command.executable, "A compiled model")->required();
+  add_map(
+      app, "--size", "SYMBOL=SIZE", "Print the arena's bytes at this size", command.ranges,
+      [](const std::string& text) { return parse_size(text) ? parse_range(text) : std::nullopt; });
+  add_ranges(app, "Print the arena's most bytes over a range", command.ranges);
   app.add_flag("--json", command.json, "Print JSON");
 }
 

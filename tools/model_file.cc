@@ -23,4 +23,10 @@ Function read_model(const std::filesystem::path& path, const ImportOptions& opti
   });
 }
 
+void choose_buckets_from(const std::filesystem::path& log, int64_t count, Buckets& buckets) {
+  const std::string text = read_file(log);
+  buckets.sizes = with_context(
+      log.string(), [&] { return choose_buckets(parse_shape_log(text), count, buckets.pad); });
+}
+
 }  // namespace supple::tools

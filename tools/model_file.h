@@ -3,10 +3,16 @@
 #include <filesystem>
 
 #include "frontends/onnx/import.h"
+#include "transforms/buckets.h"
 
 namespace supple::tools {
 
 /// Reads text IR if the name ends in ".sir", and ONNX otherwise.
 Function read_model(const std::filesystem::path& path, const ImportOptions& options);
+
+inline constexpr int64_t default_bucket_count = 4;
+
+/// Sets `buckets.sizes` to the best `count` for each symbol, given the calls in a VM's shape log.
+void choose_buckets_from(const std::filesystem::path& log, int64_t count, Buckets& buckets);
 
 }  // namespace supple::tools

@@ -12,6 +12,12 @@
 namespace supple::tools {
 namespace {
 
+VM load_vm(const CallOptions& options) {
+  return VM(Executable::load(options.executable), {.threads = options.threads,
+                                                   .memory_limit = options.memory_limit,
+                                                   .shape_log = options.shape_log});
+}
+
 /// Prints the kernels that ran, slowest first, with their averages over `runs` calls of the model.
 void print_profile(const VM& vm, size_t runs) {
   const std::vector<KernelProfile>& profile = vm.profile();
@@ -52,7 +58,7 @@ std::vector<double> time_calls(VM& vm, const std::vector<Tensor>& inputs, double
 }  // namespace
 
 void execute(const RunCommand& command) {
-  VM vm(Executable::load(command.call.executable), {.threads = command.call.threads});
+  VM vm = load_vm(command.call);
   const vm::Program& program = vm.executable().program();
   vm.set_profiling(command.call.profile);
   std::vector<Tensor> outputs = vm.run_named(read_inputs(program.inputs, command.call));
@@ -66,10 +72,10 @@ void execute(const RunCommand& command) {
 }
 
 void execute(const BenchCommand& command) {
-  VM vm(Executable::load(command.call.executable), {.threads = command.call.threads});
+  VM vm = load_vm(command.call);
   const std::vector<vm::Port>& ports = vm.executable().program().inputs;
   std::map<std::string, Tensor> named = read_inputs(ports, command.call);
-  add_random_inputs(ports, command.sizes, named);
+  add_random_inputs(vm.executable().program(), command.sizes, named);
   std::vector<Tensor> inputs = vm::order_inputs(ports, named);
   for (size_t i = 0; i < ports.size(); ++i) fmt::print("{}: {}\n", ports[i].name, inputs[i]);
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "ir/text.h"
 #include "ir/text/parsing.h"
 
 namespace supple::text {
@@ -129,3 +130,10 @@ Shape DimParser::shape() {
 TensorType DimParser::tensor_type() { return {parse_dtype(in_), shape()}; }
 
 }  // namespace supple::text
+
+supple::Dim supple::parse_dim(std::string_view text) {
+  text::Scanner in(text);
+  Dim dim = text::DimParser(in, symbol).dim();
+  in.expect_end();
+  return dim;
+}

@@ -4,14 +4,14 @@
 >>> outputs = vm.run({"ids": ids})
 """
 
+import operator
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from numpy.typing import ArrayLike
 
-from supple import _native
-from supple._native import VM, Error, Executable, load
+from supple._runtime import VM, Error, Executable, load
 
 __all__ = ["VM", "Error", "Executable", "compile", "load", "save"]
 
@@ -21,6 +21,15 @@ def compile(
     *,
     shape: Mapping[str, Sequence[int | str] | str] | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
+    dim: Mapping[str, int | tuple[int | None, int | None]] | None = None,
+    buckets: Mapping[str, Iterable[int]] | None = None,
+    buckets_from: str | os.PathLike[str] | None = None,
+    bucket_count: int | None = None,
+    pad: bool = False,
+    pad_value: Mapping[str, float] | None = None,
+    trust_padding: bool = False,
+    prove: bool = False,
+    disable_pass: Iterable[str] | str = (),
     cpu: str | None = None,
     target: str = "cpu",
 ) -> Executable:
@@ -31,6 +40,17 @@ def compile(
         shape: Replaces the declared shapes of inputs, as in `{"image": ["batch", 3, "h", "w"]}`
             or `{"image": "batch,3,h,w"}`.
         constants: Fixes the values of inputs of an ONNX model, which are then no longer inputs.
+        dim: The sizes that a symbol may have: `{"batch": (1, 64)}`, with `None` for an open end,
+            or one size. A call with any other is refused.
+        buckets: Sizes that get a variant of their own, as in `{"batch": [1, 4]}`.
+        buckets_from: Chooses those sizes from this `shape_log` of a VM instead.
+        bucket_count: How many it chooses for each symbol. The default is 4.
+        pad: Pads inputs to the next bucket, and trims the outputs. The compile fails unless that
+            provably leaves them unchanged.
+        pad_value: What pads each input, as in `{"mask": 0}`. The default is 0.
+        trust_padding: Pads without that proof, as for a model that masks the padding.
+        prove: Proves memory safety for all sizes, and leaves the report in the result's `proof`.
+        disable_pass: The names of optional passes to skip.
         cpu: LLVM's name for the processor, such as "x86-64-v3". The default is this machine's.
         target: What to compile for: "cpu".
 
@@ -39,13 +59,42 @@ def compile(
     """
     if target != "cpu":
         raise Error(f'unknown target "{target}": the only one is "cpu"')
+    if buckets and buckets_from is not None:
+        raise Error("buckets and buckets_from exclude each other")
+    if bucket_count is not None and buckets_from is None:
+        raise Error("bucket_count needs buckets_from")
+    if pad and not buckets and buckets_from is None:
+        raise Error("pad needs buckets or buckets_from")
+    if (pad_value or trust_padding) and not pad:
+        raise Error("pad_value and trust_padding need pad=True")
+
+    # Only here, since it loads LLVM, Z3 and protobuf, which running a model does not need.
+    from supple._compiler import Job
+
+    job = Job()
+    for name, dims in (shape or {}).items():
+        job.set_shape(name, _dims_as_text(dims))
+    for name, value in (constants or {}).items():
+        job.set_constant(name, value)
+    for name, sizes in (dim or {}).items():
+        job.set_range(name, sizes if isinstance(sizes, Sequence) else (sizes, sizes))
+    job.set_buckets(
+        {name: [operator.index(size) for size in sizes] for name, sizes in (buckets or {}).items()},
+        bool(pad),
+        {name: float(value) for name, value in (pad_value or {}).items()},
+        bool(trust_padding),
+    )
+    if buckets_from is not None:
+        job.shape_log = buckets_from
+    if bucket_count is not None:
+        job.bucket_count = bucket_count
+    skipped = [disable_pass] if isinstance(disable_pass, str) else list(disable_pass)
+    job.set_passes(cpu or "", bool(prove), skipped)
     source = bytes(model) if isinstance(model, bytes | bytearray) else os.fsdecode(model)
-    shapes = {name: _dims_as_text(dims) for name, dims in (shape or {}).items()}
-    messages: list[str] = []
     try:
-        return _native.compile(source, shapes, dict(constants or {}), cpu or "", messages)
+        return job.compile(source)
     finally:
-        for message in messages:
+        for message in job.warnings:
             warnings.warn(message, stacklevel=2)
 
 

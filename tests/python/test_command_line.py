@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import models
+import supple
 from models import TABLE, normal
 
 PROGRAM = Path(__file__).resolve().parents[2] / "build/bin/supple"
@@ -213,6 +214,23 @@ def test_a_failed_write_leaves_the_earlier_file(lookup):
         "compile m.onnx -o m --shape x",
         "compile m.onnx -o m --shape x=n,,3",
         "compile m.onnx -o m --shape x=n --shape x=m",
+        "compile m.onnx -o m --dim n=4..2",
+        "compile m.onnx -o m --dim n=..",
+        "compile m.onnx -o m --dim n=1..x",
+        "compile m.onnx -o m --buckets n=",
+        "compile m.onnx -o m --buckets n=1,,2",
+        "compile m.onnx -o m --buckets n=1 --buckets n=2",
+        "compile m.onnx -o m --buckets n=1 --buckets-from log",
+        "compile m.onnx -o m --buckets n=1 --bucket-count 2",
+        "compile m.onnx -o m --buckets-from log --bucket-count 0",
+        "compile m.onnx -o m --pad",
+        "compile m.onnx -o m --buckets n=1 --trust-padding",
+        "compile m.onnx -o m --buckets n=1 --pad-value x=1",
+        "compile m.onnx -o m --buckets n=1 --pad --pad-value x=one",
+        "run m -o out.npz --memory-limit 1T",
+        "run m -o out.npz --memory-limit 99999999999G",
+        "inspect m --size n=1..2",
+        "inspect m --size n=1 --dim n=1..2",
         "run m -o out.npz --input x.npy",
         "run m -o out.npz --threads many",
         "bench m --size n=-1",
@@ -284,3 +302,92 @@ def test_bench_makes_up_missing_inputs(lookup):
     assert float(median) >= float(least)
     assert "pixels: f32[2, 3]" in succeed("bench", lookup, *input_flags(ids=IDS))
     assert 'unknown symbol "m"' in call("bench", lookup, "--size", "m=32").stderr
+
+
+def arena_peak(*arguments):
+    return json.loads(succeed("inspect", "--json", *arguments))["arena_peak"]
+
+
+def test_inspect_gives_the_arena_that_calls_ask_for():
+    executable = compiled(models.conv_net(), "--dim", "n=..3")
+    vm = supple.VM(supple.load(executable))
+
+    def asked(n, h, w):
+        vm.run([normal(n, 3, h, w)])
+        return vm.memory_usage()["arena_bytes"]
+
+    sizes = ["--size", "n=2", "--size", "h=17", "--size", "w=40"]
+    assert arena_peak(executable, *sizes)["bytes"] == asked(2, 17, 40)
+    assert f"h=17 n=2 w=40: {asked(2, 17, 40)} bytes" in succeed("inspect", executable, *sizes)
+    peak = arena_peak(executable, "--dim", "h=1..33", "--dim", "w=..9", "--dim", "n=1..")
+    assert peak["over"] == {"n": [1, 3], "h": [1, 33], "w": [None, 9]}
+    assert (peak["bytes"], peak["reached"]) == (asked(3, 33, 9), True)
+
+    assert arena_peak(executable, "--size", "h=8")["unbounded"] == ["w"]
+    assert "--dim for h, w" in succeed("inspect", executable)
+    assert "outside the range ..3" in call("inspect", executable, "--size", "n=4").stderr
+    assert 'unknown symbol "m"' in call("inspect", executable, "--dim", "m=4").stderr
+
+
+@pytest.mark.parametrize(
+    ("count", "peak"),
+    [
+        ("max(n*(20 - n), 0)", {"bytes": 100 * 64, "reached": True, "depends_on_data": False}),
+        ("max(k, 0)", {"bytes": None, "reached": False, "depends_on_data": True}),
+    ],
+)
+def test_inspect_finds_a_peak_inside_a_range_unless_data_decides(count, peak):
+    Path("m.sir").write_text(f"""
+        fn main(x: f32[n], given: i64[], w: f32[16, 16]) {{
+          k = read_integer(given)  steps = iota(count=16*{count})  real = cast(steps, to=f32)
+          waves = sin(real)  rows = reshape(waves, shape=[{count}, 16])  y = matmul(rows, w)
+          return y
+        }}""")
+    succeed("compile", "m.sir", "-o", "m.supple")
+    assert arena_peak("m.supple", "--dim", "n=0..1000").items() >= peak.items()
+
+
+def test_ranges_and_buckets_are_compiled_in():
+    flags = ["--dim", "n=2..8", "--buckets", "n=2,4", "--pad", "--pad-value", "x=-1.5"]
+    executable = compiled(models.mlp(), *flags)
+    report = json.loads(succeed("inspect", executable, "--json"))
+    assert (report["ranges"], report["buckets"]) == ({"n": [2, 8]}, {"n": [2, 4]})
+    assert "ranges: n=2..8\nbuckets: n=2,4 (padded)\n" in succeed("inspect", executable)
+    assert outputs(executable, *input_flags(x=normal(3, 37)))["y"].shape == (3, 10)
+    assert "9" in refusal("run", executable, *input_flags(x=normal(9, 37)))
+    assert "x: f32[2, 37]" in succeed("bench", executable)
+
+
+def test_buckets_come_from_the_log_of_runs():
+    Path("m.sir").write_text('fn main(x: f32["the rows", 37]) { y = exp(x)  return y }')
+    succeed("compile", "m.sir", "-o", "m")
+    for n in [3, 5, 3]:
+        outputs("m", *input_flags(x=normal(n, 37)), "--shape-log", "log")
+    assert Path("log").read_text() == '"the rows"=3\n"the rows"=5\n"the rows"=3\n'
+    flags = ["--buckets-from", "log", "--bucket-count", "1"]
+    assert succeed("compile", "m.sir", "-o", "m", *flags) == "chose --buckets the rows=3\n"
+    Path("log").write_text("n=3\nn=many\n")
+    assert "log: line 2" in refusal("compile", "m.sir", "--buckets-from", "log")
+
+
+def test_the_log_and_bench_tell_symbols_from_expressions():
+    Path("m.sir").write_text("fn main(x: f32[n], y: f32[2*n + 1]) { z = concat(x, y)  return z }")
+    succeed("compile", "m.sir", "-o", "m.supple")
+    assert "y: f32[7]" in succeed("bench", "m.supple", "--size", "n=3")
+    outputs("m.supple", *input_flags(x=normal(1), y=normal(3)), "--shape-log", "log")
+    assert Path("log").read_text() == "n=1\n"
+
+
+def test_a_run_may_have_a_memory_limit(lookup):
+    flags = input_flags(pixels=normal(100, 3), ids=np.zeros(100, int))
+    assert "limit is 2048" in refusal("run", lookup, *flags, "--memory-limit", "2K")
+    assert len(outputs(lookup, *flags, "--memory-limit", "1m")) == 2
+
+
+def test_compile_proves_and_skips_passes():
+    Path("mlp.onnx").write_bytes(models.mlp())
+    report = succeed("compile", "mlp.onnx", "-o", "m", "--prove")
+    assert re.fullmatch(r"[1-9]\d* obligations proved, .* 0 unknown\n", report)
+    succeed("compile", "--disable-pass", "plan-memory", "mlp.onnx", "-o", "m")
+    assert arena_peak("m")["bytes"] == 0
+    assert "polish" in refusal("compile", "mlp.onnx", "--disable-pass", "polish")

@@ -1,15 +1,16 @@
-#include <nanobind/nanobind.h>
+// The module supple._runtime.
+
 #include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <mutex>
 
-#include "lowering/compile.h"
 #include "python/arrays.h"
-#include "tools/model_file.h"
+#include "python/module.h"
 #include "vm/inputs.h"
+#include "vm/outputs.h"
 #include "vm/vm.h"
 
 namespace nb = nanobind;
@@ -20,11 +21,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// A model's names, and so the messages that quote them, need not be valid UTF-8.
-nb::str to_str(std::string_view text) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
-}
-
 void raise_error(const std::exception_ptr& thrown, void* type) {
   try {
     std::rethrow_exception(thrown);
@@ -33,77 +29,105 @@ void raise_error(const std::exception_ptr& thrown, void* type) {
   }
 }
 
-/// `model` is a path, or the bytes of an ONNX file.
-Executable compile_model(nb::handle model, std::map<std::string, std::vector<std::string>> shapes,
-                         const nb::dict& constants, std::string cpu, nb::list warnings) {
-  auto warn = [&](const std::string& message) {
-    nb::gil_scoped_acquire acquire;
-    warnings.append(to_str(message));
-  };
-  ImportOptions options{.shapes = std::move(shapes), .warn = warn};
-  for (auto [key, value] : constants) {
-    if (!nb::isinstance<nb::str>(key))
-      throw nb::type_error("the names of constants must be strings");
-    const auto name = nb::cast<std::string>(key);
-    options.constants.emplace(name, view_as_tensor(dense_array(value), name).clone());
-  }
-  bool is_content = nb::isinstance<nb::bytes>(model);
-  nb::bytes content = is_content ? nb::borrow<nb::bytes>(model) : nb::bytes("");
-  std::string_view bytes(content.c_str(), content.size());
-  fs::path path = is_content ? fs::path() : nb::cast<fs::path>(model);
-
-  nb::gil_scoped_release release;
-  // Python's threads may run meanwhile, but the compiler makes no promise about two at once.
-  static std::mutex compiling;
-  std::scoped_lock lock(compiling);
-  Function function =
-      is_content ? import_onnx_bytes(bytes, options) : tools::read_model(path, options);
-  return compile(function, {.cpu = std::move(cpu)});
-}
-
-nb::str describe(const Executable& executable) {
+nb::str describe(const Compiled& compiled) {
   auto list = [](const std::vector<vm::Port>& ports) {
     std::string text;
     for (const vm::Port& port : ports)
       text += (text.empty() ? "" : ", ") + port.name + ": " + port.type_text();
     return text;
   };
-  const vm::Program& program = executable.program();
+  const vm::Program& program = compiled.executable.program();
   return to_str(
       fmt::format("<supple.Executable ({}) -> ({})>", list(program.inputs), list(program.outputs)));
+}
+
+nb::dict buckets_of(const Compiled& compiled) {
+  nb::dict buckets;
+  for (const auto& [name, sizes] : compiled.executable.program().buckets)
+    buckets[to_str(name)] = sizes;
+  return buckets;
 }
 
 /// A VM that takes and gives NumPy arrays, and that several threads may call.
 class SharedVM {
  public:
-  SharedVM(const Executable& executable, int threads)
-      : vm_(executable, {.threads = threads}), program_(executable.program()) {
+  SharedVM(const Compiled& compiled, int threads, std::optional<int64_t> memory_limit,
+           const std::optional<fs::path>& shape_log)
+      : vm_(compiled.executable, {.threads = threads,
+                                  .memory_limit = memory_limit.value_or(0),
+                                  .shape_log = shape_log.value_or("")}),
+        program_(compiled.executable.program()) {
     for (const vm::Port& port : program_.inputs) names_.push_back(to_str(port.name));
   }
 
-  nb::list run(nb::handle inputs) {
+  nb::list run(nb::handle inputs, nb::handle out) {
     // Holding the arrays keeps them alive whatever other threads do to `inputs`.
     std::vector<nb::object> arrays = values_in_order(inputs);
+    if (!out.is_none()) return run_into(arrays, out);
     std::vector<Datum> data;
     data.reserve(arrays.size());
     for (size_t i = 0; i < arrays.size(); ++i)
       data.push_back(datum_from(arrays[i], program_.inputs[i]));
-    const std::vector<Datum> outputs = run_without_gil(data);
+    const std::vector<Datum> outputs = in_turn([&] { return vm_.run_data(data); });
     nb::list results;
     for (size_t i = 0; i < outputs.size(); ++i)
       results.append(to_python(outputs[i], program_.outputs[i].name));
     return results;
   }
 
+  void release_memory() {
+    in_turn([&] { vm_.release_memory(); });
+  }
+
+  nb::dict memory_usage() {
+    const MemoryUsage usage = in_turn([&] { return vm_.memory_usage(); });
+    nb::dict sizes;
+    sizes["held_bytes"] = usage.held_bytes;
+    sizes["arena_bytes"] = usage.arena_bytes;
+    sizes["heap_bytes"] = usage.heap_bytes;
+    sizes["needed_bytes"] = usage.needed_bytes;
+    return sizes;
+  }
+
   int threads() const { return vm_.threads(); }
 
  private:
+  /// Waits for other threads' calls, and runs `action` without the GIL.
+  template <class Action>
+  std::invoke_result_t<Action> in_turn(const Action& action) {
+    const nb::gil_scoped_release release;
+    const std::scoped_lock lock(running_);
+    return action();
+  }
+
+  nb::list run_into(std::vector<nb::object>& arrays, nb::handle out) {
+    if (!PyList_Check(out.ptr()) && !PyTuple_Check(out.ptr())) {
+      throw nb::type_error("out must be a list of arrays, in the order of the model's outputs");
+    }
+    vm::check_only_tensors(program_);
+    auto results = nb::steal<nb::list>(PySequence_List(out.ptr()));
+    if (!results.is_valid()) throw nb::python_error();
+    vm::check_output_count(program_.outputs, results.size());
+    std::vector<Tensor> inputs;
+    inputs.reserve(arrays.size());
+    for (size_t i = 0; i < arrays.size(); ++i) {
+      inputs.push_back(std::get<Tensor>(datum_from(arrays[i], program_.inputs[i])));
+    }
+    std::vector<Tensor> outputs;
+    outputs.reserve(results.size());
+    for (size_t i = 0; i < results.size(); ++i) {
+      outputs.push_back(view_as_output(results[i], program_.outputs[i].name));
+    }
+    in_turn([&] { vm_.run_into(inputs, outputs); });
+    return results;
+  }
+
   /// Replaces `value` with what keeps the result's elements alive.
   static Datum datum_from(nb::object& value, const vm::Port& port) {
     if (port.array && value.is_none()) return {};
     if (!port.array || port.array == ArrayForm::Optional) {
       value = dense_array(value);
-      return view_as_tensor(value, port.name);
+      return view_as_tensor(value, "input", port.name);
     }
     if (!PyList_Check(value.ptr()) && !PyTuple_Check(value.ptr())) {
       fail("input \"{}\" must be a list of arrays", port.name);
@@ -113,7 +137,7 @@ class SharedVM {
     for (nb::handle element : value) {
       const nb::object array = dense_array(element);
       dense.append(array);
-      tensors.push_back(view_as_tensor(array, port.name));
+      tensors.push_back(view_as_tensor(array, "input", port.name));
     }
     value = dense;
     return tensors;
@@ -126,12 +150,6 @@ class SharedVM {
     nb::list arrays;
     for (const Tensor& tensor : *tensors) arrays.append(view_as_array(tensor, name));
     return arrays;
-  }
-
-  std::vector<Datum> run_without_gil(std::span<const Datum> inputs) {
-    nb::gil_scoped_release release;
-    std::scoped_lock lock(running_);
-    return vm_.run_data(inputs);
   }
 
   std::vector<nb::object> values_in_order(nb::handle inputs) const {
@@ -188,26 +206,44 @@ void define_module(nb::module_& module) {
   module.attr("Error") = error;
   nb::register_exception_translator(raise_error, error.ptr());
 
-  nb::class_<Executable>(module, "Executable",
-                         "A compiled model. It is immutable, and VMs may share it.")
-      .def("save", &Executable::save, "path"_a, release_gil,
-           "Writes the model as one file, whole or not at all.")
+  nb::class_<Compiled>(module, "Executable",
+                       "A compiled model. It is immutable, and VMs may share it.")
+      .def(
+          "save",
+          [](const Compiled& compiled, const fs::path& path) { compiled.executable.save(path); },
+          "path"_a, release_gil, "Writes the model as one file, whole or not at all.")
+      .def_prop_ro("buckets", buckets_of, "The sizes that have a variant of their own, by symbol.")
+      .def_ro("proof", &Compiled::proof,
+              "The report, if this came from `compile` with `prove=True`. It is not saved.")
       .def("__repr__", describe);
 
   nb::class_<SharedVM>(module, "VM", "Runs an executable. Calls from several threads take turns.")
-      .def(nb::init<const Executable&, int>(), "executable"_a, "threads"_a = 0,
-           "With threads=0, as many threads compute as the affinity mask and the CPU quota allow.")
-      .def("run", &SharedVM::run, "inputs"_a,
-           "Takes arrays by name or in the model's order, and returns new arrays in the model's "
-           "order.")
+      .def(nb::init<const Compiled&, int, std::optional<int64_t>, const std::optional<fs::path>&>(),
+           "executable"_a, "threads"_a = 0, nb::kw_only(), "memory_limit"_a = nb::none(),
+           "shape_log"_a = nb::none(),
+           "With threads=0, as many threads compute as the affinity mask and the CPU quota allow. "
+           "A call is refused if its arena, heap and outputs need more than memory_limit bytes. "
+           "Each successful call appends its sizes to the file shape_log.")
+      .def("run", &SharedVM::run, "inputs"_a, nb::kw_only(), "out"_a = nb::none(),
+           "Takes arrays by name or in the model's order, and returns arrays in the model's order. "
+           "They are new, or else those of `out`, which must have the results' types and shapes.")
+      .def("release_memory", &SharedVM::release_memory,
+           "Frees the memory that the VM keeps between calls.")
+      .def("memory_usage", &SharedVM::memory_usage,
+           "Gives held_bytes, which the VM keeps now, and the last call's peaks: arena_bytes, "
+           "heap_bytes, and needed_bytes, which is what counts against the limit.")
       .def_prop_ro("threads", &SharedVM::threads, "How many threads compute.");
 
-  module.def("load", &Executable::load, "path"_a, release_gil,
-             "Reads a saved executable. It holds native code: load only files that you trust.");
-  module.def("compile", compile_model);
+  auto load = [](const fs::path& path) {
+    const nb::gil_scoped_release release;
+    return Executable::load(path);
+  };
+  module.def(
+      "load", [load](const fs::path& path) { return Compiled{load(path)}; }, "path"_a,
+      "Reads a saved executable. It holds native code: load only files that you trust.");
 }
 
 }  // namespace
 }  // namespace supple::python
 
-NB_MODULE(_native, module) { supple::python::define_module(module); }
+NB_MODULE(_runtime, module) { supple::python::define_module(module); }
