@@ -29,6 +29,35 @@ Vars copy_branches(Rewriter& rewriter, const Cond& condition, const Block& if_tr
   }
 }
 
+/// What a loop gives without an iteration: its initial values, and empty stacks.
+Vars skip_loop(Rewriter& rewriter, const Call& call) {
+  const Binding& loop = call.original;
+  for (const auto& [name, size] : match_sizes(loop.binds, loop.results, call.args)) {
+    rewriter.bind_symbol(symbol(name), size);
+  }
+  Vars results = call.args;
+  for (size_t i = results.size(); i < loop.results.size(); ++i) {
+    const TensorType& stack = loop.results[i].tensor();
+    const Shape shape = map_dims(stack.shape, [&](const Dim& d) { return rewriter.map(d); });
+    results.push_back(rewriter.builder().emit(ops::Compute{shape, {literal(stack.dtype, 0)}}));
+  }
+  return results;
+}
+
+/// The sizes at which a loop never runs may be ones at which its body can't be typed.
+Vars copy_loop(Rewriter& rewriter, const ops::Loop& loop, const Call& call) {
+  const auto body = [&](const Dim& index, const Vars& carried) {
+    rewriter.bind_symbol(loop.index, index);
+    return rewriter.inline_block(*call.original.blocks[0], carried);
+  };
+  try {
+    return rebuild_loop(rewriter.builder(), loop, call.args, body);
+  } catch (const Error&) {
+    if (!rewriter.builder().facts().proves(le(loop.trips, 0))) throw;
+    return skip_loop(rewriter, call);
+  }
+}
+
 }  // namespace
 
 Var Rewriter::map(const Var& old) const {
@@ -58,7 +87,7 @@ void Rewriter::enter(const Block& block, const Vars& args) {
 void Rewriter::visit(const Binding& binding) {
   builder_.set_origin(binding.origin);
   const Call call{binding, map(binding.op), map(binding.args)};
-  Replacement results = rule_(*this, call);
+  Replacement results = rule_ ? rule_(*this, call) : unchanged;
   if (!results) results = copy(call);
   if (results->size() != binding.results.size()) {
     internal_error("{} has {} results, but its replacement has {}", binding.op.name(),
@@ -82,11 +111,7 @@ Vars Rewriter::copy(const Call& call) {
     return copy_branches(*this, branch->condition, *blocks[0], *blocks[1]);
   }
   if (const auto* loop = call.op.as<ops::Loop>()) {
-    auto body = [&](const Dim& index, const Vars& carried) {
-      bind_symbol(loop->index, index);
-      return inline_block(*blocks[0], carried);
-    };
-    return rebuild_loop(builder_, *loop, call.args, body);
+    return copy_loop(*this, *loop, call);
   }
   if (call.op.is<ops::Lambda>()) {
     const Type type =
@@ -110,14 +135,21 @@ Vars rebuild_loop(BlockBuilder& builder, const ops::Loop& loop, const Vars& init
                           : builder.loop(loop.trips, initial, body);
 }
 
-Function rewrite(const Function& function, const Rewriter::Rule& rule) {
-  BlockBuilder builder(function.name);
+Vars copy_parameters(BlockBuilder& builder, const Function& function, const Substitution& sizes) {
   Vars params;
   for (const Var& param : function.body->params) {
-    const auto* array = std::get_if<ArrayType>(&param.type());
-    params.push_back(array != nullptr ? builder.parameter(param.name(), *array)
-                                      : builder.parameter(param.name(), param.tensor()));
+    const Type type = map_dims(param.type(), [&](const Dim& d) { return d.substitute(sizes); });
+    const auto* array = std::get_if<ArrayType>(&type);
+    params.push_back(array != nullptr
+                         ? builder.parameter(param.name(), *array)
+                         : builder.parameter(param.name(), std::get<TensorType>(type)));
   }
+  return params;
+}
+
+Function rewrite(const Function& function, const Rewriter::Rule& rule) {
+  BlockBuilder builder(function.name);
+  const Vars params = copy_parameters(builder, function);
   Rewriter rewriter(builder, rule);
   return builder.finish(rewriter.inline_block(*function.body, params), function.result_names);
 }

@@ -27,7 +27,9 @@ class Rewriter {
  public:
   using Rule = std::function<Replacement(Rewriter&, const Call&)>;
 
-  Rewriter(BlockBuilder& builder, Rule rule) : builder_(builder), rule_(std::move(rule)) {}
+  /// Without a rule, every binding is copied.
+  explicit Rewriter(BlockBuilder& builder, Rule rule = {})
+      : builder_(builder), rule_(std::move(rule)) {}
 
   BlockBuilder& builder() { return builder_; }
 
@@ -58,6 +60,10 @@ class Rewriter {
 /// A loop that runs as often as `loop` does, with other carried values and another body.
 Vars rebuild_loop(BlockBuilder& builder, const ops::Loop& loop, const Vars& initial,
                   const BlockBuilder::LoopBody& body);
+
+/// Declares the parameters of `function`, with `sizes` in place of some of their symbols.
+Vars copy_parameters(BlockBuilder& builder, const Function& function,
+                     const Substitution& sizes = {});
 
 Function rewrite(const Function& function, const Rewriter::Rule& rule);
 

@@ -1,28 +1,51 @@
 #include <algorithm>
+#include <unordered_map>
 
 #include "ir/interpreter.h"
 #include "ir/rewriter.h"
 #include "lowering/cpu/schedules.h"
 #include "lowering/passes.h"
+#include "transforms/share_constants.h"
 
 namespace supple {
 namespace {
 
-/// Emits the tensor with these elements, which load from `source` alone.
-Var emit_rearranged(BlockBuilder& b, const Shape& shape, const Expr& element, const Var& source) {
-  const Exprs values = transform(simplify({element}, within(shape, {})), [](const Expr& node) {
-    return node.kind() == Expr::Kind::Load ? load(node.dtype(), 0, node.index()) : node;
-  });
-  const Op compute = ops::Compute{shape, values};
-  auto constant = b.constant_value(source);
-  if (constant && compute.symbols().empty()) return b.constant(evaluate(compute, {*constant})[0]);
-  return emit_compute(b, shape, values, {source})[0];
-}
+/// Rearranges each constant once for all the kernels that read it alike, as those of buckets do.
+class Rearranger {
+ public:
+  /// Emits the tensor with these elements, which load from `source` alone.
+  Var emit(BlockBuilder& b, const Shape& shape, const Expr& element, const Var& source) {
+    const Exprs values = transform(simplify({element}, within(shape, {})), [](const Expr& node) {
+      return node.kind() == Expr::Kind::Load ? load(node.dtype(), 0, node.index()) : node;
+    });
+    const Op compute = ops::Compute{shape, values};
+    auto constant = b.constant_value(source);
+    if (constant && compute.symbols().empty()) return b.constant(rearranged(*constant, compute));
+    return emit_compute(b, shape, values, {source})[0];
+  }
+
+ private:
+  struct Packing {
+    Tensor source;
+    Op compute;
+    Tensor result;
+  };
+
+  Tensor rearranged(const Tensor& source, const Op& compute) {
+    std::vector<Packing>& packings = packings_[source.data()];
+    for (const Packing& known : packings) {
+      if (known.compute == compute && known.source.identical(source)) return known.result;
+    }
+    return packings.emplace_back(Packing{source, compute, evaluate(compute, {source})[0]}).result;
+  }
+
+  std::unordered_map<const std::byte*, std::vector<Packing>> packings_;
+};
 
 /// Lays the columns out as (batch..., panel, sum, depth..., column in panel), padded with zeros,
 /// so that a thread reads them front to back.
-Vars pack_columns(BlockBuilder& b, const ops::Compute& compute, const Contraction& contraction,
-                  const cpu::Tile& tile, Vars args) {
+Vars pack_columns(BlockBuilder& b, Rearranger& rearranger, const ops::Compute& compute,
+                  const Contraction& contraction, const cpu::Tile& tile, Vars args) {
   const Expr& first = contraction.sums[0];
   const Dim column = axis_symbol(contraction.column_axis);
   const Dim& columns = compute.shape[contraction.column_axis];
@@ -53,7 +76,7 @@ Vars pack_columns(BlockBuilder& b, const ops::Compute& compute, const Contractio
     element = guard(eq(sum, i), reads[i], element);
   }
   element = guard(lt(position, columns), element, literal(first.dtype(), 0));
-  args.push_back(emit_rearranged(b, shape, element, args[reads[0].source()]));
+  args.push_back(rearranger.emit(b, shape, element, args[reads[0].source()]));
 
   const Exprs values = replace(compute.values, [&](const Expr& node) {
     const auto found = std::ranges::find(contraction.sums, node);
@@ -67,7 +90,8 @@ Vars pack_columns(BlockBuilder& b, const ops::Compute& compute, const Contractio
 }
 
 /// Transposes each constant that is read along the result's innermost axis, to put that axis last.
-Replacement align_constants(BlockBuilder& b, const ops::Compute& compute, Vars args) {
+Replacement align_constants(BlockBuilder& b, Rearranger& rearranger, const ops::Compute& compute,
+                            Vars args) {
   auto innermost = innermost_axis(compute.shape);
   if (!innermost) return unchanged;
   const Dim lane = axis_symbol(*innermost);
@@ -86,7 +110,7 @@ Replacement align_constants(BlockBuilder& b, const ops::Compute& compute, Vars a
     move_to_end(index);
     Index original = axis_symbols(shape.size());
     std::rotate(original.begin() + axis, original.end() - 1, original.end());
-    args.push_back(emit_rearranged(b, shape, load(node.dtype(), 0, original), args[node.source()]));
+    args.push_back(rearranger.emit(b, shape, load(node.dtype(), 0, original), args[node.source()]));
     return load(node.dtype(), args.size() - 1, index);
   });
   if (values == compute.values) return unchanged;
@@ -96,19 +120,21 @@ Replacement align_constants(BlockBuilder& b, const ops::Compute& compute, Vars a
 }  // namespace
 
 Function pack_weights(const Function& function, const Target& target) {
-  return rewrite<ops::Compute>(
+  Rearranger rearranger;
+  const Function packed = rewrite<ops::Compute>(
       function, [&](BlockBuilder& b, const ops::Compute& compute, const Vars& args) -> Replacement {
         const Sources sources = sources_of(b, args);
         auto contraction = match_contraction(compute.shape, compute.values, sources);
-        if (!contraction) return align_constants(b, compute, args);
+        if (!contraction) return align_constants(b, rearranger, compute, args);
         const cpu::Tile tile = cpu::choose_tile(target, contraction->rows.dtype(),
                                                 compute.shape[contraction->column_axis]);
         if (!sources[contraction->columns[0].source()].constant &&
             cpu::has_tiled_columns(*contraction, compute.shape, sources, tile)) {
           return unchanged;
         }
-        return pack_columns(b, compute, *contraction, tile, args);
+        return pack_columns(b, rearranger, compute, *contraction, tile, args);
       });
+  return share_constants(packed);
 }
 
 }  // namespace supple

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "ir/function.h"
+
+namespace supple {
+
+/// An axis of a result, or of its elements, that consists of `parts` equal parts, of which each is
+/// padded at its end. Both sizes are in terms of the inputs' symbols.
+struct PaddedAxis {
+  int64_t axis;
+  Dim parts;
+  Dim part_size;
+};
+
+/// An operator that uses data as an index, which may be anything in the padding.
+struct PaddedLookups {
+  Definition definition;
+  /// For each stage, which of its elements are no padding, in terms of `true_size()`.
+  std::vector<Cond> kept;
+};
+
+/// The size before padding, where its own symbol stands for the padded one.
+Dim true_size();
+
+struct PaddingProof {
+  /// Names the operator at fault. Empty if the proof went through.
+  std::string objection;
+  /// What the proof assumes of the inputs' symbols, both with padding and without.
+  Cond needs;
+  /// For each result.
+  std::vector<std::vector<PaddedAxis>> padded_axes;
+  std::unordered_map<const Binding*, PaddedLookups> lookups;
+};
+
+/// Tries to prove that raising `size` from any value above 0, and filling the inputs up with any
+/// values, keeps the results' elements as they are. Nor may it make a call fail or succeed, but for
+/// `lookups` in the padding. The function must have neither dead code nor a Stack.
+PaddingProof prove_padding(const Function& function, const Dim& size);
+
+}  // namespace supple
