@@ -82,7 +82,7 @@ def main() -> int:
         type=Path,
         nargs="*",
         default=[],
-        help="other models: each has model.onnx, and sub-folders with input_0.npy, input_1.npy, ...",
+        help="other models: each has model.onnx, and sub-folders with input_0.npy and so on",
     )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
