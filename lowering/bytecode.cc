@@ -66,8 +66,8 @@ class BytecodeEmitter {
       const std::string text = size == varying_size() ? "?"
                                : size.is_symbol()     ? size.name()
                                                       : size.to_string();
-      port.axes.push_back(
-          {size.constant().value_or(-1), text, array != nullptr ? 0 : locate(size)});
+      port.axes.push_back({size.constant().value_or(-1), text, array != nullptr ? 0 : locate(size),
+                           !size.constant() && !size.is_symbol()});
     }
     return port;
   }
