@@ -10,6 +10,10 @@ namespace supple {
 
 bool Site::repeats() const { return !binding->blocks.empty() && !binding->op.is<ops::If>(); }
 
+bool Site::is_in_lambda() const {
+  return parent != nullptr && (parent->binding->op.is<ops::Lambda>() || parent->is_in_lambda());
+}
+
 bool Site::is_in_block_of(const Site& other) const {
   for (const Site* at = this; at != nullptr; at = at->parent) {
     if (at->parent == other.parent) return at->arm == other.arm;

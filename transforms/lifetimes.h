@@ -19,6 +19,7 @@ struct Site {
 
   /// Whether its blocks may run more than once.
   bool repeats() const;
+  bool is_in_lambda() const;
   /// Whether it lies in the same block as `other`, or within a binding there.
   bool is_in_block_of(const Site& other) const;
   /// Whether the two lie in opposite arms of one branch.

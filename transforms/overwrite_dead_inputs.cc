@@ -71,7 +71,7 @@ class OverwritePlanner {
   /// Then `root_of` finds every value that refers to it.
   bool is_only_viewed(const Var& value) const {
     return std::ranges::all_of(flow_.users(value), [&](const Binding* user) {
-      if (user == nullptr) return false;
+      if (user == nullptr || lifetimes_.site(*user).is_in_lambda()) return false;
       if (user->op.is<ops::View>()) return is_only_viewed(user->results[0]);
       return user->results.empty() && user->blocks.empty();
     });

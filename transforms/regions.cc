@@ -15,10 +15,9 @@ using Temporaries = std::vector<Temporary>;
 /// what this one passes on.
 bool needs_heap(const Site& site, int64_t last_use) {
   for (const Site* around = site.parent; around != nullptr; around = around->parent) {
-    if (around->binding->op.is<ops::Lambda>()) return true;
     if (around->repeats() && last_use >= around->end) return true;
   }
-  return false;
+  return site.is_in_lambda();
 }
 
 Temporaries find_temporaries(const Block& body, const Lifetimes& lifetimes) {
