@@ -122,10 +122,12 @@ class Dispatcher {
   Vars emit_choice(std::span<const Variant> variants) {
     if (variants.empty()) return Rewriter(builder_).inline_block(*function_.body, inputs_);
     const Variant& first = variants.front();
+    const Cond taken =
+        padding_ ? first.covers && (first.matches || padding_->allows(first.sizes)) : first.matches;
     builder_.set_origin("buckets");
     return builder_.if_else(
-        padding_ ? first.covers && padding_->allows(first.sizes) : first.matches,
-        [&] { return emit_variant(first); }, [&] { return emit_choice(variants.subspan(1)); });
+        taken, [&] { return emit_variant(first); },
+        [&] { return emit_choice(variants.subspan(1)); });
   }
 
   Vars emit_variant(const Variant& variant) {

@@ -38,7 +38,6 @@ struct Place {
   PairedRuns runs;
   /// In loops along the padded axis: whether the plain run has this iteration too.
   Cond in_both_runs;
-  bool is_entry = false;
 };
 
 /// Follows both runs forwards. A changed value does no harm until it reaches a result or a symbol.
@@ -46,13 +45,13 @@ struct Place {
 /// objection.
 class Prover {
  public:
-  Prover(const Function& function, Dim size) : function_(function), size_(std::move(size)) {}
+  Prover(const Function& function, const Dim& size)
+      : function_(function), size_(size), admitted_(size, function.body->binds) {}
 
   PaddingProof run() {
     const Block& body = *function_.body;
-    const Place entry{PairedRuns(size_, body.binds), Cond(true), true};
     for (const Var& input : body.params) set(input, like(input));
-    visit(body, entry);
+    visit(body, {admitted_});
     for (size_t i = 0; i < body.results.size(); ++i) {
       note_result(of(body.results[i]), function_.result_names[i]);
     }
@@ -113,12 +112,18 @@ class Prover {
   }
 
   void visit_check(const Cond& condition, const Binding& binding, Place& place) {
-    if (place.is_entry && are_input_symbols(function_, condition.symbols())) {
-      proof_.needs = proof_.needs && condition;
-    } else if (!place.runs.agree(condition)) {
+    if (!place.runs.agree(condition) && !leave_to_caller(condition)) {
       object(culprit(binding) + " has a check that depends on the size");
     }
     place.runs.assume(condition);
+  }
+
+  /// Adds a condition on the inputs' sizes to the needs. Fails if that leaves no call to pad.
+  bool leave_to_caller(const Cond& condition) {
+    if (!are_input_symbols(function_, condition.symbols())) return false;
+    proof_.needs = proof_.needs && condition;
+    admitted_.assume(condition);
+    return !admitted_.agree(size_) || admitted_.facts().simplify(size_).constant();
   }
 
   void visit_branches(const Cond& condition, const Binding& binding, const Place& place) {
@@ -308,6 +313,8 @@ class Prover {
 
   const Function& function_;
   Dim size_;
+  /// The pairs of runs that meet the proof's needs.
+  PairedRuns admitted_;
   PaddingProof proof_;
   std::deque<Counterpart> storage_;
   std::unordered_map<Var, const Counterpart*> values_;

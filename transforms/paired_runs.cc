@@ -64,15 +64,18 @@ class Comparison {
   Difference run(const Counterpart& tensor) {
     Frame frame{&tensor, runs_.facts()};
     frame.bind(size_, {size_, runs_.padded(size_)});
+    bool may_shrink = false;
     for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
       const Dim part = tensor.parts[axis] == 1 ? 0 : new_index(frame, tensor.parts[axis]);
       const Dim length = tensor.part_size(axis);
-      if (!runs_.never_shrinks(length)) return because("has an axis that padding shortens", true);
+      may_shrink = may_shrink || !runs_.never_shrinks(length);
       const Dim offset = new_index(frame, length);
       frame.facts.assume(lt(offset, runs_.padded(length)));
       frame.bind(axis_symbol(axis), {part * length + offset, part * runs_.padded(length) + offset});
     }
-    return compare(tensor.formula, frame);
+    Difference found = compare(tensor.formula, frame);
+    if (may_shrink) found.add(because("has an axis that padding may shorten", true));
+    return found;
   }
 
  private:

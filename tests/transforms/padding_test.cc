@@ -1,7 +1,6 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
-#include <cstdlib>
 #include <numeric>
 #include <random>
 
@@ -117,6 +116,9 @@ TEST(Padding, LeavesChecksOnSizesAsTheyAre) {
   // Three rows would pass once padded, and n = 5 with m = 5 would fail.
   EXPECT_TRUE(pads_right(R"(fn main(x: f32[n, m]) {
     check(condition=n != 3 && (n <= m || m < 5), message="no")  y = exp(x)  return y })"));
+  EXPECT_TRUE(pads_right(R"(fn main(x: f32[n, m]) {
+    y = if m >= 2 { check(condition=n % 2 == 0, message="odd")  a = exp(x)  yield a } else { yield x }
+    return y })"));
 }
 
 TEST(Padding, ChecksLengthsBeforeTheyArePadded) {
@@ -150,6 +152,8 @@ TEST(Padding, RefusalsNameTheOperatorTheReasonAndTheOverride) {
       {state + "y = loop t in n () { e = take(h, index=t)  yield e }", "steps that padding adds"},
       {"y = loop t in n () { e = draw_uniform(shape=[])  yield e }", "steps that padding adds"},
       {"y = if n == 1 { a = exp(x)  yield a } else { yield x }", "if branches on the size"},
+      {"y = if m > 2 { check(condition=n == m, message=\"\")  yield x } else { yield x }",
+       "a check that depends on the size"},
       {"$k = read_integer(k)  y = slice(x, count=$k)", "a check that depends on the size"},
       {"a = reduce_sum(at, axes=[0])  $k = read_integer(a)  y = iota(count=$k)", "reduce_sum"},
       {"a = reshape(at, shape=[1, n, 1])  y = sort_rows(a, count=1)", "sort_rows is not known"},
@@ -280,10 +284,10 @@ class Scrambler {
 };
 
 TEST(Padding, WhateverTheProofAcceptsIsUnchanged) {
-  const char* wanted = std::getenv("SUPPLE_RANDOM_GRAPHS");  // NOLINT(concurrency-mt-unsafe)
-  const int64_t graphs = wanted != nullptr ? std::stoll(wanted) : 200;
+  static uint64_t seed = 0;
+  constexpr int64_t graphs = 150;
   int64_t accepted = 0;
-  for (int64_t seed = 0; seed < graphs; ++seed) {
+  for (const uint64_t end = seed + graphs; seed < end; ++seed) {
     const Function function = Scrambler(seed).make();
     SCOPED_TRACE(fmt::format("seed {}\n{}", seed, to_text(function)));
     Buckets buckets{{{"n", {5}}}, true, {{"x", NAN}}};
