@@ -1,0 +1,47 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "arith/premises.h"
+#include "ir/kernel.h"
+
+namespace supple::proofs {
+
+/// A statement that encloses or precedes a place in a kernel, and what it tells of that place.
+struct Step {
+  const loops::Stmt* statement;
+  Premise premise;
+
+  const loops::For* loop() const { return statement->as<loops::For>(); }
+};
+using Path = std::vector<Step>;
+
+/// A load or a store. One through a window also counts as one of the window's source.
+struct Access {
+  int64_t buffer;
+  Dim offset;
+  bool writes;
+  Path path;
+  /// Whether its offset depends on an index that comes from data.
+  bool guarded;
+};
+
+struct KernelAccesses {
+  /// In the order of the program.
+  std::vector<Access> accesses;
+  /// The way to each LetIndex, which is the last step.
+  std::vector<Path> definitions;
+};
+
+/// `renaming` gives other names to some of the kernel's symbols.
+KernelAccesses find_accesses(const loops::Kernel& kernel, const Substitution& renaming);
+
+/// The symbols that the kernel takes or introduces.
+Shape symbols_of(const loops::Kernel& kernel);
+
+/// `name` with as many primes as it takes to be none of `taken`, which it joins.
+Dim unused_symbol(std::string name, std::set<std::string>& taken);
+
+}  // namespace supple::proofs

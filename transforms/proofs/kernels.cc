@@ -1,0 +1,236 @@
+// The obligations of one launch of a kernel.
+
+#include <algorithm>
+#include <span>
+
+#include "ir/ops/memory.h"
+#include "transforms/proofs/accesses.h"
+#include "transforms/proofs/obligations.h"
+
+namespace supple::proofs {
+namespace {
+
+using Kind = loops::For::Kind;
+using Role = loops::Buffer::Role;
+
+bool is_loop(const Step& step, Kind kind) {
+  return step.loop() != nullptr && step.loop()->kind == kind;
+}
+
+bool has_parallel_loop(std::span<const Step> steps) {
+  return std::ranges::any_of(steps, [](const Step& step) { return is_loop(step, Kind::Parallel); });
+}
+
+/// How many steps two paths have in common before they part.
+size_t common_length(const Path& a, const Path& b) {
+  const auto same = [](const Step& x, const Step& y) {
+    return x.statement == y.statement && x.premise == y.premise;
+  };
+  return std::ranges::mismatch(a, b, same).in1 - a.begin();
+}
+
+/// A write and another access, which must never reach the same element in some orders of running.
+struct Rivals {
+  const Access& write;
+  const Access& other;
+  /// Whether `other` is harmful after `write` too, and not only beside it.
+  bool must_precede;
+};
+
+class LaunchProof {
+ public:
+  LaunchProof(const Binding& launch, Premises facts, Ledger& ledger)
+      : call_(*launch.op.as<ops::Launch>()),
+        kernel_(*call_.kernel),
+        name_(kernel_.name + (launch.origin.empty() ? "" : " (" + launch.origin + ")")),
+        facts_(std::move(facts)),
+        ledger_(ledger) {
+    rename_clashing_symbols();
+    found_ = find_accesses(kernel_, renaming_);
+  }
+
+  void prove(const SharedBuffers& shared) {
+    for (size_t i = 0; i < kernel_.symbols.size(); ++i) {
+      const Dim parameter = kernel_.symbols[i].substitute(renaming_);
+      prove_sign(facts_, parameter, call_.symbols[i]);
+      facts_.define(parameter, call_.symbols[i]);
+    }
+    for (const Path& path : found_.definitions) {
+      const Premise& let = path.back().premise;
+      prove_sign(facts_at(std::span(path).first(path.size() - 1)), let.symbol, let.values[0]);
+    }
+    for (const Access& access : found_.accesses) prove_bounds(access);
+    for (const Access& write : found_.accesses) {
+      if (!write.writes) continue;
+      for (const Access& other : found_.accesses) {
+        const bool overwritten =
+            std::ranges::count(shared, std::pair(other.buffer, write.buffer)) > 0;
+        const bool same = other.buffer == write.buffer && !(other.writes && &other < &write);
+        if (overwritten || same) prove_apart({write, other, overwritten});
+      }
+    }
+  }
+
+ private:
+  /// The graph may use the same names as the kernel, for other things.
+  void rename_clashing_symbols() {
+    for (const Premise& premise : facts_.list()) {
+      for (const std::string& name : premise.symbols()) names_.insert(name);
+    }
+    for (const Dim& value : call_.symbols) {
+      names_.insert(value.symbols().begin(), value.symbols().end());
+    }
+    const std::set<std::string> of_graph = names_;
+    const Shape own = symbols_of(kernel_);
+    for (const Dim& each : own) names_.insert(each.name());
+    for (const Dim& each : own) {
+      if (of_graph.contains(each.name()))
+        renaming_[each.name()] = unused_symbol(each.name(), names_);
+    }
+  }
+
+  Premises facts_at(std::span<const Step> path) const {
+    Premises facts = facts_;
+    for (const Step& step : path) facts.add(step.premise);
+    return facts;
+  }
+
+  const loops::Buffer& buffer_of(const Access& access) const {
+    return kernel_.buffers[access.buffer];
+  }
+
+  std::string describe(const Access& access) const {
+    return (access.writes ? "a store to " : "a load from ") + buffer_of(access).name;
+  }
+
+  /// Every expression that uses `symbol` was simplified on the strength of this.
+  void prove_sign(const Premises& facts, const Dim& symbol, const Dim& value) {
+    if (symbol.name().starts_with('$')) return;
+    ledger_.require(facts, ge(value, 0), [&] {
+      return Fault{fmt::format("{}: {} is negative", name_, symbol), {{"value", value}}};
+    });
+  }
+
+  void prove_bounds(const Access& access) {
+    const Dim size = element_count(buffer_of(access).type.shape).substitute(renaming_);
+    const auto fault = [&] {
+      return Fault{fmt::format("{}: {} is out of bounds", name_, describe(access)),
+                   {{"offset", access.offset}, {"size", size}}};
+    };
+    ledger_.require(facts_at(access.path), ge(access.offset, 0) && lt(access.offset, size), fault,
+                    access.guarded);
+  }
+
+  /// Two runs of the rivals first differ in the iteration of some loop around both, or in none.
+  void prove_apart(const Rivals& rivals) {
+    const Path& path = rivals.write.path;
+    const Path& other_path = rivals.other.path;
+    const size_t common = common_length(path, other_path);
+    const bool is_local = buffer_of(rivals.write).role == Role::Local;
+    // Nests wait for nothing, and each thread runs all that is outside them.
+    const auto on_two_threads = [&](size_t depth) {
+      const std::span<const Step> steps(path);
+      const bool in_one_task =
+          has_parallel_loop(steps.first(depth)) && !has_parallel_loop(steps.subspan(depth));
+      return !is_local && !in_one_task;
+    };
+    for (size_t depth = 0; depth < common; ++depth) {
+      if (path[depth].loop() != nullptr)
+        prove_iterations_apart(rivals, depth, on_two_threads(depth));
+    }
+    const bool in_other_branches = common < std::min(path.size(), other_path.size()) &&
+                                   path[common].statement == other_path[common].statement;
+    if (&rivals.write == &rivals.other || in_other_branches) return;
+    if (on_two_threads(common) || (rivals.must_precede && &rivals.other > &rivals.write)) {
+      prove_runs_apart(rivals, common, nullptr);
+    }
+  }
+
+  void prove_iterations_apart(const Rivals& rivals, size_t depth, bool on_two_threads) {
+    const loops::For& loop = *rivals.write.path[depth].loop();
+    if (loop.extent == 1) return;
+    const auto ordered = [&](bool always, bool other_is_later) {
+      if (!always && loop.kind != Kind::Vector) return;
+      prove_runs_apart(rivals, depth, [&](const Dim& index, const Dim& other_index) {
+        const Dim& early = other_is_later ? index : other_index;
+        const Dim& late = other_is_later ? other_index : index;
+        if (always) return lt(early, late);
+        return lt(early, late) && lt(late, (early / loop.width + 1) * loop.width);
+      });
+    };
+    ordered(on_two_threads || rivals.must_precede, true);
+    if (&rivals.write != &rivals.other) ordered(on_two_threads, false);
+  }
+
+  /// The two runs share the first `depth` steps. `order` relates their indices of the next step.
+  void prove_runs_apart(const Rivals& rivals, size_t depth,
+                        const std::function<Cond(const Dim&, const Dim&)>& order) {
+    const auto& [write, other, must_precede] = rivals;
+    Premises facts = facts_at(write.path);
+    std::set<std::string> taken = names_;
+    Substitution primed;
+    for (const Step& step : std::span(other.path).subspan(depth)) {
+      const Dim& introduced = step.premise.symbol;
+      if (!step.premise.values.empty()) {
+        primed[introduced.name()] = unused_symbol(introduced.name(), taken);
+      }
+      facts.add(step.premise.substitute(primed));
+    }
+    if (order) {
+      const Dim& index = write.path[depth].premise.symbol;
+      facts.assume(order(index, index.substitute(primed)));
+    }
+    const Dim other_offset = other.offset.substitute(primed);
+    const int64_t bytes = size_of(buffer_of(write).type.dtype);
+    const int64_t other_bytes = size_of(buffer_of(other).type.dtype);
+    const Cond apart = bytes >= other_bytes
+                           ? ne(write.offset, other_offset / (bytes / other_bytes))
+                           : ne(write.offset / (other_bytes / bytes), other_offset);
+    const auto fault = [&] {
+      return Fault{fmt::format(fmt::runtime(must_precede ? "{}: {} may overwrite what {} needs"
+                                                         : "{}: {} races with {}"),
+                               name_, describe(write), describe(other)),
+                   {{"offset", write.offset}}};
+    };
+    ledger_.require(facts, apart, fault, write.guarded || other.guarded);
+  }
+
+  const ops::Launch& call_;
+  const loops::Kernel& kernel_;
+  std::string name_;
+  Premises facts_;
+  Ledger& ledger_;
+  std::set<std::string> names_;
+  Substitution renaming_;
+  KernelAccesses found_;
+};
+
+}  // namespace
+
+void prove_launch(const Binding& launch, const Premises& facts, const SharedBuffers& shared,
+                  Ledger& ledger) {
+  const std::vector<Premise> relevant = facts.about(launch.op.symbols());
+  ProofReport& report = ledger.report_;
+  for (const Ledger::ProvedLaunch& known : ledger.launches_) {
+    if (known.op != launch.op || known.facts != relevant || known.shared != shared) continue;
+    report.proved += known.proved;
+    report.guarded += known.guarded;
+    return;
+  }
+  const ProofReport before = report;
+  try {
+    Premises own;
+    for (const Premise& fact : relevant) own.add(fact);
+    LaunchProof(launch, own, ledger).prove(shared);
+  } catch (const Error&) {
+    // A counterexample is real only if the other facts can hold too. If not, the launch never runs.
+    report = before;
+    return LaunchProof(launch, facts, ledger).prove(shared);
+  }
+
+  if (report.unknown.size() > before.unknown.size()) return;
+  ledger.launches_.push_back({launch.op, relevant, shared, report.proved - before.proved,
+                              report.guarded - before.guarded});
+}
+
+}  // namespace supple::proofs
