@@ -1,7 +1,7 @@
 #include "transforms/access.h"
 
 #include <algorithm>
-#include <map>
+#include <cmath>
 #include <unordered_set>
 
 #include "ir/ops/core.h"
@@ -30,6 +30,44 @@ bool has_nested_reduction(const Exprs& values) {
            !nodes_of_kind(node.operands(), Expr::Kind::Reduce).empty();
   });
 }
+
+/// Evaluates in floating point, since a product of many guessed sizes may overflow an integer.
+struct RoughValues {
+  const SymbolValues& known;
+
+  double of(const Dim& size) const {
+    auto total = static_cast<double>(size.constant_term());
+    for (const Term& term : size.terms()) {
+      auto product = static_cast<double>(term.coefficient);
+      for (const Atom& factor : term.factors) product *= of(factor);
+      total += product;
+    }
+    return total;
+  }
+
+  double of(const Atom& atom) const {
+    if (atom.kind() == Atom::Kind::Symbol) {
+      return static_cast<double>(known.contains(atom.name()) ? known.at(atom.name())
+                                                             : typical_size);
+    }
+    const double a = of(atom.operands()[0]);
+    const double b = of(atom.operands()[1]);
+    const double quotient = b == 0 ? 0 : std::floor(a / b);
+    switch (atom.kind()) {
+      case Atom::Kind::FloorDiv: return quotient;
+      case Atom::Kind::Mod: return a - quotient * b;
+      case Atom::Kind::Min: return std::min(a, b);
+      case Atom::Kind::Max: return std::max(a, b);
+      default: return holds(atom.condition()) ? a : b;
+    }
+  }
+
+  bool holds(const Cond& condition) const {
+    return condition.map([&](const Dim& side) {
+      return static_cast<int64_t>(std::clamp(of(side), -1.0, 1.0));
+    }) == Cond(true);
+  }
+};
 
 }  // namespace
 
@@ -60,20 +98,8 @@ Vars emit_compute(BlockBuilder& builder, const Shape& shape, const Exprs& values
 }
 
 double estimate(const Dim& size, const SymbolValues& known) {
-  double total = static_cast<double>(size.constant_term());
-  for (const Term& term : size.terms()) {
-    auto product = static_cast<double>(term.coefficient);
-    for (const Atom& factor : term.factors) {
-      const Dim dim = factor.to_dim();
-      SymbolValues values;
-      for (const std::string& name : dim.symbols()) {
-        values[name] = known.contains(name) ? known.at(name) : typical_size;
-      }
-      product *= static_cast<double>(dim.evaluate(values));
-    }
-    total += product;
-  }
-  return size.constant() ? total : std::max(total, 1.0);
+  const double value = RoughValues{known}.of(size);
+  return size.constant() ? value : std::max(value, 1.0);
 }
 
 double estimate(const Shape& shape) {

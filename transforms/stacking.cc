@@ -15,6 +15,8 @@ using Order = std::vector<size_t>;
 
 constexpr std::array<int64_t, 6> sample_values{1, 4, 16, 64, 224, 640};
 constexpr size_t sample_count = 24;
+/// Far above any real size, and far enough below the largest float to add up.
+constexpr double largest_size = 1e30;
 /// A stack that is this close to the least possible height is good enough.
 constexpr float tolerance = 0.02F;
 /// Bounds the search by the number of conflicts that it visits, so that builds are reproducible.
@@ -49,7 +51,8 @@ class StackingSearch {
     for (size_t i = 0; i < sizes.size(); ++i) {
       auto [entry, added] = known.try_emplace(sizes[i]);
       for (size_t s = 0; added && s < sample_count; ++s) {
-        entry->second[s] = static_cast<float>(estimate(sizes[i], settings[s]));
+        entry->second[s] =
+            static_cast<float>(std::min(estimate(sizes[i], settings[s]), largest_size));
       }
       sizes_[i] = entry->second;
     }

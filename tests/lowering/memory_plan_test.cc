@@ -48,6 +48,12 @@ TEST(MemoryPlan, AChainNeedsTwoBuffersHoweverLongItIs) {
   EXPECT_TRUE(runs_right(function, size_grid(function)));
 }
 
+TEST(MemoryPlan, AProductOfManySymbolsDoesNotOverflowItsGuesses) {
+  EXPECT_TRUE(runs_right(R"(fn main(x: f32[a, b, c, d, e, f, g, h, i, j]) {
+    s = softmax(x, axis=0)  y = softmax(s, axis=9)  return y })",
+                         {1, 2}));
+}
+
 TEST(MemoryPlan, SmallBuffersShareWhatALargeOneLeft) {
   expect_tight_plan(R"(fn main(x: f32[n, 16], const_up: f32[16, 96], const_down: f32[96, 16],
                                const_w: f32[16, 16]) {
