@@ -38,8 +38,10 @@ struct Job {
     const std::scoped_lock lock(compiling);
     import.warn = [this](const std::string& message) { warnings.push_back(message); };
     options.on_proof = [this](const ProofReport& report) { proof = report; };
-    if (shape_log) tools::choose_buckets_from(*shape_log, bucket_count, options.buckets);
-    return compile(read(), options);
+    const Function model = read();
+    if (shape_log)
+      tools::choose_buckets_from(*shape_log, bucket_count, model, options.ranges, options.buckets);
+    return compile(model, options);
   }
 };
 

@@ -57,6 +57,7 @@ class SharedVM {
                                   .memory_limit = memory_limit.value_or(0),
                                   .shape_log = shape_log.value_or("")}),
         program_(compiled.executable.program()) {
+    if (memory_limit == 0) fail("memory_limit must be above 0, or None for no limit");
     for (const vm::Port& port : program_.inputs) names_.push_back(to_str(port.name));
   }
 

@@ -16,7 +16,8 @@ void execute(const CompileCommand& command) {
   options.ranges = command.ranges;
   options.buckets = command.buckets;
   if (!command.shape_log.empty()) {
-    choose_buckets_from(command.shape_log, command.bucket_count, options.buckets);
+    choose_buckets_from(command.shape_log, command.bucket_count, function, options.ranges,
+                        options.buckets);
     for (const auto& [name, sizes] : options.buckets.sizes) {
       fmt::print("chose --buckets {}={}\n", name, fmt::join(sizes, ","));
     }

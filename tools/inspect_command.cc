@@ -123,6 +123,13 @@ void print_arena(const vm::Program& program, const ArenaPeak& peak) {
   }
   fmt::print("arena peak{}{}: {}\n", peak.over.empty() ? "" : " for ", ranges_text(peak.over),
              peak_text(peak));
+  const auto uses_heap = [](const vm::Instruction& instruction) {
+    return instruction.opcode == vm::Opcode::Allocate || instruction.opcode == vm::Opcode::Extend;
+  };
+  fmt::print("  besides the outputs{}\n",
+             std::ranges::any_of(program.code, uses_heap)
+                 ? ", and temporaries on the heap whose number or size only a run can tell"
+                 : "");
 }
 
 void print_text(const vm::Program& program, const ArenaPeak& peak) {

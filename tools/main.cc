@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <cstdio>
+#include <set>
 
 #include "tools/commands.h"
 #include "tools/flag_values.h"
@@ -20,14 +21,16 @@ CLI::Option* add_assignments(
     CLI::App& app, const std::string& flag, const std::string& form, const std::string& help,
     const std::function<bool(const std::string&, const std::string&)>& assign) {
   auto assign_all = [=](const Strings& arguments) {
+    std::set<std::string> names;
     for (const std::string& argument : arguments) {
       // Names come from models, and may contain '='.
       size_t split = argument.rfind('=');
-      if (split == std::string::npos ||
-          !assign(argument.substr(0, split), argument.substr(split + 1))) {
-        throw CLI::ValidationError(
-            fmt::format("{} takes {}, once for each name, but got \"{}\"", flag, form, argument));
-      }
+      const std::string name = argument.substr(0, split);
+      const bool is_repeated = !names.insert(name).second;
+      if (split != std::string::npos && assign(name, argument.substr(split + 1))) continue;
+      throw CLI::ValidationError(
+          is_repeated ? fmt::format("{} is given twice for \"{}\"", flag, name)
+                      : fmt::format("{} takes {}, but got \"{}\"", flag, form, argument));
     }
   };
   return app.add_option_function<Strings>(flag, assign_all, help)
@@ -77,8 +80,8 @@ void add_buckets_options(CLI::App& app, CompileCommand& command) {
       ->needs(chosen);
   CLI::Option* pad =
       app.add_flag("--pad", buckets.pad, "Pad inputs to the next bucket, and trim the outputs");
-  add_map(app, "--pad-value", "INPUT=VALUE", "What pads an input; by default 0", buckets.pad_values,
-          parse_real)
+  add_map(app, "--pad-value", "INPUT=NUMBER", "What pads an input; by default 0",
+          buckets.pad_values, parse_real)
       ->needs(pad);
   app.add_flag("--trust-padding", buckets.trust_padding,
                "Pad even if that may change the results, as for a model that masks it")
@@ -130,9 +133,9 @@ void add_call_options(CLI::App& app, CallOptions& options) {
       ->check(CLI::Range(0, 1024));
   auto set_limit = [&options](const std::string& text) {
     const std::optional<int64_t> bytes = parse_bytes(text);
-    if (!bytes) {
-      throw CLI::ValidationError(
-          fmt::format("--memory-limit takes bytes, such as 4096 or 512M, but got \"{}\"", text));
+    if (bytes.value_or(0) == 0) {
+      throw CLI::ValidationError(fmt::format(
+          "--memory-limit takes bytes above 0, such as 4096 or 512M, but got \"{}\"", text));
     }
     options.memory_limit = *bytes;
   };

@@ -23,10 +23,23 @@ Function read_model(const std::filesystem::path& path, const ImportOptions& opti
   });
 }
 
-void choose_buckets_from(const std::filesystem::path& log, int64_t count, Buckets& buckets) {
+void choose_buckets_from(const std::filesystem::path& log, int64_t count, const Function& model,
+                         const Ranges& ranges, Buckets& buckets) {
   const std::string text = read_file(log);
-  buckets.sizes = with_context(
-      log.string(), [&] { return choose_buckets(parse_shape_log(text), count, buckets.pad); });
+  auto is_refused = [&](const SymbolValues::value_type& size) {
+    const auto& [name, value] = size;
+    if (std::ranges::count(model.body->binds, symbol(name)) == 0)
+      fail("the model has no symbol {}", symbol(name));
+    const Interval range = ranges.contains(name) ? ranges.at(name) : Interval();
+    return value < range.low.value_or(value) || value > range.high.value_or(value);
+  };
+  buckets.sizes = with_context(log.string(), [&] {
+    std::vector<SymbolValues> calls = parse_shape_log(text);
+    const size_t refused = std::erase_if(
+        calls, [&](const SymbolValues& call) { return std::ranges::any_of(call, is_refused); });
+    if (refused > 0 && calls.empty()) fail("no call in it is within the declared ranges");
+    return choose_buckets(calls, count, buckets.pad);
+  });
 }
 
 }  // namespace supple::tools

@@ -12,7 +12,9 @@ Function read_model(const std::filesystem::path& path, const ImportOptions& opti
 
 inline constexpr int64_t default_bucket_count = 4;
 
-/// Sets `buckets.sizes` to the best `count` for each symbol, given the calls in a VM's shape log.
-void choose_buckets_from(const std::filesystem::path& log, int64_t count, Buckets& buckets);
+/// Sets `buckets.sizes` to the best `count` for each symbol, given those calls in a VM's shape log
+/// that `ranges` allow.
+void choose_buckets_from(const std::filesystem::path& log, int64_t count, const Function& model,
+                         const Ranges& ranges, Buckets& buckets);
 
 }  // namespace supple::tools

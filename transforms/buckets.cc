@@ -102,8 +102,13 @@ class Dispatcher {
         variants_(list_variants(buckets, parts.checks)) {
     Rewriter(builder_).inline_block(*parts.checks.body, inputs_);
     // The model may rule out some combinations, as where two of its symbols must be equal.
+    const SymbolValues first = variants_.front().sizes;
     std::erase_if(variants_, [&](const Variant& v) { return builder_.facts().proves(!v.matches); });
-    if (variants_.empty()) fail("the model can't run at any combination of the buckets");
+    if (variants_.empty()) {
+      const std::string complaint = "the model can't run at any combination of the buckets";
+      with_context(complaint, [&] { return bind_symbols(parts.checks, first); });
+      throw Error(complaint);
+    }
     if (!buckets.pad) return;
     padding_.emplace(function_, buckets, builder_.facts());
     builder_.set_origin("padding");

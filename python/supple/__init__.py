@@ -8,6 +8,7 @@ import operator
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from typing import SupportsIndex
 
 from numpy.typing import ArrayLike
 
@@ -77,9 +78,9 @@ def compile(
     for name, value in (constants or {}).items():
         job.set_constant(name, value)
     for name, sizes in (dim or {}).items():
-        job.set_range(name, sizes if isinstance(sizes, Sequence) else (sizes, sizes))
+        job.set_range(name, _as_range(name, sizes))
     job.set_buckets(
-        {name: [operator.index(size) for size in sizes] for name, sizes in (buckets or {}).items()},
+        {name: _as_sizes(name, sizes) for name, sizes in (buckets or {}).items()},
         bool(pad),
         {name: float(value) for name, value in (pad_value or {}).items()},
         bool(trust_padding),
@@ -101,6 +102,26 @@ def compile(
 def save(executable: Executable, path: str | os.PathLike[str]) -> None:
     """Writes `executable` as one file, whole or not at all."""
     executable.save(path)
+
+
+def _as_range(name: str, sizes: object) -> tuple[int | None, int | None]:
+    match sizes:
+        case SupportsIndex():
+            return operator.index(sizes), operator.index(sizes)
+        case [SupportsIndex() | None as low, SupportsIndex() | None as high] if not isinstance(
+            sizes, range
+        ):
+            return None if low is None else operator.index(
+                low
+            ), None if high is None else operator.index(high)
+    raise Error(f'dim takes one size or (low, high) for "{name}", not {sizes!r}')
+
+
+def _as_sizes(name: str, sizes: Iterable[int]) -> list[int]:
+    try:
+        return [operator.index(size) for size in sizes]
+    except TypeError:
+        raise Error(f'buckets takes a list of integers for "{name}", not {sizes!r}') from None
 
 
 def _dims_as_text(dims: Sequence[int | str] | str) -> list[str]:

@@ -366,6 +366,10 @@ def test_buckets_come_from_the_log_of_runs():
     assert Path("log").read_text() == '"the rows"=3\n"the rows"=5\n"the rows"=3\n'
     flags = ["--buckets-from", "log", "--bucket-count", "1"]
     assert succeed("compile", "m.sir", "-o", "m", *flags) == "chose --buckets the rows=3\n"
+    ranged = succeed("compile", "m.sir", "-o", "m", *flags, "--dim", "the rows=4..")
+    assert ranged == "chose --buckets the rows=5\n"
+    Path("log").write_text("n=3\n")
+    assert "log: the model has no symbol n" in refusal("compile", "m.sir", "--buckets-from", "log")
     Path("log").write_text("n=3\nn=many\n")
     assert "log: line 2" in refusal("compile", "m.sir", "--buckets-from", "log")
 

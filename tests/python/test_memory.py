@@ -59,6 +59,8 @@ def test_memory_can_be_limited_and_released(mlp):
     assert vm.memory_usage()["held_bytes"] == 0
 
     np.testing.assert_array_equal(supple.VM(mlp, memory_limit=need).run([X])[0], expected)
+    with pytest.raises(supple.Error, match="above 0"):
+        supple.VM(mlp, memory_limit=0)
     vm = supple.VM(mlp, memory_limit=need - 1)
     with pytest.raises(supple.Error, match=f"at least {need} bytes.* limit is {need - 1}"):
         vm.run([X])
@@ -121,6 +123,8 @@ def test_a_proof_is_reported(mlp):
         ({"buckets": {"n": [1]}, "trust_padding": True}, "need pad"),
         ({"buckets": {"n": [1]}, "buckets_from": "log"}, "exclude"),
         ({"bucket_count": 2}, "needs buckets_from"),
+        ({"buckets": {"n": 4}}, "a list of integers"),
+        ({"dim": {"n": range(1, 3)}}, r"one size or \(low, high\)"),
         ({"buckets_from": "absent.log"}, r"absent\.log"),
         ({"buckets": {"rows": [1]}}, "rows"),
         ({"dim": {"rows": 1}}, "rows"),
