@@ -92,6 +92,8 @@ void Context::assume(const Formula& fact) {
     for (const Formula& part : fact.parts) choice.cases.push_back({part});
     add_choice(std::move(choice));
   } else if (fact.kind == Kind::NonZero) {
+    if (is_evident(fact)) return;
+    non_zero_.push_back(fact.poly);
     add_choice({fact.newest(), {{at_least(fact.poly, 1)}, {at_least(-1, fact.poly)}}, true});
   } else {
     add({fact.poly, fact.kind == Kind::Zero});
@@ -128,13 +130,26 @@ void Context::close_evident_choices() {
   }
 }
 
+Poly Context::with_fixed_values(Poly poly) const {
+  for (const Variable variable : poly.variables()) {
+    const std::optional<int64_t> value = ranges_[variable].only_value();
+    while (value && poly.uses(variable)) {
+      const auto [cofactor, rest] = poly.split(variable);
+      poly = cofactor * *value + rest;
+    }
+  }
+  return poly;
+}
+
 bool Context::is_evident(const Formula& formula) const {
   const auto evident = [&](const Formula& part) { return is_evident(part); };
   switch (formula.kind) {
     case Kind::NonNegative:
       return range(formula.poly).low >= 0 || is_stored({formula.poly.tightened()});
-    case Kind::Zero: return range(formula.poly).only_value() == 0;
-    case Kind::NonZero: return !range(formula.poly).contains(0);
+    case Kind::Zero:
+      return range(formula.poly).only_value() == 0 || is_stored({formula.poly, true});
+    case Kind::NonZero:
+      return !range(formula.poly).contains(0) || std::ranges::count(non_zero_, formula.poly) > 0;
     case Kind::And: return std::ranges::all_of(formula.parts, evident);
     default: return std::ranges::any_of(formula.parts, evident);
   }

@@ -41,6 +41,7 @@ Cancellation cancel(const Poly& poly, const Poly& other, Variable variable, int 
 /// it implies for older ones is filed too, so that eliminating a variable loses little.
 class Context {
  public:
+  /// It leaves out the problem's `conditions`.
   explicit Context(const Problem& problem);
 
   void assume(const Formula& fact);
@@ -52,6 +53,8 @@ class Context {
   bool is_contradictory() const { return contradictory_; }
   const std::vector<Definition>& definitions() const { return *definitions_; }
   arith::Range range(const Poly& poly) const { return poly.range(ranges_); }
+  /// Replaces the variables that have only one value.
+  Poly with_fixed_values(Poly poly) const;
   /// Whether ranges or a single constraint show it.
   bool is_evident(const Formula& formula) const;
 
@@ -79,6 +82,7 @@ class Context {
   std::vector<std::vector<ConstraintRef>> constraints_;
   std::vector<arith::Range> ranges_;
   std::vector<ChoiceRef> choices_;
+  std::vector<Poly> non_zero_;
   /// Consequences that wait to be added.
   std::vector<Constraint> pending_;
   bool contradictory_ = false;

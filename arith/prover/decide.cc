@@ -1,10 +1,12 @@
 // Tries the cheapest means first: few premises, then more, then a hunt for a counterexample, then
 // Z3.
 #include <algorithm>
+#include <map>
 #include <set>
 #include <unordered_map>
 
 #include "arith/analyzer.h"
+#include "arith/prover/counterexample.h"
 #include "arith/prover/search.h"
 
 namespace supple {
@@ -14,8 +16,6 @@ using prover::Problem;
 using Kind = Premise::Kind;
 
 constexpr prover::Budget second_budget{.steps = 50'000, .failures = 8'000, .samples = 768};
-constexpr size_t counterexamples_to_compare = 16;
-constexpr int counterexample_tries = 2000;
 constexpr size_t most_cached_results = 1024;
 
 /// `symbols`, and those in the definitions and extents that they depend on.
@@ -42,6 +42,29 @@ std::vector<Premise> closest_premises(const std::vector<Premise>& all, const Con
   return closest;
 }
 
+/// Drops each definition whose symbols nothing else needs, and the facts about those. If a number
+/// of rows is only ever used whole, it is a needless trouble that it is a product.
+std::vector<Premise> generalized(const std::vector<Premise>& premises, const Cond& goal) {
+  std::map<std::string, int> users;
+  for (const std::string& name : goal.symbols()) ++users[name];
+  const std::set<std::string> varying = prover::varying_symbols(premises);
+  for (const Premise& premise : premises) {
+    for (const Dim& value : premise.values) {
+      for (const std::string& name : value.symbols()) ++users[name];
+    }
+  }
+  const auto is_private = [&](const std::string& name) {
+    return users[name] == 1 && !varying.contains(name);
+  };
+  std::vector<Premise> kept;
+  std::ranges::copy_if(premises, std::back_inserter(kept), [&](const Premise& premise) {
+    return premise.kind != Kind::Definition || premise.values[0].is_symbol() ||
+           !std::ranges::all_of(premise.values[0].symbols(), is_private) ||
+           premise.values[0].constant();
+  });
+  return closest_premises(kept, goal, sources_of(goal.symbols(), kept));
+}
+
 /// Kernels repeat themselves up to the names of symbols, which a Problem does not compare.
 bool follows(std::span<const Premise> premises, const Cond& goal, prover::Budget budget) {
   // Each result is kept with the number of samples that it took, or that did not suffice.
@@ -53,10 +76,17 @@ bool follows(std::span<const Premise> premises, const Cond& goal, prover::Budget
     auto& [key, result] = *results.try_emplace(std::move(problem)).first;
     if (!result.first && result.second < budget.samples) {
       result.second = budget.samples;
-      result.first = prover::Search(key, budget).prove_thoroughly(key.goal);
+      result.first = prover::Search::solve(key, budget);
     }
     return result.first;
   });
+}
+
+bool follows_in_general(const std::vector<Premise>& premises, const Cond& goal,
+                        const prover::Budget& budget) {
+  const std::vector<Premise> general = generalized(premises, goal);
+  return (general.size() < premises.size() && follows(general, goal, budget)) ||
+         follows(premises, goal, budget);
 }
 
 /// Needless facts thin out the samples, and offer the search false trails.
@@ -70,7 +100,7 @@ bool follows_from_some(const Premises& premises, const Cond& goal,
   const std::vector<Premise> all = premises.list();
   const std::set<std::string> subjects = sources_of(goal.symbols(), all);
   const std::vector<Premise> closest = closest_premises(all, goal, subjects);
-  if (follows(closest, goal, budget)) return true;
+  if (follows_in_general(closest, goal, budget)) return true;
 
   const std::vector<Premise> related = premises.about(goal.symbols());
   const auto latest = std::find_if(related.rbegin(), related.rend(), [&](const Premise& premise) {
@@ -79,7 +109,7 @@ bool follows_from_some(const Premises& premises, const Cond& goal,
   });
   if (latest != related.rend()) {
     const Cond claim = goal || !latest->condition;
-    if (follows(closest_premises(all, claim, subjects), claim, budget)) return true;
+    if (follows_in_general(closest_premises(all, claim, subjects), claim, budget)) return true;
   }
   return related.size() > closest.size() && follows(related, goal, budget);
 }
@@ -94,47 +124,6 @@ bool is_contradictory(const std::vector<Premise>& premises) {
     earlier.add(premise);
   }
   return false;
-}
-
-/// Checks a counterexample against the expressions as they were given, whatever has found it.
-bool refutes(const SymbolValues& values, const std::vector<Premise>& premises, const Cond& goal) {
-  const auto holds = [&](const Premise& premise) {
-    if (premise.values.empty()) return premise.condition.evaluate(values);
-    const int64_t value = premise.symbol.evaluate(values);
-    int64_t largest = arith::lowest;
-    for (const Dim& each : premise.values) largest = std::max(largest, each.evaluate(values));
-    return premise.kind == Kind::Index ? 0 <= value && value < largest : value == largest;
-  };
-  const auto is_allowed = [](const auto& entry) {
-    return entry.second >= 0 || entry.first.starts_with('$');
-  };
-  return arith::unless_overflow([&] {
-    return std::ranges::all_of(values, is_allowed) && std::ranges::all_of(premises, holds) &&
-           !goal.evaluate(values);
-  });
-}
-
-/// Assumes the opposite of the goal, and takes the smallest of a few points that satisfy it.
-Verdict hunt(const std::vector<Premise>& premises, const Cond& goal) {
-  const Problem problem(premises, goal);
-  prover::Context context(problem);
-  context.assume(!problem.goal);
-  Verdict verdict{.proved = context.is_contradictory()};
-  prover::Samples samples;
-  samples.draw(context, counterexamples_to_compare, counterexample_tries);
-  double least_size = 0;
-  for (const int64_t* at : samples.points()) {
-    SymbolValues values;
-    double size = 0;
-    for (const auto& [name, poly] : problem.symbols) {
-      size += std::abs(static_cast<double>(values[name] = poly.evaluate(at)));
-    }
-    if ((verdict.counterexample && size >= least_size) || !refutes(values, premises, goal))
-      continue;
-    verdict.counterexample = std::move(values);
-    least_size = size;
-  }
-  return verdict;
 }
 
 Analyzer analyzer_of(const std::vector<Premise>& premises) {
@@ -161,7 +150,7 @@ Verdict ask_solver(const Premises& premises, const Cond& goal) {
   for (const Premise& premise : all) {
     for (const std::string& name : premise.symbols()) values->emplace(name, 0);
   }
-  return {.counterexample = refutes(*values, all, goal) ? values : std::nullopt};
+  return {.counterexample = prover::refutes(*values, all, goal) ? values : std::nullopt};
 }
 
 }  // namespace
@@ -169,7 +158,7 @@ Verdict ask_solver(const Premises& premises, const Cond& goal) {
 Verdict decide(const Premises& premises, const Cond& goal, Effort effort) {
   if (follows_from_some(premises, goal)) return {.proved = true};
   const std::vector<Premise> all = premises.list();
-  Verdict verdict = arith::unless_overflow([&] { return hunt(all, goal); });
+  Verdict verdict = arith::unless_overflow([&] { return prover::hunt(all, goal, effort); });
   if (verdict.proved || verdict.counterexample) return verdict;
   if (is_contradictory(all)) return {.proved = true};
   if (effort == Effort::Quick) return {};

@@ -10,28 +10,29 @@ namespace {
 using arith::Range;
 
 constexpr size_t most_terms = 64;
-/// A larger bound is more likely an accident of the samples than true.
-constexpr int64_t largest_constant_bound = 256;
 
 bool share_variables(const Poly& a, const Poly& b, const Poly& except) {
   return std::ranges::any_of(b.variables(),
                              [&](Variable each) { return a.uses(each) && !except.uses(each); });
 }
 
-/// The factors of products, each alone and as the sums that multiply another. A quotient's
-/// coefficient counts too, since cancelling it would forget that it is an integer.
+/// The factors of products, each alone and as the sums that multiply another. The coefficient of a
+/// quotient counts too, since cancelling it would forget that it is an integer, and that of a
+/// select, whose cases would multiply with those of the other axes.
 std::vector<Poly> likely_strides(const Poly& goal, const std::vector<Definition>& definitions) {
   std::vector<Poly> strides;
   std::vector<Poly> sums;
   for (const Variable variable : goal.variables()) {
     const Poly cofactor = goal.split(variable).first;
+    const Atom::Kind kind = definitions[variable].kind;
     if (!cofactor.is_constant()) {
       strides.push_back(Poly::of(variable));
       const Poly sum =
           cofactor.divide(std::gcd(cofactor.content(), cofactor.constant_term())).first;
       if (sum.degree() == 1 && (sum.size() > 1 || sum.constant_term() != 0))
         sums.insert(sums.end(), {sum, -sum});
-    } else if (variable == goal.newest() && definitions[variable].kind == Atom::Kind::FloorDiv) {
+    } else if (variable == goal.newest() &&
+               (kind == Atom::Kind::FloorDiv || kind == Atom::Kind::Select)) {
       if (const int64_t size = std::abs(cofactor.constant_term()); size > 1)
         sums.emplace_back(size);
     }
@@ -42,10 +43,11 @@ std::vector<Poly> likely_strides(const Poly& goal, const std::vector<Definition>
   return strides;
 }
 
-/// A `k` for which `cofactor >= k` and `k * stride + rest >= 0` at all samples, near 0 if possible.
+/// A `k` for which `cofactor >= k` and `k * stride + rest >= 0` at all samples. For a stride that
+/// varies, the one nearest to 0.
 std::optional<int64_t> bound_between(const Samples& samples, const Poly& cofactor,
                                      const Poly& stride, const Poly& rest) {
-  Range fitting{-largest_constant_bound, largest_constant_bound};
+  Range fitting{INT32_MIN, INT32_MAX};
   for (const int64_t* at : samples.points()) {
     const int64_t step = stride.evaluate(at);
     const int64_t spare = rest.evaluate(at);
@@ -58,7 +60,7 @@ std::optional<int64_t> bound_between(const Samples& samples, const Poly& cofacto
     fitting.high = std::min(fitting.high, cofactor.evaluate(at));
     if (fitting.low > fitting.high) return std::nullopt;
   }
-  return std::clamp<int64_t>(0, fitting.low, fitting.high);
+  return stride.is_constant() ? fitting.low : std::clamp<int64_t>(0, fitting.low, fitting.high);
 }
 
 }  // namespace
@@ -66,7 +68,7 @@ std::optional<int64_t> bound_between(const Samples& samples, const Poly& cofacto
 bool Search::non_negative(const Poly& goal) {
   const Poly tight = goal.tightened();
   if (context_.is_contradictory() || context_.is_evident(at_least(tight, 0))) return true;
-  if (goal.is_constant() || goal.size() > most_terms) return false;
+  if (context_.range(tight).high < 0 || goal.size() > most_terms) return false;
   for (const Search* each = this; each != nullptr; each = each->parent_) {
     const auto found = each->results_.find(tight);
     if (found != each->results_.end() && (found->second || each == this)) return found->second;
@@ -92,12 +94,9 @@ bool Search::non_negative(const Poly& goal) {
 
 /// The steps that lose least come first.
 bool Search::search_inequality(const Poly& goal) {
-  for (const Variable variable : goal.variables()) {
-    if (const auto value = context_.range(Poly::of(variable)).only_value()) {
-      const auto [cofactor, rest] = goal.split(variable);
-      return non_negative(cofactor * *value + rest);
-    }
-  }
+  if (const Poly simpler = context_.with_fixed_values(goal); simpler != goal)
+    return non_negative(simpler);
+
   // A step that the samples allowed has usually failed because it was false. The goal may be so
   // too.
   bool refuted = false;
@@ -113,18 +112,27 @@ bool Search::search_inequality(const Poly& goal) {
       return each.is_rough == rough && by([&] { return carry_out(each); });
     });
   };
+  if (by([&] { return by_exclusion(goal); })) return true;
   const std::vector<Reduction> strides = take_apart(goal);
   if (by_any(strides, false)) return true;
   const std::vector<Reduction> eliminations = eliminate(goal);
   return by_any(eliminations, false) || by([&] { return by_extreme(goal, eliminations); }) ||
-         by([&] { return by_choice(goal); }) || by([&] { return by_constant_bound(goal); }) ||
-         by_any(eliminations, true) || by([&] { return by_tightest_bound(goal, eliminations); }) ||
-         by_any(strides, true) || by([&] { return by_sign(goal); });
+         by([&] { return by_older_choice(goal); }) ||
+         by([&] { return by_choice(goal, goal.newest()); }) ||
+         by([&] { return by_guessed_bound(goal); }) || by_any(eliminations, true) ||
+         by([&] { return by_tightest_bound(goal, eliminations); }) || by_any(strides, true) ||
+         by([&] { return by_sign(goal); });
 }
 
 bool Search::carry_out(const Reduction& reduction) {
   return reduction.may_hold(samples()) &&
          std::ranges::all_of(reduction.goals, [&](const Poly& each) { return non_negative(each); });
+}
+
+/// If the goal is known not to be -1, one less will do.
+bool Search::by_exclusion(const Poly& goal) {
+  const auto is_non_zero = [&](const Poly& poly) { return context_.is_evident(!equal(poly, 0)); };
+  return (is_non_zero(goal + 1) || is_non_zero(-goal - 1)) && non_negative(goal + 1);
 }
 
 /// `stride * cofactor + rest >= 0` if `cofactor >= k` and `stride * k + rest >= 0`, for a stride
@@ -141,11 +149,15 @@ std::vector<Reduction> Search::take_apart(const Poly& goal) {
     const Poly rest = goal - stride * cofactor;
     const std::optional<int64_t> bound = bound_between(samples(), cofactor, stride, rest);
     if (!bound) continue;
-    // An axis has variables of its own, and terms of both signs that compare index and extent.
+    // An axis has variables of its own, compares an index with its extent, and leaves one stride or
+    // none.
     const Range range = context_.range(cofactor);
-    const bool compares = range.high > 0 && (*bound == 0 || range.low < 0);
+    const arith::Wide left = arith::Wide{*bound} * whole.content() + whole.constant_term();
+    const bool compares =
+        range.high > 0 && (*bound == 0 || range.low < 0) && left <= whole.content();
     const Poly others = stride * *bound + rest;
-    const bool is_axis = compares && !share_variables(cofactor, others, unit);
+    const bool is_axis =
+        (compares || unit.is_constant()) && !share_variables(cofactor, others, unit);
     if (is_axis || *bound == 0) reductions.push_back({{unit, cofactor - *bound, others}, !is_axis});
   }
   return reductions;
@@ -172,8 +184,9 @@ std::vector<Reduction> Search::eliminate(const Poly& goal) {
     const int sign = theirs.high > 0 && samples().at_least(cofactor, 0) ? 1 : -1;
     arith::unless_overflow([&] {
       const auto [scale, multiplier, rest] = cancel(goal, known->poly, variable, sign);
-      reductions.push_back(
-          {{known->is_equality ? 0 : multiplier, scale - 1, rest + scale - 1}, scale != 1});
+      reductions.push_back({{known->is_equality ? 0 : multiplier, scale - 1,
+                             context_.with_fixed_values(rest + scale - 1)},
+                            scale != 1});
     });
   }
   std::ranges::stable_sort(reductions, {}, [](const Reduction& each) {
@@ -190,74 +203,28 @@ std::optional<Poly> Search::observed_slack(Variable variable, int sign) {
   return Poly::of(variable) * sign - least;
 }
 
-/// Cancelling a quotient forgets that it is an integer. That is a loss if it has few values, as
-/// `n / ceil(n / 6)` does.
-bool Search::by_constant_bound(const Poly& goal) {
-  if (goal.degree() <= 1) return false;
-  const Poly cofactor = goal.split(goal.newest()).first;
+/// Guesses a bound on the newest variable: a constant, or an older variable. Cancelling a quotient
+/// forgets that it is an integer, which is a loss if it has few values.
+bool Search::by_guessed_bound(const Poly& goal) {
+  const Variable variable = goal.newest();
+  const bool is_quotient = context_.definitions()[variable].kind == Atom::Kind::FloorDiv;
+  if (is_void() || goal.size() < 2 || (goal.degree() <= 1 && !is_quotient)) return false;
+  const Poly cofactor = goal.split(variable).first;
   const int sign = samples().at_least(cofactor, 0) ? 1 : -1;
-  const std::optional<Poly> slack = observed_slack(goal.newest(), sign);
-  return slack && carry_out({{cofactor * sign, *slack, goal - cofactor * sign * *slack}});
-}
-
-/// Takes in turn each case of the newest variable.
-bool Search::by_choice(const Poly& goal) {
-  const Choice* open = open_choice(goal.newest());
-  return open != nullptr &&
-         by_cases(*open, [&](Search& inner) { return inner.non_negative(goal); });
-}
-
-/// Where an elimination fails only at the largest value of a small factor, it takes that case
-/// apart.
-bool Search::by_extreme(const Poly& goal, const std::vector<Reduction>& eliminations) {
-  for (const Variable variable : goal.variables()) {
-    const int64_t high = context_.range(Poly::of(variable)).high;
-    if (high > largest_constant_bound ||
-        context_.definitions()[variable].kind != Atom::Kind::FloorDiv)
-      continue;
-    const Formula below = at_least(high - 1, Poly::of(variable));
-    const Samples usual = samples().where(below);
-    const auto usually_holds = [&](const Reduction& each) {
-      return !each.is_rough && each.may_hold(usual) && !each.may_hold(samples());
+  const auto suffices = [&](const Poly& slack) {
+    return samples().at_least(slack, 0) &&
+           carry_out({{cofactor * sign, slack, goal - cofactor * sign * slack}});
+  };
+  const std::optional<Poly> slack = observed_slack(variable, sign);
+  if (slack && suffices(*slack)) return true;
+  for (Variable other = 1; other < variable; ++other) {
+    const Poly gap = (Poly::of(variable) - Poly::of(other)) * sign;
+    const auto either = [&] {
+      return (is_quotient && suffices(gap - 1)) || (goal.uses(other) && suffices(gap));
     };
-    if (!usual.empty() && std::ranges::any_of(eliminations, usually_holds))
-      return either_way(below, goal);
+    if (within(most_optional_failures, either)) return true;
   }
   return false;
-}
-
-/// Where no one bound on the newest variable always does, it takes in turn the cases of which is
-/// tighter.
-bool Search::by_tightest_bound(const Poly& goal, std::vector<Reduction> eliminations) {
-  std::erase_if(eliminations, [&](const Reduction& each) {
-    return each.is_rough || each.goals.size() < 2 || !samples().at_least(each.goals[0], 0);
-  });
-  if (open_choice(goal.newest()) != nullptr) return false;
-  // The first bound is the one that does most often, and the second does most often where that
-  // fails.
-  std::vector<Reduction> best;
-  const auto suffices = [&](const Reduction& each) { return at_least(each.goals.back(), 0); };
-  for (Samples open = samples(); best.size() < 2; open = open.where(!suffices(best.back()))) {
-    const auto successes = [&](const Reduction& each) { return open.where(suffices(each)).size(); };
-    const auto found = std::ranges::max_element(eliminations, {}, successes);
-    if (found == eliminations.end() || successes(*found) == 0) return false;
-    best.push_back(*found);
-  }
-  const Poly advantage = best[0].goals.back() - best[1].goals.back();
-  const auto [simpler, left] = advantage.divide(best[0].goals[0]);
-  return either_way(at_least(left == 0 ? simpler : advantage, 0), goal);
-}
-
-bool Search::either_way(const Formula& condition, const Poly& goal) {
-  const CaseProof again = [&](Search& inner) { return inner.non_negative(goal); };
-  return assuming(condition, again) && assuming(!condition, again);
-}
-
-/// Takes in turn each sign of the newest variable's cofactor.
-bool Search::by_sign(const Poly& goal) {
-  const Poly cofactor = goal.split(goal.newest()).first;
-  if (samples().at_least(cofactor, 0) || samples().at_least(-cofactor, 0)) return false;
-  return either_way(at_least(cofactor, 0), goal);
 }
 
 }  // namespace supple::prover

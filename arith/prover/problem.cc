@@ -11,6 +11,10 @@ namespace {
 
 using Kind = Formula::Kind;
 
+bool has_any(const std::set<std::string>& set, const SymbolNames& names) {
+  return std::ranges::any_of(names, [&](const std::string& name) { return set.contains(name); });
+}
+
 class Translator {
  public:
   Translator(Problem& problem, std::span<const Premise> premises, const Cond& claim)
@@ -171,13 +175,27 @@ Formula Formula::operator!() const {
   return opposite;
 }
 
+std::set<std::string> varying_symbols(std::span<const Premise> premises) {
+  std::set<std::string> varying;
+  const auto varies = [&](const Dim& value) { return has_any(varying, value.symbols()); };
+  for (const Premise& premise : premises) {
+    if (premise.kind == Premise::Kind::Index || std::ranges::any_of(premise.values, varies)) {
+      varying.insert(premise.symbol.name());
+    }
+  }
+  return varying;
+}
+
 Problem::Problem(std::span<const Premise> premises, const Cond& claim) : definitions(1) {
   Translator translator(*this, premises, claim);
+  const std::set<std::string> varying = varying_symbols(premises);
   for (const Premise& premise : premises) {
-    if (premise.kind == Premise::Kind::Fact)
-      facts.push_back(translator.translate(premise.condition));
+    if (premise.kind != Premise::Kind::Fact) continue;
+    const bool varies = has_any(varying, premise.condition.symbols());
+    (varies ? conditions : facts).push_back(translator.translate(premise.condition));
   }
   std::ranges::stable_sort(facts, {}, &Formula::newest);
+  std::ranges::stable_sort(conditions, {}, &Formula::newest);
   goal = translator.translate(claim);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 
 #include "arith/premises.h"
@@ -43,13 +44,19 @@ struct Definition {
   bool operator==(const Definition&) const = default;
 };
 
+/// The indices, and the symbols whose definitions depend on one.
+std::set<std::string> varying_symbols(std::span<const Premise> premises);
+
 /// Premises and a goal, with a variable for each atom and each name replaced by its value.
 struct Problem {
   Problem(std::span<const Premise> premises, const Cond& claim);
 
   /// By variable, so the first is unused.
   std::vector<Definition> definitions;
+  /// What holds of the sizes, and the ranges of the indices. Both lists are by rising variable.
   std::vector<Formula> facts;
+  /// The other facts, which single out some values of the indices.
+  std::vector<Formula> conditions;
   Formula goal;
   std::map<std::string, Poly> symbols;
 
@@ -60,6 +67,7 @@ struct ProblemHash {
   size_t operator()(const Problem& problem) const {
     size_t hash = problem.goal.poly.hash();
     for (const Formula& fact : problem.facts) hash = hash * 31 + fact.poly.hash();
+    for (const Formula& fact : problem.conditions) hash = hash * 31 + fact.poly.hash();
     return hash;
   }
 };

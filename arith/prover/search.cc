@@ -11,7 +11,8 @@ using Kind = Formula::Kind;
 /// A case draws more samples if it is left with less than this share of the first.
 constexpr size_t least_share_of_samples = 4;
 constexpr int tries_per_sample = 8;
-constexpr size_t most_guesses = 4;
+/// How far a guessed bound may be from the true one.
+constexpr int64_t most_corrections = 3;
 /// What entering a case or looking for a counterexample costs, as steps of elimination.
 constexpr int64_t heavy_step = 4;
 /// Without samples nothing is pruned, so a long search is hopeless.
@@ -24,10 +25,20 @@ constexpr int64_t least_failures = 100;
 
 Search::Search(const Problem& problem, Budget& budget) : context_(problem), budget_(budget) {}
 
+Search::Search(Search& parent, const std::vector<Formula>& conditions)
+    : context_(parent.context_),
+      parent_(&parent),
+      split_variable_(conditions.front().newest()),
+      budget_(parent.budget_) {
+  context_.assume(all_of(conditions));
+  context_.close_evident_choices();
+}
+
 Search::Search(Search& parent, const Choice& choice, const Case& chosen)
     : context_(parent.context_),
       samples_(parent.samples().where(chosen.when)),
       has_drawn_(parent.is_void()),
+      is_case_(true),
       parent_(&parent),
       split_variable_(chosen.when.newest()),
       budget_(parent.budget_) {
@@ -35,11 +46,19 @@ Search::Search(Search& parent, const Choice& choice, const Case& chosen)
   context_.close_evident_choices();
 }
 
+/// Conditions can leave so few points that much is true by accident, and hard to prove. So what is
+/// older than all of them is first sought without them.
+bool Search::solve(const Problem& problem, Budget budget) {
+  Search whole(problem, budget);
+  if (problem.conditions.empty()) return whole.prove_thoroughly(problem.goal);
+  return Search(whole, problem.conditions).prove_thoroughly(problem.goal);
+}
+
 const Samples& Search::samples() {
   if (std::exchange(has_drawn_, true)) return samples_;
-  const size_t wanted = budget_.samples / (parent_ == nullptr ? 1 : least_share_of_samples);
+  const size_t wanted = budget_.samples / (is_case_ ? least_share_of_samples : 1);
   samples_.draw(context_, wanted, static_cast<int>(wanted) * tries_per_sample);
-  if (parent_ == nullptr) prepare();
+  if (!is_case_) prepare();
   return samples_;
 }
 
@@ -52,9 +71,13 @@ bool Search::refute(const Poly& goal) {
 }
 
 bool Search::within(int64_t failures, const Attempt& proof) {
+  if (budget_.depth <= 0) return false;
   const int64_t reserve = std::max<int64_t>(budget_.failures - failures, 0);
   budget_.failures -= reserve;
+  --budget_.depth;
   const bool proved = arith::unless_overflow(proof);
+  ++budget_.depth;
+
   budget_.failures += reserve;
   return proved;
 }
@@ -65,7 +88,7 @@ bool Search::attempt(const Attempt& proof) {
 }
 
 bool Search::prove_thoroughly(const Formula& goal) {
-  if (context_.is_evident(goal)) return true;
+  if (context_.is_contradictory() || context_.is_evident(goal)) return true;
   if (!samples().satisfy(goal)) return false;
   const CaseProof again = [&](Search& inner) { return inner.prove_thoroughly(goal); };
   const std::vector<Context::ChoiceRef> choices = context_.choices();
@@ -86,7 +109,7 @@ bool Search::prove_thoroughly(const Formula& goal) {
 }
 
 bool Search::prove(const Formula& goal) {
-  if (context_.is_contradictory()) return true;
+  if (context_.is_contradictory() || context_.is_evident(goal)) return true;
   switch (goal.kind) {
     case Kind::NonNegative: return non_negative(goal.poly);
     case Kind::Zero: return non_negative(goal.poly) && non_negative(-goal.poly);
@@ -98,17 +121,19 @@ bool Search::prove(const Formula& goal) {
 }
 
 bool Search::any_holds(const std::vector<Formula>& goals) {
-  if (goals.size() <= 1) return goals.empty() ? context_.is_contradictory() : prove(goals[0]);
+  if (goals.size() <= 1)
+    return goals.empty() ? context_.is_contradictory() : prove_thoroughly(goals[0]);
   for (const Formula& goal : goals) {
     if (samples().satisfy(goal) && attempt([&] { return prove(goal); })) return true;
   }
   if (goals.size() == 2 && (by_combining(goals[0], goals[1]) || by_combining(goals[1], goals[0]))) {
     return true;
   }
-  // The goal that holds most often is the likeliest to be the real one, and the rest exceptions.
+  // Equalities and what seldom holds are likely to be the exceptions to the real goal.
   std::vector<Formula> others = goals;
-  const auto rarest = std::ranges::min_element(
-      others, {}, [&](const Formula& goal) { return samples().where(goal).size(); });
+  const auto rarest = std::ranges::min_element(others, {}, [&](const Formula& goal) {
+    return goal.kind == Kind::Zero ? 0 : samples().where(goal).size();
+  });
   const Formula exception = *rarest;
   others.erase(rarest);
   return assuming(!exception, [&](Search& inner) { return inner.any_holds(others); });
@@ -130,15 +155,6 @@ bool Search::assuming(const Formula& fact, const CaseProof& proof) {
   return in_case({}, {fact}, proof);
 }
 
-const Choice* Search::open_choice(Variable variable) const {
-  const auto& choices = context_.choices();
-  const auto found =
-      std::find_if(choices.rbegin(), choices.rend(), [&](const Context::ChoiceRef& each) {
-        return each->variable == variable && std::ranges::count(being_ruled_out_, each.get()) == 0;
-      });
-  return found == choices.rend() ? nullptr : found->get();
-}
-
 bool Search::by_cases(const Choice& choice, const CaseProof& proof) {
   return std::ranges::all_of(choice.cases, [&](const Case& each) {
     return rule_out(choice, each) || in_case(choice, each, proof);
@@ -151,10 +167,7 @@ bool Search::rule_out(const Choice& choice, const Case& chosen) {
   if (is_void() || !samples().where(chosen.when).empty()) return false;
   if (!choice.is_fact && chosen.when.kind == Kind::Zero) return false;
   const Attempt opposite = [&] { return prove(!chosen.when); };
-  being_ruled_out_.push_back(&choice);
-  const bool proved = choice.is_fact ? attempt(opposite) : within(most_optional_failures, opposite);
-  being_ruled_out_.pop_back();
-  return proved;
+  return choice.is_fact ? attempt(opposite) : within(most_optional_failures, opposite);
 }
 
 bool Search::in_case(const Choice& choice, const Case& chosen, const CaseProof& proof) {
@@ -186,12 +199,14 @@ void Search::settle(const Choice& choice) {
 
 void Search::bound_quotient(Variable variable) {
   for (const int sign : {1, -1}) {
-    // A failure may leave a sample that shows a better guess.
-    for (size_t seen = 0, guesses = 0; seen < samples().size() && guesses < most_guesses;
-         ++guesses) {
-      seen = samples().size();
-      const std::optional<Poly> slack = observed_slack(variable, sign);
-      if (slack) learn(at_least(*slack, 0), [&] { context_.assume(at_least(*slack, 0)); });
+    // A failure may leave a sample that shows a better guess. If that is far off, there is no
+    // bound.
+    const std::optional<Poly> first = observed_slack(variable, sign);
+    for (std::optional<Poly> tried, slack = first; slack && slack != tried;) {
+      const Formula bound = at_least(*slack, 0);
+      if (slack->constant_term() > first->constant_term() + most_corrections) break;
+      learn(bound, [&] { context_.assume(bound); });
+      tried = std::exchange(slack, observed_slack(variable, sign));
     }
   }
 }

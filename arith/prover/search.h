@@ -22,6 +22,7 @@ struct Reduction {
 struct Budget {
   int64_t steps = 20'000;
   int64_t failures = 1'000;
+  int depth = 200;
   size_t samples = 96;
 
   bool is_spent() const { return steps <= 0 || failures <= 0; }
@@ -30,26 +31,28 @@ struct Budget {
 /// Looks for proofs in one case. Every method returns false where it finds none.
 class Search {
  public:
-  /// The searches of further cases share `budget`.
-  Search(const Problem& problem, Budget& budget);
-
-  /// Also tries each choice that the facts put a condition on, though the goal does not depend on
-  /// it.
-  bool prove_thoroughly(const Formula& goal);
-  bool prove(const Formula& goal);
-  /// Whether no point is known to satisfy the facts.
-  bool is_void() { return samples_.empty() && samples().empty(); }
+  static bool solve(const Problem& problem, Budget budget);
 
  private:
   /// For what is a guess, and not needed to go on.
   static constexpr int64_t most_optional_failures = 16;
+  /// A larger bound is more likely an accident of the samples than true.
+  static constexpr int64_t largest_constant_bound = 256;
 
   using Attempt = std::function<bool()>;
   using CaseProof = std::function<bool(Search&)>;
 
+  Search(const Problem& problem, Budget& budget);
+  Search(Search& parent, const std::vector<Formula>& conditions);
   Search(Search& parent, const Choice& choice, const Case& chosen);
 
   // The logic: search.cc.
+  /// Also tries the choices that facts speak of, though the goal does not depend on them.
+  bool prove_thoroughly(const Formula& goal);
+  bool prove(const Formula& goal);
+  /// Whether no point is known to satisfy the context.
+  bool is_void() { return samples_.empty() && samples().empty(); }
+
   const Samples& samples();
   /// Looks for a point at which `goal` is negative, and makes it a sample.
   bool refute(const Poly& goal);
@@ -59,8 +62,7 @@ class Search {
   bool any_holds(const std::vector<Formula>& goals);
   bool by_combining(const Formula& inequality, const Formula& exception);
   bool assuming(const Formula& fact, const CaseProof& proof);
-  /// The latest that is about `variable`, or null.
-  const Choice* open_choice(Variable variable) const;
+
   bool rule_out(const Choice& choice, const Case& chosen);
   bool by_cases(const Choice& choice, const CaseProof& proof);
   bool in_case(const Choice& choice, const Case& chosen, const CaseProof& proof);
@@ -76,8 +78,12 @@ class Search {
   std::vector<Reduction> take_apart(const Poly& goal);
   std::vector<Reduction> eliminate(const Poly& goal);
   std::optional<Poly> observed_slack(Variable variable, int sign);
-  bool by_constant_bound(const Poly& goal);
-  bool by_choice(const Poly& goal);
+  bool by_exclusion(const Poly& goal);
+  bool by_guessed_bound(const Poly& goal);
+
+  // Their cases: inequality_cases.cc.
+  bool by_choice(const Poly& goal, Variable variable);
+  bool by_older_choice(const Poly& goal);
   bool by_extreme(const Poly& goal, const std::vector<Reduction>& eliminations);
   bool by_tightest_bound(const Poly& goal, std::vector<Reduction> eliminations);
   bool by_sign(const Poly& goal);
@@ -92,11 +98,13 @@ class Search {
   Context context_;
   Samples samples_;
   bool has_drawn_ = false;
+  /// Whether it is within one case of a split, and not about a whole problem.
+  bool is_case_ = false;
   /// Of a search within one case: the search around it, and the newest variable of the condition.
   Search* parent_ = nullptr;
   Variable split_variable_ = 0;
   Budget& budget_;
-  std::vector<const Choice*> being_ruled_out_;
+
   /// Whether each inequality was proved. One under way counts as failed.
   std::unordered_map<Poly, bool, PolyHash> results_;
 };

@@ -3,6 +3,7 @@
 #include <array>
 #include <random>
 
+#include "arith/prover/search.h"
 #include "tests/arith/common.h"
 
 namespace supple {
@@ -155,12 +156,18 @@ struct World {
         return 0 <= index && index < extent;
       };
       fact = trace(ge(a.symbolic, 0) && lt(a.symbolic, b.symbolic), in_range, a, b);
-      if (restrict_to(fact)) analyzer.declare_index(a.symbolic, b.symbolic);
-      return;
+      const bool is_new =
+          premises.about(a.symbolic.symbols()).empty() && !b.symbolic.uses(a.symbolic.name());
+      if (!restrict_to(fact)) return;
+      analyzer.declare_index(a.symbolic, b.symbolic);
+      return is_new ? premises.declare_index(a.symbolic, b.symbolic)
+                    : premises.assume(fact.symbolic);
     }
     if (kind == 2) fact = trace(eq((a % b).symbolic, 0), std::logical_not(), a % b);
     if (!restrict_to(fact)) return;
     analyzer.assume(fact.symbolic);
+    premises.assume(fact.symbolic);
+
     EXPECT_EQ(analyzer.simplify(fact.symbolic), Cond(true)) << story;
   }
 
@@ -177,6 +184,7 @@ struct World {
 
   Generator random;
   Analyzer analyzer;
+  Premises premises;
   std::vector<size_t> live;
   std::string story;
 };
@@ -232,6 +240,37 @@ TEST(RandomExpressions, DecisionsAndExamplesAreTrue) {
       }
     }
   }
+}
+
+/// Samples would keep most false claims from ever reaching a rule, so it searches with few or none.
+/// `--gtest_repeat` goes on to further seeds.
+TEST(RandomExpressions, NoSearchProvesAClaimThatOnePointBreaks) {
+  static int seed = 0;
+  int proofs = 0;
+  for (const int end = seed + 150; seed < end; ++seed) {
+    World world(seed, seed % 5);
+    const Number number = world.random.number(1 + seed % 2);
+    const auto value = [&](size_t at) { return number.values[at]; };
+    const int64_t least = value(std::ranges::min(world.live, {}, value));
+    const int64_t most = value(std::ranges::max(world.live, {}, value));
+    const auto is_proved = [&](const Cond& claim, size_t samples) {
+      const prover::Problem problem(world.premises.list(), claim);
+      return prover::Search::solve(problem, {.failures = 200, .samples = samples});
+    };
+    const Dim& x = number.symbolic;
+    for (const Cond& claim : {gt(x, least), lt(x, most), ne(x, value(world.live[0]))}) {
+      for (const size_t samples : {0, 1, 4}) {
+        ASSERT_FALSE(is_proved(claim, samples)) << world.story << claim.to_string();
+      }
+      const Verdict verdict = decide(world.premises, claim, Effort::Quick);
+      ASSERT_FALSE(verdict.proved) << world.story << claim.to_string();
+      ASSERT_FALSE(verdict.counterexample && claim.evaluate(*verdict.counterexample));
+    }
+    for (const Cond& claim : {ge(x, least), le(x, most)}) {
+      proofs += !claim.constant() && is_proved(claim, 4) ? 1 : 0;
+    }
+  }
+  EXPECT_GT(proofs, 10);
 }
 
 TEST(RandomExpressions, ContradictoryFactsAreHarmless) {

@@ -107,7 +107,9 @@ Premises facts_within(const Binding& binding, size_t block, Premises facts) {
 
 Premises facts_after(const Binding& binding, Premises facts) {
   if (const auto* room = binding.op.as<ops::RoomFor>()) {
-    facts.define_maximum(binding.binds[0], room->sizes);
+    Shape sizes = room->sizes;
+    sizes.emplace_back(0);
+    facts.define_maximum(binding.binds[0], std::move(sizes));
     return facts;
   }
   for (const Dim& bound : binding.binds) facts.mark_inexact(bound);
