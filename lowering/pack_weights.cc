@@ -1,9 +1,11 @@
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 
 #include "ir/interpreter.h"
 #include "ir/rewriter.h"
 #include "lowering/cpu/schedules.h"
+#include "lowering/gpu/schedules.h"
 #include "lowering/passes.h"
 #include "transforms/share_constants.h"
 
@@ -45,7 +47,7 @@ class Rearranger {
 /// Lays the columns out as (batch..., panel, sum, depth..., column in panel), padded with zeros,
 /// so that a thread reads them front to back.
 Vars pack_columns(BlockBuilder& b, Rearranger& rearranger, const ops::Compute& compute,
-                  const Contraction& contraction, const cpu::Tile& tile, Vars args) {
+                  const Contraction& contraction, int64_t width, Vars args) {
   const Expr& first = contraction.sums[0];
   const Dim column = axis_symbol(contraction.column_axis);
   const Dim& columns = compute.shape[contraction.column_axis];
@@ -61,13 +63,13 @@ Vars pack_columns(BlockBuilder& b, Rearranger& rearranger, const ops::Compute& c
   for (const int64_t axis : contraction.batch_axes) {
     unpacked[axis_symbol(axis).name()] = add_axis(compute.shape[axis], axis_symbol(axis));
   }
-  const Dim panel = add_axis(ceil_div(columns, tile.columns()), column / tile.columns());
+  const Dim panel = add_axis(ceil_div(columns, width), column / width);
   const size_t sum_axis = shape.size();
   const Dim sum = add_axis(contraction.sums.size(), 0);
   for (size_t i = 0; i < first.bound().size(); ++i) {
     unpacked[first.bound()[i].name()] = add_axis(first.extents()[i], first.bound()[i]);
   }
-  const Dim position = panel * tile.columns() + add_axis(tile.columns(), column % tile.columns());
+  const Dim position = panel * width + add_axis(width, column % width);
   unpacked[column.name()] = position;
 
   const Exprs reads = substitute(contraction.columns, unpacked);
@@ -87,6 +89,26 @@ Vars pack_columns(BlockBuilder& b, Rearranger& rearranger, const ops::Compute& c
     return Expr(std::move(packed));
   });
   return emit_compute(b, compute.shape, values, args);
+}
+
+/// Whether the columns can be packed at compile time.
+bool has_fixed_columns(const Contraction& contraction, const Shape& shape, const Sources& sources) {
+  const Expr& sum = contraction.sums[0];
+  std::set<std::string> indices;
+  for (const Dim& index : sum.bound()) indices.insert(index.name());
+  Shape extents = sum.extents();
+  std::vector<int64_t> axes = contraction.batch_axes;
+  axes.push_back(contraction.column_axis);
+  for (const int64_t axis : axes) {
+    indices.insert(axis_symbol(axis).name());
+    extents.push_back(shape[axis]);
+  }
+  auto is_fixed = [&](const Expr& read) {
+    return std::ranges::all_of(read.symbols(),
+                               [&](const std::string& name) { return indices.contains(name); });
+  };
+  return sources[contraction.columns[0].source()].constant && static_shape(extents) &&
+         std::ranges::all_of(contraction.columns, is_fixed);
 }
 
 /// Transposes each constant that is read along the result's innermost axis, to put that axis last.
@@ -126,13 +148,20 @@ Function pack_weights(const Function& function, const Target& target) {
         const Sources sources = sources_of(b, args);
         auto contraction = match_contraction(compute.shape, compute.values, sources);
         if (!contraction) return align_constants(b, rearranger, compute, args);
+        if (target.has_gpu()) {
+          // A GPU reads any columns in place sooner than it would launch a kernel to pack them.
+          if (!has_fixed_columns(*contraction, compute.shape, sources)) return unchanged;
+          const int64_t width = gpu::panel_width(
+              contraction->rows.dtype(), *compute.shape[contraction->column_axis].constant());
+          return pack_columns(b, rearranger, compute, *contraction, width, args);
+        }
         const cpu::Tile tile = cpu::choose_tile(target, contraction->rows.dtype(),
                                                 compute.shape[contraction->column_axis]);
         if (!sources[contraction->columns[0].source()].constant &&
             cpu::has_tiled_columns(*contraction, compute.shape, sources, tile)) {
           return unchanged;
         }
-        return pack_columns(b, rearranger, compute, *contraction, tile, args);
+        return pack_columns(b, rearranger, compute, *contraction, tile.columns(), args);
       });
   return share_constants(packed);
 }
