@@ -27,9 +27,14 @@ LoopBuilder::LoopBuilder(const Sources& inputs, const Shape& shape, const Exprs&
 void LoopBuilder::loop(Kind kind, const std::string& name, const Dim& extent,
                        const LoopBody& body) {
   if (kind == Kind::Vector) return vector_loop(extent, lanes_, body);
-  if (extent == 1 && kind != Kind::Parallel) return body(0);
+  if (extent == 1 && kind != Kind::Parallel && kind != Kind::Threads) return body(0);
   const Dim index = fresh(name);
   add_loop({index, extent, kind}, [&] { body(extent == 1 ? 0 : index); });
+}
+
+void LoopBuilder::blocks(const Dim& extent, int64_t threads, const LoopBody& body) {
+  const Dim index = fresh("block");
+  add_loop({index, extent, Kind::Blocks, threads}, [&] { body(extent == 1 ? 0 : index); });
 }
 
 void LoopBuilder::vector_loop(const Dim& extent, int64_t width, const LoopBody& body) {
@@ -39,7 +44,9 @@ void LoopBuilder::vector_loop(const Dim& extent, int64_t width, const LoopBody& 
 }
 
 void LoopBuilder::add_loop(loops::For loop, const std::function<void()>& body) {
-  loop.body = scoped(loop.kind == Kind::Parallel, [&] {
+  const bool sealed =
+      loop.kind == Kind::Parallel || loop.kind == Kind::Blocks || loop.kind == Kind::Threads;
+  loop.body = scoped(sealed, [&] {
     Scope& scope = scopes_.back();
     scope.symbols.push_back(loop.index.name());
     if (loop.extent != 0) scope.facts.declare_index(loop.index, loop.extent);
@@ -95,16 +102,25 @@ Dim LoopBuilder::let(const std::string& name, const Dim& value) {
 }
 
 int64_t LoopBuilder::local(const std::string& name, DType dtype, int64_t size) {
-  kernel_.buffers.push_back({fresh(name).name(), Role::Local, {dtype, {size}}});
-  return static_cast<int64_t>(kernel_.buffers.size()) - 1;
+  return buffer(name, Role::Local, {dtype, {size}});
+}
+
+int64_t LoopBuilder::buffer(const std::string& name, Role role, TensorType type) {
+  kernel_.buffers.push_back({fresh(name).name(), role, std::move(type)});
+  return std::ssize(kernel_.buffers) - 1;
+}
+
+int64_t LoopBuilder::scratch(DType dtype, const Dim& size) {
+  if (kernel_.buffers.back().role != Role::Output)
+    internal_error("scratch must follow the outputs");
+  return buffer("scratch", Role::Output, {dtype, {size}});
 }
 
 int64_t LoopBuilder::window(int64_t source, const Dim& offset, int64_t size, const Cond& valid) {
   const DType dtype = kernel_.buffers[source].type.dtype;
-  const auto buffer = static_cast<int64_t>(kernel_.buffers.size());
-  kernel_.buffers.push_back({fresh("window").name(), Role::Window, {dtype, {size}}});
-  append(loops::Window{buffer, source, offset, valid});
-  return buffer;
+  const int64_t placed = buffer("window", Role::Window, {dtype, {size}});
+  append(loops::Window{placed, source, offset, valid});
+  return placed;
 }
 
 Expr LoopBuilder::read(int64_t buffer, const Dim& offset) const {
@@ -120,11 +136,15 @@ void LoopBuilder::store(int64_t buffer, const Dim& offset, const Expr& value) {
 }
 
 void LoopBuilder::store_outputs(const Dim& offset, const Exprs& values) {
+  store_all(first_output_, offset, values);
+}
+
+void LoopBuilder::store_all(int64_t first, const Dim& offset, const Exprs& values) {
   // All loads come first, since an output may take the place of an input.
   Exprs lowered = simplify(values, facts());
   for (Expr& value : lowered) value = lower(value);
   for (size_t i = 0; i < lowered.size(); ++i) {
-    store(first_output_ + i, facts().simplify(offset), lowered[i]);
+    store(first + i, facts().simplify(offset), lowered[i]);
   }
 }
 

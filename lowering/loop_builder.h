@@ -32,9 +32,13 @@ class LoopBuilder {
   LoopBuilder(const Sources& inputs, const Shape& shape, const Exprs& values, int64_t vector_lanes);
 
   void loop(Kind kind, const std::string& name, const Dim& extent, const LoopBody& body);
+  /// A Vector loop with a width of its own.
+  void vector_loop(const Dim& extent, int64_t width, const LoopBody& body);
   /// One loop inside another, for each extent.
   void nest(Kind kind, const std::string& name, const Shape& extents,
             const std::function<void(const Index&)>& body);
+  /// One launch on a GPU. Within it, `loop(Kind::Threads, ...)` runs a block's threads.
+  void blocks(const Dim& extent, int64_t threads, const LoopBody& body);
   void branch(
       const Cond& condition, const std::function<void()>& if_true,
       const std::function<void()>& if_false = [] {});
@@ -44,16 +48,29 @@ class LoopBuilder {
   Dim let_signed(const std::string& name, const Dim& value) { return let("$" + name, value); }
 
   int64_t local(const std::string& name, DType dtype, int64_t size);
+  /// A further buffer of any role but Input and Output.
+  int64_t buffer(const std::string& name, loops::Buffer::Role role, TensorType type);
+  /// A further output, for one launch to leave something to the next. Call it before any other
+  /// buffer is added.
+  int64_t scratch(DType dtype, const Dim& size);
   /// `size` elements of `source` from `offset` on, or zeros where `valid` does not hold.
   int64_t window(int64_t source, const Dim& offset, int64_t size, const Cond& valid);
   Expr read(int64_t buffer, const Dim& offset) const;
   void append(loops::Stmt statement);
   void store(int64_t buffer, const Dim& offset, const Expr& value);
 
+  /// A new variable, set here and now: unlike `lower`, it suits memory that changes.
+  Expr declare(const Expr& value);
+  void assign(const Expr& variable, const Expr& value);
+  /// Merges two partial results of a reduction.
+  Exprs combine(const Expr& reduction, const Exprs& lefts, const Exprs& rights);
+
   /// Emits what `expr`, whose loads have flat offsets, needs, and gives its value.
   Expr lower(const Expr& expr);
   /// Stores each of `values` to its output.
   void store_outputs(const Dim& offset, const Exprs& values);
+  /// Stores them to the buffers from `first` on.
+  void store_all(int64_t first, const Dim& offset, const Exprs& values);
 
   /// The ranges of the enclosing loops' indices.
   const Analyzer& facts() const { return scopes_.back().facts; }
@@ -70,19 +87,15 @@ class LoopBuilder {
     bool in_vector = false;
   };
 
-  void vector_loop(const Dim& extent, int64_t width, const LoopBody& body);
   void add_loop(loops::For loop, const std::function<void()>& body);
   loops::Body scoped(bool sealed, const std::function<void()>& fill);
   Dim fresh(const std::string& name);
-  Expr declare(const Expr& value);
-  void assign(const Expr& variable, const Expr& value);
 
   size_t outermost_scope_for(const Expr& expr) const;
   Expr lower_here(const Expr& expr);
   Exprs lower_reduction(const Expr& reduction);
   Exprs reduce_in_order(const Expr& reduction);
   Exprs reduce_across_lanes(const Expr& reduction, size_t axis);
-  Exprs combine(const Expr& reduction, const Exprs& lefts, const Exprs& rights);
 
   loops::Kernel kernel_;
   std::vector<Scope> scopes_;
