@@ -131,6 +131,13 @@ Tensor::Tensor(DType dtype, std::vector<int64_t> shape, void* data, std::shared_
       data_(data),
       owner_(std::move(owner)) {}
 
+Tensor Tensor::at_device_address(DType dtype, std::vector<int64_t> shape, void* address,
+                                 std::shared_ptr<void> owner) {
+  Tensor tensor(dtype, std::move(shape), address, std::move(owner));
+  tensor.on_device_ = true;
+  return tensor;
+}
+
 Tensor Tensor::uninitialized(DType dtype, std::vector<int64_t> shape) {
   Tensor tensor(dtype, std::move(shape), nullptr);
   tensor.owner_ = allocate_aligned(tensor.bytes());
@@ -162,25 +169,30 @@ void Tensor::set_integer(int64_t position, int64_t value) const {
 
 Tensor Tensor::reshaped(std::vector<int64_t> shape) const {
   Tensor result(dtype_, std::move(shape), data_, owner_);
+  result.on_device_ = on_device_;
   if (result.size_ != size_) fail("cannot reshape {} to {}", *this, result);
   return result;
 }
 
 Tensor Tensor::clone() const {
   Tensor copy = uninitialized(dtype_, shape_);
-  if (size_ > 0) std::memcpy(copy.data_, data_, bytes());
+  if (size_ > 0) std::memcpy(copy.data_, data(), bytes());
   return copy;
 }
 
 bool Tensor::identical(const Tensor& other) const {
   return dtype_ == other.dtype_ && shape_ == other.shape_ &&
-         (size_ == 0 || data_ == other.data_ || std::memcmp(data_, other.data_, bytes()) == 0);
+         (size_ == 0 || data() == other.data() || std::memcmp(data(), other.data(), bytes()) == 0);
 }
 
 std::string Tensor::to_string() const { return type_text(dtype_, shape_); }
 
 void Tensor::expect_dtype(DType dtype) const {
   if (dtype != dtype_) fail("cannot read the tensor {} as {}", *this, dtype);
+}
+
+void Tensor::fail_on_device() const {
+  fail("the tensor {} is on a device, so the host cannot use its elements", *this);
 }
 
 void Tensor::expect_size(int64_t size) const {

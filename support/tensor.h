@@ -26,6 +26,11 @@ class Tensor {
   /// Refers to `data`, which `owner` keeps alive. Without an owner that is the caller's job.
   Tensor(DType dtype, std::vector<int64_t> shape, void* data, std::shared_ptr<void> owner = {});
 
+  /// Refers to memory of a CUDA device. Only a VM on that device can use the elements; all that
+  /// would touch them on the host throws Error.
+  static Tensor at_device_address(DType dtype, std::vector<int64_t> shape, void* address,
+                                  std::shared_ptr<void> owner = {});
+
   /// These throw Error for a negative size, or one that overflows.
   static Tensor uninitialized(DType dtype, std::vector<int64_t> shape);
   static Tensor zeros(DType dtype, std::vector<int64_t> shape);
@@ -48,14 +53,20 @@ class Tensor {
   /// The number of elements.
   int64_t size() const { return size_; }
   int64_t bytes() const { return size_ * size_of(dtype_); }
-  std::byte* data() const { return static_cast<std::byte*>(data_); }
+  std::byte* data() const {
+    if (on_device_) fail_on_device();
+    return address();
+  }
+  bool on_device() const { return on_device_; }
+  /// Where the elements are, on the host or on a device.
+  std::byte* address() const { return static_cast<std::byte*>(data_); }
   const std::shared_ptr<void>& owner() const { return owner_; }
 
   /// The elements. Throws Error unless T is the tensor's type.
   template <class T>
   std::span<T> values() const {
     expect_dtype(dtype_of<T>());
-    return {static_cast<T*>(data_), static_cast<size_t>(size_)};
+    return {reinterpret_cast<T*>(data()), static_cast<size_t>(size_)};
   }
 
   /// One element of any type, by row-major position, converted as a C++ cast would.
@@ -75,8 +86,10 @@ class Tensor {
  private:
   void expect_dtype(DType dtype) const;
   void expect_size(int64_t size) const;
+  [[noreturn]] void fail_on_device() const;
 
   DType dtype_ = DType::F32;
+  bool on_device_ = false;
   std::vector<int64_t> shape_{0};
   int64_t size_ = 0;
   void* data_ = nullptr;

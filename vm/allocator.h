@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 
@@ -10,6 +11,10 @@ struct Allocator {
   /// Gives null when there is too little memory. `bytes` is above 0.
   std::function<void*(int64_t bytes)> allocate;
   std::function<void(void* block, int64_t bytes)> free;
+  /// Only a device has this. It copies between blocks' parts that don't overlap.
+  std::function<void(std::byte* destination, const std::byte* source, int64_t bytes)> copy;
+
+  bool on_device() const { return copy != nullptr; }
 };
 
 Allocator host_allocator();

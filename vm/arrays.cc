@@ -7,11 +7,12 @@ namespace {
 
 int64_t list_bytes(size_t count) { return static_cast<int64_t>(count * sizeof(Held)); }
 
-Held with_input(Memory& memory, const Held& array, const Port& port, const Tensor& tensor) {
+Held with_input(Memory& memory, const Held& array, const Port& port, const Tensor& tensor,
+                const PlaceInput& place) {
   if (!port.admits(tensor)) {
     fail("input \"{}\" holds {}, but the model takes {}", port.name, tensor, port.type_text());
   }
-  return append_element(memory, array, {as_address(tensor.data())}, tensor.shape());
+  return append_element(memory, array, {place(tensor)}, tensor.shape());
 }
 
 }  // namespace
@@ -50,7 +51,7 @@ Held append_element(Memory& memory, const Held& array, const Held& value,
   return append(memory, array, {&element, 1});
 }
 
-Held extend(Memory& memory, const Held& tensor, int64_t bytes, const void* more,
+Held extend(Memory& memory, const Held& tensor, int64_t bytes, const std::byte* more,
             int64_t more_bytes) {
   Held result = tensor;
   const Owner& block = tensor.owner;
@@ -58,24 +59,24 @@ Held extend(Memory& memory, const Held& tensor, int64_t bytes, const void* more,
       block->used != bytes || !memory.lengthen(block, more_bytes)) {
     result.owner = memory.allocate_with_room(Use::Growing, bytes + more_bytes);
     result.value = as_address(result.owner->data);
-    std::copy_n(as_pointer(tensor.value), bytes, as_pointer(result.value));
+    memory.copy(as_pointer(result.value), as_pointer(tensor.value), bytes);
   }
-  std::copy_n(static_cast<const std::byte*>(more), more_bytes, as_pointer(result.value) + bytes);
+  memory.copy(as_pointer(result.value) + bytes, more, more_bytes);
   return result;
 }
 
-Held array_from(Memory& memory, const Port& port, const Datum& input) {
+Held array_from(Memory& memory, const Port& port, const Datum& input, const PlaceInput& place) {
   if (port.array != ArrayForm::List && std::holds_alternative<std::monostate>(input)) return {};
   const auto* tensor = std::get_if<Tensor>(&input);
   if (tensor != nullptr && port.array == ArrayForm::Optional) {
-    return with_input(memory, {}, port, *tensor);
+    return with_input(memory, {}, port, *tensor, place);
   }
   const auto* tensors = std::get_if<std::vector<Tensor>>(&input);
   if (tensors == nullptr || port.array == ArrayForm::Optional) {
     fail("input \"{}\" must be {}", port.name, port.type_text());
   }
   Held list;
-  for (const Tensor& each : *tensors) list = with_input(memory, list, port, each);
+  for (const Tensor& each : *tensors) list = with_input(memory, list, port, each, place);
   return port.array == ArrayForm::List ? list : append_element(memory, {}, list, {&list.value, 1});
 }
 

@@ -22,10 +22,13 @@ Held append_element(Memory& memory, const Held& array, const Held& value,
 
 /// The first `bytes` of `tensor` and then `more`. Where `tensor` came from here and nothing has
 /// followed it yet, it is not copied.
-Held extend(Memory& memory, const Held& tensor, int64_t bytes, const void* more,
+Held extend(Memory& memory, const Held& tensor, int64_t bytes, const std::byte* more,
             int64_t more_bytes);
 
-/// Refers to the caller's tensors. Throws Error unless they fit the port.
-Held array_from(Memory& memory, const Port& port, const Datum& input);
+/// Gives the address at which the program finds one of the caller's tensors.
+using PlaceInput = std::function<int64_t(const Tensor&)>;
+
+/// Throws Error unless the caller's tensors fit the port.
+Held array_from(Memory& memory, const Port& port, const Datum& input, const PlaceInput& place);
 
 }  // namespace supple::vm

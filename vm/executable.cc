@@ -13,6 +13,12 @@ std::span<const vm::KernelFunction> Executable::State::kernels() {
   return library->functions();
 }
 
+vm::cuda::LoadedProgram* Executable::State::on_device(int ordinal) {
+  if (program.device_architecture.empty()) return nullptr;
+  const std::scoped_lock lock(loading);
+  return &devices.try_emplace(ordinal, program, ordinal).first->second;
+}
+
 Executable::Executable(vm::Program program) : state_(std::make_shared<State>()) {
   vm::validate(program);
   state_->program = std::move(program);

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <map>
 #include <mutex>
 #include <optional>
 #include <span>
 
+#include "vm/cuda/loaded_program.h"
 #include "vm/executable.h"
 #include "vm/kernel_library.h"
 #include "vm/program.h"
@@ -14,10 +16,13 @@ struct Executable::State {
   /// Loads the native code on first use, so that a program for another processor can still be
   /// saved and inspected.
   std::span<const vm::KernelFunction> kernels();
+  /// Loads the program onto that device on first use. Gives null if it is for the CPU.
+  vm::cuda::LoadedProgram* on_device(int ordinal);
 
   vm::Program program;
   std::mutex loading;
   std::optional<vm::KernelLibrary> library;
+  std::map<int, vm::cuda::LoadedProgram> devices;
 };
 
 }  // namespace supple

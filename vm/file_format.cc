@@ -35,7 +35,8 @@ void transfer_fields(Archive& archive, T& record) {
   } else if constexpr (std::same_as<Record, Instruction>) {
     archive(record.opcode, record.operands);
   } else if constexpr (std::same_as<Record, KernelInfo>) {
-    archive(record.symbol, record.schedule, record.origin, record.faults);
+    archive(record.symbol, record.schedule, record.origin, record.faults, record.module,
+            record.threads);
   } else if constexpr (std::same_as<Record, Formula>) {
     archive(record.name, record.choices);
   } else if constexpr (std::same_as<Record, SizeRange>) {
@@ -48,7 +49,8 @@ void transfer_fields(Archive& archive, T& record) {
     static_assert(std::same_as<Record, Program>);
     archive(record.architecture, record.cpu, record.cpu_features, record.inputs, record.outputs,
             record.arena, record.ranges, record.buckets, record.pads, record.code, record.registers,
-            record.messages, record.kernels, record.library);
+            record.messages, record.kernels, record.library, record.device_architecture,
+            record.device_modules);
   }
 }
 

@@ -79,6 +79,10 @@ void check_only_tensors(const Program& program) {
   }
 }
 
+void fail_not_on_host(std::string_view role, const std::string& name) {
+  fail("{} \"{}\" is on a device, but the model is compiled for the CPU", role, name);
+}
+
 void check_input_count(std::span<const Port> ports, size_t count) {
   if (count != ports.size()) {
     fail("got {} input{} instead of {}\n{}", count, count == 1 ? "" : "s", ports.size(),
@@ -116,8 +120,8 @@ std::vector<Tensor> order_inputs(std::span<const Port> ports,
   return ordered;
 }
 
-void bind_inputs(std::span<const Port> ports, std::span<const Tensor> inputs,
-                 std::span<int64_t> registers) {
+void bind_sizes(std::span<const Port> ports, std::span<const Tensor> inputs,
+                std::span<int64_t> registers) {
   check_input_count(ports, inputs.size());
   constexpr int64_t unbound = -1;
   for (const Port& port : ports) {
@@ -129,7 +133,6 @@ void bind_inputs(std::span<const Port> ports, std::span<const Tensor> inputs,
     const Port& port = ports[i];
     if (port.array) continue;
     check_type(port, inputs[i]);
-    registers[port.location] = reinterpret_cast<int64_t>(inputs[i].data());
     for (size_t axis = 0; axis < port.axes.size(); ++axis) {
       if (port.axes[axis].size >= 0) continue;
       int64_t size = inputs[i].shape()[axis];

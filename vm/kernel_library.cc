@@ -42,7 +42,8 @@ void expose_math_library() {
 
 KernelLibrary::KernelLibrary(const Program& program) {
   check_processor(program);
-  if (program.kernels.empty()) return;
+  functions_.resize(program.kernels.size());
+  if (program.library.empty()) return;
   expose_math_library();
 
   const Descriptor& image = image_.emplace(memfd_create("supple-kernels", MFD_CLOEXEC));
@@ -53,10 +54,12 @@ KernelLibrary::KernelLibrary(const Program& program) {
   handle_.reset(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL));
   if (!handle_) fail("cannot load the kernels: {}", dlerror());
 
-  for (const KernelInfo& kernel : program.kernels) {
+  for (size_t i = 0; i < functions_.size(); ++i) {
+    const KernelInfo& kernel = program.kernels[i];
+    if (kernel.module >= 0) continue;
     void* address = dlsym(handle_.get(), kernel.symbol.c_str());
     if (!address) fail("cannot load the kernels: \"{}\" is not defined", kernel.symbol);
-    functions_.push_back(reinterpret_cast<KernelFunction>(address));
+    functions_[i] = reinterpret_cast<KernelFunction>(address);
   }
 }
 

@@ -16,7 +16,7 @@ class KernelLibrary {
   /// Throws Error, before any of that code runs, unless this processor can run it.
   explicit KernelLibrary(const Program& program);
 
-  /// One function for each of the program's kernels.
+  /// One function for each of the program's kernels; null for those of a device.
   std::span<const KernelFunction> functions() const { return functions_; }
 
  private:

@@ -1,9 +1,6 @@
 #include "vm/machine.h"
 
 #include <chrono>
-#include <cstring>
-
-#include "support/message.h"
 
 namespace supple::vm {
 namespace {
@@ -43,28 +40,8 @@ int64_t floor_modulo(int64_t a, int64_t b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-void copy_bytes(int64_t destination, int64_t source, int64_t bytes) {
-  if (bytes > 0 && destination != source)
-    std::memmove(as_pointer(destination), as_pointer(source), bytes);
-}
-
 int64_t load_integer(int64_t address, int32_t dtype) {
   return Tensor(static_cast<DType>(dtype), {}, as_pointer(address)).integer_at(0);
-}
-
-std::string with_numbers(const std::string& message, std::span<const int64_t> numbers) {
-  std::vector<std::string> values;
-  for (const int64_t number : numbers) values.push_back(std::to_string(number));
-  return fill_in(message, values);
-}
-
-[[noreturn]] void fail_kernel(const KernelInfo& kernel, const KernelOutcome& outcome) {
-  if (outcome.status < 1 || outcome.status > kernel.faults.size()) {
-    internal_error("kernel {} returned the unknown status {}", kernel.symbol, outcome.status);
-  }
-  std::string message = with_numbers(kernel.faults[outcome.status - 1], outcome.details);
-  throw Error(kernel.origin.empty() ? message
-                                    : message + "\nnote: while computing " + kernel.origin);
 }
 
 size_t slot_count(const Program& program) {
@@ -79,13 +56,15 @@ size_t slot_count(const Program& program) {
 }  // namespace
 
 Machine::Machine(const Program& program, std::span<const KernelFunction> kernels,
-                 const VMOptions& options)
+                 cuda::LoadedProgram* loaded, const VMOptions& options)
     : program_(program),
       kernels_(kernels),
-      memory_(slot_count(program), options.memory_limit),
+      device_(loaded != nullptr ? std::make_unique<cuda::Queue>(*loaded, options) : nullptr),
+      memory_(slot_count(program), options.memory_limit,
+              device_ ? device_->allocator() : host_allocator()),
       values_(program.registers),
       owners_(values_.size()),
-      outputs_(program.outputs, values_, memory_),
+      outputs_(program.outputs, values_, memory_, device_.get()),
       pool_(options.threads) {
   if (!options.shape_log.empty()) shape_log_.emplace(options.shape_log, program.inputs);
   size_t most_operands = 0;
@@ -134,11 +113,7 @@ void Machine::execute() {
         set(operands[0], {as_address(program_.weights[operands[1]].data())});
         break;
       case Opcode::Arena: set(operands[0], {as_address(memory_.arena(operands[2], at(1)))}); break;
-      case Opcode::Allocate:
-        owner(0) = {};  // in a loop, the last iteration's block may serve again
-        owner(0) = memory_.allocate(Use::Temporary, at(1));
-        at(0) = as_address(owner(0)->data);
-        break;
+      case Opcode::Allocate: allocate(operands, Use::Temporary); break;
       case Opcode::Output: set(operands[0], outputs_.place(operands[2], at(1))); break;
       case Opcode::Release:
         for (const Register released : operands) owners_[released] = {};
@@ -147,7 +122,7 @@ void Machine::execute() {
         at(0) = add(at(1), at(2));
         owner(0) = owner(1);
         break;
-      case Opcode::Copy: copy_bytes(at(0), at(1), at(2)); break;
+      case Opcode::Copy: memory_.copy(as_pointer(at(0)), as_pointer(at(1)), at(2)); break;
       case Opcode::LoadInteger: at(0) = load_integer(at(1), operands[2]); break;
 
       case Opcode::Launch:
@@ -168,6 +143,14 @@ void Machine::execute() {
       case Opcode::Invoke: next = invoke(current); break;
       case Opcode::Enter: internal_error("a function is entered without a call");
       case Opcode::Leave: next = leave(operands); break;
+
+      case Opcode::AllocateHost: allocate(operands, Use::HostTemporary); break;
+      case Opcode::DeviceWeight:
+      case Opcode::ToHost:
+      case Opcode::ToDevice:
+      case Opcode::LaunchDevice:
+      case Opcode::BeginGraph:
+      case Opcode::EndGraph: execute_on_device(*current); break;
 
       case Opcode::Return: return;
     }
@@ -196,6 +179,13 @@ void Machine::fail_check(Operands operands) const {
   throw Error(with_numbers(program_.messages[operands[1]], details));
 }
 
+void Machine::allocate(Operands operands, Use use) {
+  Owner& owner = owners_[operands[0]];
+  owner = {};  // in a loop, the last iteration's block may serve again
+  owner = memory_.allocate(use, values_[operands[1]]);
+  values_[operands[0]] = as_address(owner->data);
+}
+
 void Machine::launch(Operands operands) {
   using Clock = std::chrono::steady_clock;
   int32_t kernel = operands[0];
@@ -207,7 +197,7 @@ void Machine::launch(Operands operands) {
     profile_[kernel].calls += 1;
     profile_[kernel].seconds += std::chrono::duration<double>(Clock::now() - start).count();
   }
-  if (outcome.status != 0) fail_kernel(program_.kernels[kernel], outcome);
+  if (outcome.status != 0) program_.kernels[kernel].raise(outcome.status, outcome.details);
 }
 
 void Machine::call_builtin(Operands operands) {

@@ -8,6 +8,7 @@
 
 #include "support/builtins.h"
 #include "vm/arrays.h"
+#include "vm/cuda/queue.h"
 #include "vm/memory.h"
 #include "vm/outputs.h"
 #include "vm/program.h"
@@ -20,14 +21,16 @@ namespace supple::vm {
 /// The bytecode loop, with the registers, memory and threads that it works on.
 class Machine {
  public:
-  /// `program` is valid. It and `kernels` outlive the machine. `options.threads` is not 0.
+  /// `program` is valid. It, `kernels` and `loaded` outlive the machine; the last is null unless
+  /// the program is for a device. `options.threads` is not 0.
   Machine(const Program& program, std::span<const KernelFunction> kernels,
-          const VMOptions& options);
+          cuda::LoadedProgram* loaded, const VMOptions& options);
 
   std::vector<Tensor> run(std::span<const Tensor> inputs);
   std::vector<Datum> run(std::span<const Datum> inputs);
   void run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
   void cancel() { cancelled_ = true; }
+  void order_after(void* stream);
 
   void release_memory();
   MemoryUsage memory_usage() const { return memory_.usage(); }
@@ -42,6 +45,11 @@ class Machine {
     const Instruction* call;
     const Instruction* entry;
   };
+  struct UploadedInput {
+    int64_t address;
+    const std::byte* source;
+    int64_t bytes;
+  };
 
   // In machine_entry.cc.
   /// Lets go of all that an attempt at a call holds, however it ends.
@@ -55,6 +63,7 @@ class Machine {
   void poll_cancellation() const;
   [[noreturn]] void fail_check(Operands operands) const;
   std::span<const int64_t> gather_arguments(Operands sources);
+  void allocate(Operands operands, Use use);
   void launch(Operands operands);
   void call_builtin(Operands operands);
   void append_to_array(Operands operands);
@@ -67,6 +76,13 @@ class Machine {
   const Instruction* leave(Operands results);
   void receive(Operands targets);
 
+  // In machine_device.cc.
+  /// The address at which the program finds `input`.
+  int64_t place_input(const Port& port, const Tensor& input);
+  void execute_on_device(const Instruction& instruction);
+  Held to_host(int64_t address, int64_t bytes);
+  void launch_on_device(int32_t kernel, int64_t blocks, std::span<const int64_t> arguments);
+
   Held held(Register source) const { return {values_[source], owners_[source]}; }
   void set(Register result, Held content) {
     values_[result] = content.value;
@@ -75,11 +91,13 @@ class Machine {
 
   const Program& program_;
   std::span<const KernelFunction> kernels_;
-  Memory memory_;  ///< before all that may have owners
+  std::unique_ptr<cuda::Queue> device_;  ///< null on the CPU
+  Memory memory_;                        ///< before all that may have owners
   std::vector<int64_t> values_;
   std::vector<Owner> owners_;
   std::shared_ptr<void> arguments_;  ///< room for those of any launch
   Outputs outputs_;
+  std::vector<UploadedInput> uploaded_;
   std::vector<Frame> frames_;
   std::vector<Held> saved_;   ///< the registers of the functions that are running
   std::vector<Held> passed_;  ///< on their way into or out of a function

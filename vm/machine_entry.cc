@@ -18,6 +18,7 @@ class Machine::Attempt {
     machine_.saved_.clear();
     machine_.passed_.clear();
     machine_.outputs_.clear();
+    machine_.uploaded_.clear();
     machine_.memory_.end_call();
   }
 
@@ -29,10 +30,17 @@ template <class Steps>
 void Machine::call(std::span<const Tensor> inputs, const Steps& steps) {
   cancelled_.store(false, std::memory_order_relaxed);
   const BuiltinState before = builtin_state_;
+  auto place_and_run = [&] {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const Port& port = program_.inputs[i];
+      if (!port.array) values_[port.location] = place_input(port, inputs[i]);
+    }
+    steps();
+  };
   auto attempt = [&](bool tight) {
     const Attempt scope(*this, tight);
-    bind_inputs(program_.inputs, inputs, values_);
-    steps();
+    bind_sizes(program_.inputs, inputs, values_);
+    device_ ? device_->call(place_and_run) : place_and_run();
   };
   try {
     attempt(false);
@@ -82,7 +90,8 @@ std::vector<Datum> Machine::run(std::span<const Datum> inputs) {
     outputs.clear();
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Port& port = program_.inputs[i];
-      if (port.array) set(port.location, array_from(memory_, port, inputs[i]));
+      auto place = [&](const Tensor& input) { return place_input(port, input); };
+      if (port.array) set(port.location, array_from(memory_, port, inputs[i], place));
     }
     execute();
     for (size_t i = 0; i < program_.outputs.size(); ++i) {
@@ -96,6 +105,7 @@ std::vector<Datum> Machine::run(std::span<const Datum> inputs) {
 
 void Machine::release_memory() {
   memory_.release();
+  if (device_) device_->release_memory();
   frames_.shrink_to_fit();
   saved_.shrink_to_fit();
 }

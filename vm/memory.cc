@@ -1,6 +1,8 @@
 #include "vm/memory.h"
 
 #include <bit>
+#include <cstdlib>
+#include <cstring>
 
 namespace supple::vm {
 namespace {
@@ -27,12 +29,17 @@ int64_t class_capacity(int64_t bytes) {
   return static_cast<int64_t>(size <= power / 4 * 3 ? power / 4 * 3 : power);
 }
 
-bool is_on_host(Use use) { return use == Use::Scratch || use == Use::List; }
+bool is_on_host(Use use) {
+  return use == Use::HostTemporary || use == Use::Scratch || use == Use::List;
+}
 
 }  // namespace
 
 Memory::Memory(size_t slots, int64_t limit, Allocator allocator)
-    : limit_(limit == 0 ? INT64_MAX : limit), tensors_(std::move(allocator)), slots_(slots) {
+    : limit_(limit == 0 ? INT64_MAX : limit),
+      tensors_(std::move(allocator)),
+      slots_(slots),
+      arena_slots_(slots) {
   if (limit < 0) fail("the memory limit must not be negative, but is {}", limit);
 }
 
@@ -66,8 +73,18 @@ MemoryUsage Memory::usage() const {
 std::byte* Memory::arena(size_t index, int64_t bytes) {
   Slot& slot = slots_[index];
   if (bytes <= slot.asked) return slot.data;
+  call_.peaks.arena_bytes += std::min(bytes, most_bytes) - slot.asked;
+  return reserve(slot, bytes);
+}
+
+std::byte* Memory::stage(int64_t bytes) {
+  const size_t index = arena_slots_ + call_.staged++;
+  if (index == slots_.size()) slots_.emplace_back();
+  return reserve(slots_[index], bytes);
+}
+
+std::byte* Memory::reserve(Slot& slot, int64_t bytes) {
   add_need(bytes - slot.asked);
-  call_.peaks.arena_bytes += bytes - slot.asked;
   slot.asked = bytes;
   if (bytes > slot.capacity) {
     // The headroom keeps inputs that grow a little at each call from moving the block each time.
@@ -100,6 +117,19 @@ bool Memory::lengthen(const Owner& block, int64_t more) {
   return true;
 }
 
+void Memory::copy(std::byte* destination, const std::byte* source, int64_t bytes) {
+  if (bytes <= 0 || destination == source) return;
+  if (!tensors_.on_device()) {
+    std::memmove(destination, source, bytes);
+  } else if (std::abs(as_address(destination) - as_address(source)) >= bytes) {
+    tensors_.copy(destination, source, bytes);
+  } else {
+    const Owner between = allocate(Use::Staging, bytes);
+    tensors_.copy(between->data, source, bytes);
+    tensors_.copy(destination, between->data, bytes);
+  }
+}
+
 void Memory::add_need(int64_t bytes) {
   if (bytes > limit_ - call_.need && limit_ != INT64_MAX) {
     fail("the call needs at least {} bytes, but the memory limit is {}",
@@ -116,7 +146,7 @@ void Memory::add_use(Use use, int64_t bytes) {
   } else {
     call_.need += bytes;
   }
-  if (use != Use::Temporary && use != Use::Growing) return;
+  if (use != Use::Temporary && use != Use::HostTemporary && use != Use::Growing) return;
   call_.heap += bytes;
   call_.peaks.heap_bytes = std::max(call_.peaks.heap_bytes, call_.heap);
 }
@@ -132,6 +162,11 @@ std::byte* Memory::obtain(const Allocator& source, int64_t bytes) {
   make_room(bytes);
   if (bytes == 0) return nullptr;
   void* data = source.allocate(bytes);
+  if (data == nullptr && source.on_device()) {
+    if (!call_.tight) throw Cramped();
+    fail("out of device memory: cannot allocate {} bytes, with {} in use for this call", bytes,
+         held_);
+  }
   if (data == nullptr) fail_to_allocate(bytes);
   held_ += bytes;
   return static_cast<std::byte*>(data);

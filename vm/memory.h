@@ -13,13 +13,14 @@ namespace supple::vm {
 
 class Memory;
 
-/// What a block of the pool holds. The last two are always on the host.
+/// What a block of the pool holds. The last three are always on the host.
 enum class Use : uint8_t {
-  Temporary,  ///< the result of Allocate
-  Growing,    ///< the result of Extend
-  Staging,    ///< an output on its way to the caller's memory
-  Scratch,    ///< a builtin's
-  List,       ///< values of type Held, which the block owns
+  Temporary,      ///< the result of Allocate
+  Growing,        ///< the result of Extend
+  Staging,        ///< an output on its way to the caller's memory
+  HostTemporary,  ///< the result of AllocateHost or ToHost
+  Scratch,        ///< a builtin's
+  List,           ///< values of type Held, which the block owns
 };
 
 /// Describes a block of the pool. It lies apart from the bytes, which may be on a device.
@@ -72,7 +73,7 @@ inline int64_t as_address(const void* pointer) { return reinterpret_cast<int64_t
 /// for it is more, since blocks are rounded up and outlast larger calls.
 class Memory {
  public:
-  /// Thrown if a call fits the limit, but not with the spare room in the blocks that it is using.
+  /// Thrown if a call may fit the limit or the device, but not with the spare room that is held.
   /// It can then start again as a tight call.
   struct Cramped {};
 
@@ -89,6 +90,9 @@ class Memory {
 
   /// The slot's block, of at least `bytes`. Its content is lost if it has to grow.
   std::byte* arena(size_t slot, int64_t bytes);
+  /// A block for the rest of the call, for an input or output that can't stay where the caller has
+  /// it. A repeated call gets the same addresses.
+  std::byte* stage(int64_t bytes);
   Owner allocate(Use use, int64_t bytes);
   /// A block with room for `lengthen`, in proportion to `bytes`.
   Owner allocate_with_room(Use use, int64_t bytes);
@@ -96,6 +100,9 @@ class Memory {
   bool lengthen(const Owner& block, int64_t more);
   /// Host memory that belongs to the caller, and counts against the limit until the call ends.
   std::shared_ptr<void> allocate_output(int64_t bytes);
+
+  /// Copies where the tensors are, on the host or the device. The two may overlap.
+  void copy(std::byte* destination, const std::byte* source, int64_t bytes);
 
   /// Frees all that is held. Only between calls.
   void release();
@@ -113,11 +120,13 @@ class Memory {
     int64_t need = 0;
     int64_t heap = 0;
     int64_t outputs = 0;
+    size_t staged = 0;
     int64_t pool_touched = 0;  ///< the capacity of the blocks that it has used
     MemoryUsage peaks;
   };
   static constexpr int size_classes = 128;
 
+  std::byte* reserve(Slot& slot, int64_t bytes);
   void add_need(int64_t bytes);
   void add_use(Use use, int64_t bytes);
   void make_room(int64_t bytes);
@@ -135,7 +144,8 @@ class Memory {
   int64_t limit_;
   Allocator tensors_;
   Allocator host_ = host_allocator();
-  std::vector<Slot> slots_;
+  std::vector<Slot> slots_;  ///< the arena's, and then those for staging
+  size_t arena_slots_;
   std::array<std::array<Block*, size_classes>, 2> idle_{};  ///< from `tensors_`, and from `host_`
   Block* dying_ = nullptr;
   bool recycling_ = false;

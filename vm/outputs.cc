@@ -1,23 +1,23 @@
 #include "vm/outputs.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "vm/arrays.h"
+#include "vm/inputs.h"
 
 namespace supple::vm {
 namespace {
 
 bool overlap(const std::byte* start, int64_t bytes, const Tensor& tensor) {
   const int64_t first = as_address(start);
-  const int64_t second = as_address(tensor.data());
+  const int64_t second = as_address(tensor.address());
   return std::max(first, second) < std::min(first + bytes, second + tensor.bytes());
 }
 
 void check_apart(const Port& port, const Tensor& output, std::string_view kind,
                  std::span<const Port> other_ports, std::span<const Tensor> others) {
   for (size_t i = 0; i < others.size(); ++i) {
-    if (!overlap(output.data(), output.bytes(), others[i])) continue;
+    if (!overlap(output.address(), output.bytes(), others[i])) continue;
     fail("the memory for output \"{}\" overlaps {} \"{}\"", port.name, kind, other_ports[i].name);
   }
 }
@@ -28,8 +28,13 @@ void check_apart(const Port& port, const Tensor& output, std::string_view kind,
 
 }  // namespace
 
-Outputs::Outputs(std::span<const Port> ports, std::span<const int64_t> registers, Memory& memory)
-    : ports_(ports), registers_(registers), memory_(memory), places_(ports.size()) {}
+Outputs::Outputs(std::span<const Port> ports, std::span<const int64_t> registers, Memory& memory,
+                 cuda::Queue* device)
+    : ports_(ports),
+      registers_(registers),
+      memory_(memory),
+      device_(device),
+      places_(ports.size()) {}
 
 void Outputs::supply(std::span<const Tensor> outputs, std::span<const Port> input_ports,
                      std::span<const Tensor> inputs) {
@@ -39,18 +44,21 @@ void Outputs::supply(std::span<const Tensor> outputs, std::span<const Port> inpu
     if (!port.admits(outputs[i])) reject(port, outputs[i], port.type_text());
     check_apart(port, outputs[i], "input", input_ports, inputs);
     check_apart(port, outputs[i], "output", ports_, outputs.first(i));
+    if (device_ == nullptr && outputs[i].on_device()) fail_not_on_host("output", port.name);
+    places_[i].direct = device_ == nullptr || device_->can_use(outputs[i], "output", port.name);
   }
   supplied_ = outputs;
 }
 
 Held Outputs::place(size_t output, int64_t bytes) {
+  if (device_ != nullptr && !places_[output].direct) return {as_address(memory_.stage(bytes))};
   if (supplied_.empty()) {
     Place& place = places_[output];
     if (place.fresh) internal_error("output {} is placed twice", output);
     place.fresh = memory_.allocate_output(bytes);
     return {as_address(place.fresh.get())};
   }
-  if (bytes <= supplied_[output].bytes()) return {as_address(supplied_[output].data())};
+  if (bytes <= supplied_[output].bytes()) return {as_address(supplied_[output].address())};
   // Only the end of the call shows whether the caller's shape is wrong, or a part is cut off.
   const Owner block = memory_.allocate(Use::Staging, bytes);
   return {as_address(block->data), block};
@@ -66,22 +74,25 @@ void Outputs::fill_supplied() {
   for (size_t i = 0; i < ports_.size(); ++i) {
     if (!would_be_overwritten(i)) continue;
     Owner copy = memory_.allocate(Use::Staging, supplied_[i].bytes());
-    std::copy_n(source_of(i), copy->used, copy->data);
+    memory_.copy(copy->data, source_of(i), copy->used);
     places_[i].staged = std::move(copy);
   }
-  for (size_t i = 0; i < ports_.size(); ++i) {
-    const Tensor& target = supplied_[i];
-    if (target.size() > 0 && source_of(i) != target.data()) {
-      std::memmove(target.data(), source_of(i), target.bytes());
-    }
+  for (size_t i = 0; i < ports_.size(); ++i) deliver(supplied_[i], source_of(i));
+}
+
+void Outputs::deliver(const Tensor& target, const std::byte* source) {
+  if (device_ != nullptr && !target.on_device()) {
+    device_->download(target.data(), source, target.bytes());
+  } else {
+    memory_.copy(target.address(), source, target.bytes());
   }
 }
 
 /// Whether the output lies in the memory of an earlier one, which is yet to be filled.
 bool Outputs::would_be_overwritten(size_t output) const {
-  if (source_of(output) == supplied_[output].data()) return false;
+  if (source_of(output) == supplied_[output].address()) return false;
   for (size_t i = 0; i < output; ++i) {
-    if (source_of(i) != supplied_[i].data() &&
+    if (source_of(i) != supplied_[i].address() &&
         overlap(source_of(output), supplied_[output].bytes(), supplied_[i])) {
       return true;
     }
@@ -101,7 +112,7 @@ Datum Outputs::take_array(size_t output, const Held& array) {
   const Port& port = ports_[output];
   if (port.array == ArrayForm::List) return copy_list(port.dtype, array);
   if (array.value == 0) return {};
-  if (port.array == ArrayForm::Optional) return copy_list(port.dtype, array)[0];
+  if (port.array == ArrayForm::Optional) return copy_list(port.dtype, {1, array.owner})[0];
   return copy_list(port.dtype, items_of(elements_of(array)[0].owner)[0]);
 }
 
@@ -129,9 +140,10 @@ Tensor Outputs::copy_of(DType dtype, std::vector<int64_t> shape, const std::byte
   int64_t bytes = std::ranges::count(shape, 0) > 0 ? 0 : size_of(dtype);
   for (const int64_t size : shape) bytes *= size;
   std::shared_ptr<void> memory = memory_.allocate_output(bytes);
-  auto* data = static_cast<std::byte*>(memory.get());
-  std::copy_n(source, bytes, data);
-  return {dtype, std::move(shape), data, std::move(memory)};
+  void* data = memory.get();
+  Tensor copy(dtype, std::move(shape), data, std::move(memory));
+  deliver(copy, source);
+  return copy;
 }
 
 std::vector<Tensor> Outputs::copy_list(DType dtype, const Held& array) {

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "vm/cuda/queue.h"
 #include "vm/memory.h"
 #include "vm/program.h"
 
@@ -13,8 +14,10 @@ namespace supple::vm {
 /// computed in their place.
 class Outputs {
  public:
-  /// All three outlive this object.
-  Outputs(std::span<const Port> ports, std::span<const int64_t> registers, Memory& memory);
+  /// All four outlive this object. `device` is null on the CPU; otherwise an output on the host is
+  /// filled only when the device's call ends.
+  Outputs(std::span<const Port> ports, std::span<const int64_t> registers, Memory& memory,
+          cuda::Queue* device);
 
   /// Makes this call write to the caller's memory. Throws Error if that can't be right for any
   /// sizes, or if it overlaps itself or one of `inputs`.
@@ -36,18 +39,21 @@ class Outputs {
   struct Place {
     std::shared_ptr<void> fresh;
     Owner staged;
+    bool direct = false;  ///< kernels can write to the supplied memory
   };
 
   int64_t size_of_axis(const Axis& axis) const;
   std::vector<int64_t> shape_of(const Port& port) const;
   std::byte* source_of(size_t output) const;
   bool would_be_overwritten(size_t output) const;
+  void deliver(const Tensor& target, const std::byte* source);
   Tensor copy_of(DType dtype, std::vector<int64_t> shape, const std::byte* source);
   std::vector<Tensor> copy_list(DType dtype, const Held& array);
 
   std::span<const Port> ports_;
   std::span<const int64_t> registers_;
   Memory& memory_;
+  cuda::Queue* device_;
   std::span<const Tensor> supplied_;
   std::vector<Place> places_;
 };

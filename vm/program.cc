@@ -1,5 +1,9 @@
 #include "vm/program.h"
 
+#include <charconv>
+
+#include "support/message.h"
+
 #include <array>
 
 namespace supple::vm {
@@ -30,6 +34,31 @@ std::vector<InputSymbol> input_symbols(std::span<const Port> inputs) {
     }
   }
   return symbols;
+}
+
+std::string with_numbers(const std::string& message, std::span<const int64_t> numbers) {
+  std::vector<std::string> values;
+  for (const int64_t number : numbers) values.push_back(std::to_string(number));
+  return fill_in(message, values);
+}
+
+void KernelInfo::raise(int32_t status, std::span<const int64_t> details) const {
+  if (status < 1 || status > faults.size()) {
+    internal_error("kernel {} returned the unknown status {}", symbol, status);
+  }
+  const std::string message = with_numbers(faults[status - 1], details);
+  throw Error(origin.empty() ? message : message + "\nnote: while computing " + origin);
+}
+
+int compute_capability(const std::string& architecture) {
+  constexpr std::string_view prefix = "sm_";
+  const char* end = architecture.data() + architecture.size();
+  int number = 0;
+  if (!architecture.starts_with(prefix) ||
+      std::from_chars(architecture.data() + prefix.size(), end, number).ptr != end || number <= 0) {
+    fail("\"{}\" is not a CUDA architecture, such as sm_80", architecture);
+  }
+  return number;
 }
 
 }  // namespace supple::vm

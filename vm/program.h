@@ -70,6 +70,22 @@ enum class Opcode : uint8_t {
   /// The function writes only to the registers from first to last, which a call saves and restores.
   Enter,
   Leave,  ///< results...
+
+  // In a program for a device, that is where the inputs, the outputs and the memory of Arena,
+  // Allocate and Extend are, and where Copy works. Launch, Builtin and LoadInteger take host
+  // memory.
+  DeviceWeight,  ///< result, #index
+  AllocateHost,  ///< result, bytes
+  /// result, tensor, bytes. It waits for the device, unless the tensor is an input from the host.
+  ToHost,
+  ToDevice,  ///< destination, source on the host, bytes
+  /// #kernel, blocks, arguments...; below 1 block nothing runs. The kernel loops over its blocks,
+  /// so the grid may be smaller.
+  LaunchDevice,
+  /// The launches up to the next EndGraph have fixed sizes, and no jump leaves or enters that
+  /// stretch.
+  BeginGraph,
+  EndGraph,
 };
 
 struct Instruction {
@@ -82,12 +98,22 @@ struct Instruction {
 using KernelFunction = int32_t (*)(const int64_t* arguments, int64_t part, int64_t parts,
                                    int64_t* details);
 
+inline constexpr const char* index_fault = "index {} is out of range for size {}";
+
+/// `message` with each "{}" filled in.
+std::string with_numbers(const std::string& message, std::span<const int64_t> numbers);
+
 /// One use of a native function. Several may share a symbol.
 struct KernelInfo {
   std::string symbol;
   std::string schedule;             ///< such as "contraction 6x64"
   std::string origin;               ///< the model's nodes that it computes
   std::vector<std::string> faults;  ///< messages, each with up to two "{}"
+  int32_t module = -1;              ///< which of the device's modules defines it; -1 for host code
+  int32_t threads = 0;              ///< in each block, on a device
+
+  /// Throws the Error for a status that the kernel gave.
+  [[noreturn]] void raise(int32_t status, std::span<const int64_t> details) const;
 };
 
 struct Axis {
@@ -142,6 +168,9 @@ struct BucketSizes {
   std::vector<int64_t> sizes;
 };
 
+/// 80 for "sm_80". Throws Error for any other form.
+int compute_capability(const std::string& architecture);
+
 /// All that a compiled model consists of.
 struct Program {
   std::string architecture;  ///< "x86_64" or "aarch64"
@@ -164,6 +193,9 @@ struct Program {
   std::vector<std::string> messages;
   std::vector<KernelInfo> kernels;
   std::string library;  ///< an ELF shared object that defines the kernels; empty if there are none
+  /// Such as "sm_80" in a program for a CUDA device, and otherwise empty.
+  std::string device_architecture;
+  std::vector<std::string> device_modules;  ///< PTX
   std::vector<Tensor> weights;
 };
 

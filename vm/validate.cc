@@ -46,6 +46,13 @@ std::string_view operand_kinds(Opcode opcode) {
     case Opcode::Closure: return "rt*";
     case Opcode::Invoke: return "rn*";
     case Opcode::Enter: return "rrr*";
+    case Opcode::DeviceWeight: return "rw";
+    case Opcode::AllocateHost: return "rr";
+    case Opcode::ToHost:
+    case Opcode::ToDevice: return "rrr";
+    case Opcode::LaunchDevice: return "kr*";
+    case Opcode::BeginGraph:
+    case Opcode::EndGraph: return "";
     case Opcode::Release:
     case Opcode::Leave: return "*";
   }
@@ -71,6 +78,22 @@ void check_operand(const Program& program, char kind, int32_t operand) {
   }
 }
 
+bool needs_device(Opcode opcode) {
+  return opcode >= Opcode::DeviceWeight && opcode <= Opcode::EndGraph;
+}
+
+void check_place(const Program& program, const Instruction& instruction) {
+  const Opcode opcode = instruction.opcode;
+  if (needs_device(opcode) && program.device_architecture.empty()) {
+    fail("opcode {} needs a device", static_cast<int>(opcode));
+  }
+  if (opcode != Opcode::Launch && opcode != Opcode::LaunchDevice) return;
+  const KernelInfo& kernel = program.kernels[instruction.operands[0]];
+  if ((kernel.module >= 0) != (opcode == Opcode::LaunchDevice)) {
+    fail("kernel {} is for the {}", kernel.symbol, kernel.module >= 0 ? "device" : "host");
+  }
+}
+
 void check_instruction(const Program& program, const Instruction& instruction) {
   std::string_view kinds = operand_kinds(instruction.opcode);
   bool variadic = kinds.ends_with('*');
@@ -83,6 +106,7 @@ void check_instruction(const Program& program, const Instruction& instruction) {
   for (size_t i = 0; i < count; ++i) {
     check_operand(program, i < required ? kinds[i] : 'r', instruction.operands[i]);
   }
+  check_place(program, instruction);
   const std::vector<int32_t>& operands = instruction.operands;
   if (instruction.opcode == Opcode::Invoke) check_index("argument count", operands[1], count - 1);
   if (instruction.opcode == Opcode::Builtin &&
@@ -103,6 +127,14 @@ void check_port(const Program& program, const Port& port) {
   }
 }
 
+void check_device_kernel(const Program& program, const KernelInfo& kernel) {
+  constexpr int most_threads = 1024;
+  check_index("module", kernel.module, program.device_modules.size());
+  if (kernel.threads < 1 || kernel.threads > most_threads) {
+    fail("a block cannot have {} threads", kernel.threads);
+  }
+}
+
 bool falls_through(const Instruction& instruction) {
   return instruction.opcode != Opcode::Return && instruction.opcode != Opcode::Jump;
 }
@@ -118,6 +150,12 @@ void validate(const Program& program) {
         check_port(program, port);
       }
     }
+    place = "its device";
+    if (!program.device_architecture.empty()) compute_capability(program.device_architecture);
+    for (const KernelInfo& kernel : program.kernels) {
+      place = "kernel " + kernel.symbol;
+      if (kernel.module >= 0) check_device_kernel(program, kernel);
+    }
     for (size_t i = 0; i < program.code.size(); ++i) {
       place = fmt::format("instruction {}", i);
       check_instruction(program, program.code[i]);
@@ -128,7 +166,8 @@ void validate(const Program& program) {
   if (program.code.empty() || falls_through(program.code.back())) {
     fail("invalid program: the code runs past its end");
   }
-  if (!program.kernels.empty() && program.library.empty()) {
+  auto is_on_host = [](const KernelInfo& kernel) { return kernel.module < 0; };
+  if (std::ranges::any_of(program.kernels, is_on_host) && program.library.empty()) {
     fail("invalid program: it has kernels but no library");
   }
 }

@@ -21,7 +21,8 @@ int thread_count(int requested) {
 struct VM::State {
   State(Executable shared, const VMOptions& options)
       : executable(std::move(shared)),
-        machine(executable.program(), executable.state_->kernels(), options) {}
+        machine(executable.program(), executable.state_->kernels(),
+                executable.state_->on_device(options.device), options) {}
 
   Executable executable;
   vm::Machine machine;
@@ -29,6 +30,12 @@ struct VM::State {
 
 VM::VM(Executable executable, VMOptions options) {
   options.threads = thread_count(options.threads);
+  if (executable.program().device_architecture.empty() &&
+      (options.device != 0 || options.stream != nullptr)) {
+    fail(
+        "the model is compiled for the CPU, so it takes no device and no stream\nnote: compile it "
+        "with --target cuda");
+  }
   state_ = std::make_unique<State>(std::move(executable), options);
 }
 
@@ -49,6 +56,8 @@ std::vector<Datum> VM::run_data(std::span<const Datum> inputs) {
 void VM::run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
   state_->machine.run_into(inputs, outputs);
 }
+
+void VM::order_after(void* stream) { state_->machine.order_after(stream); }
 
 void VM::release_memory() { state_->machine.release_memory(); }
 

@@ -24,6 +24,11 @@ struct VMOptions {
   /// A file to which each successful call appends the sizes of the inputs' symbols, as one line:
   /// `batch=4 seq=17`. VMs and processes may share it.
   std::filesystem::path shape_log;
+  /// Which CUDA device runs a model that is compiled for one.
+  int device = 0;
+  /// The CUstream or cudaStream_t for all its work, which must outlive the VM. Null gives the VM
+  /// one of its own; CU_STREAM_LEGACY is the default stream.
+  void* stream = nullptr;
 };
 
 struct MemoryUsage {
@@ -45,8 +50,8 @@ struct KernelProfile {
 /// Kernels also run on the calling thread, and may use up to 512 KiB of its stack.
 class VM {
  public:
-  /// Throws Error if this processor lacks a feature that the executable needs, or if an option is
-  /// bad.
+  /// Throws Error if this processor lacks a feature that the executable needs, if it needs a device
+  /// that can't be used, or if an option is bad.
   explicit VM(Executable executable, VMOptions options = {});
   VM(VM&&) noexcept;
   VM& operator=(VM&&) noexcept;
@@ -62,7 +67,14 @@ class VM {
   std::vector<Datum> run_data(std::span<const Datum> inputs);
   /// Writes to `outputs`, which must have the results' types and shapes, and overlap neither each
   /// other nor an input. Repeating such a call allocates nothing. An Error may leave them changed.
+  ///
+  /// With `VMOptions::stream`, and with all inputs and outputs on the device, the work may still be
+  /// on that stream when this returns.
   void run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
+
+  /// Makes the next call start after the work that is now on another CUDA stream, and end before it
+  /// returns. It does nothing on the CPU, or for the VM's own stream.
+  void order_after(void* stream);
 
   /// Frees the arena and the heap's pool, which the next call then allocates anew.
   void release_memory();

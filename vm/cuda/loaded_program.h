@@ -1,0 +1,36 @@
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "vm/cuda/context.h"
+#include "vm/program.h"
+
+namespace supple::vm::cuda {
+
+/// A program's weights and kernels on one device, which all its VMs there share.
+class LoadedProgram {
+ public:
+  /// Uploads the weights. `program` is valid, and outlives this object.
+  LoadedProgram(const Program& program, int ordinal);
+
+  const Program& program() const { return program_; }
+  const Context& context() const { return context_; }
+
+  /// Only for a weight that a DeviceWeight names.
+  Address weight(size_t index) const { return weights_.get() + offsets_[index]; }
+  /// Has the driver compile the kernel's module on first use. The context must be current.
+  Function function(const KernelInfo& kernel);
+
+ private:
+  void upload_weights();
+
+  const Program& program_;
+  Context context_;
+  Owned<Address> weights_;
+  std::vector<int64_t> offsets_;
+  std::mutex loading_;
+  std::vector<Owned<Module>> modules_;
+};
+
+}  // namespace supple::vm::cuda

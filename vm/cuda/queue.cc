@@ -1,0 +1,226 @@
+#include "vm/cuda/queue.h"
+
+namespace supple::vm::cuda {
+namespace {
+
+/// Several waves of blocks even out their times. Beyond that, each block takes on more work.
+constexpr int64_t most_blocks_per_multiprocessor = 64;
+
+Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
+
+/// The words are the function, the blocks, their threads, and the kernel's parameters.
+void issue_launch(std::span<const int64_t> words, Stream stream) {
+  thread_local std::vector<void*> parameters;
+  parameters.clear();
+  for (const int64_t& word : words.subspan(3)) parameters.push_back(const_cast<int64_t*>(&word));
+  driver().launch(reinterpret_cast<Function>(words[0]), words[1], 1, 1, words[2], 1, 1, 0, stream,
+                  parameters.data(), nullptr);
+}
+
+}  // namespace
+
+Queue::Queue(LoadedProgram& loaded, const VMOptions& options)
+    : loaded_(loaded),
+      context_(loaded.context()),
+      has_memory_limit_(options.memory_limit != 0),
+      stream_(static_cast<Stream>(options.stream)),
+      functions_(loaded.program().kernels.size()),
+      transfers_(context_),
+      graphs_(context_) {
+  const Context::Scope scope(context_);
+  if (stream_ == nullptr) {
+    // Without the non-blocking flag, it comes after what the default stream does to the inputs.
+    own_stream_ = create_stream(context_, 0);
+    stream_ = own_stream_.get();
+  }
+  for (Owned<Event>& event : events_) event = create_event(context_);
+  fault_on_host_ = allocate_pinned(context_, sizeof(Fault));
+  fault_ = cuda::allocate(context_, sizeof(Fault), "the kernels' status");
+  driver().fill(fault_.get(), 0, sizeof(Fault), stream_);
+  driver().synchronize(stream_);
+}
+
+Queue::~Queue() {
+  if (!busy_) return;
+  const Context::Scope scope(context_, std::nothrow);
+  driver().synchronize.or_warn(stream_);
+}
+
+Allocator Queue::allocator() {
+  return {.allocate = [this](int64_t bytes) { return allocate(bytes); },
+          .free = [this](void* block, int64_t /*bytes*/) { free(block); },
+          .copy = [this](std::byte* destination, const std::byte* source,
+                         int64_t bytes) { copy(destination, source, bytes); }};
+}
+
+void* Queue::allocate(int64_t bytes) {
+  refuse_capture("allocate memory");
+  if (has_memory_limit_ && !retired_.empty()) wait();
+  Owned<Address> block = try_to_allocate(context_, bytes);
+  if (!block && !retired_.empty()) {
+    wait();
+    block = try_to_allocate(context_, bytes);
+  }
+  return reinterpret_cast<void*>(block.release());
+}
+
+void Queue::free(void* block) {
+  Owned<Address> owned(context_, address_of(block), driver().free);
+  if (busy_) retired_.push_back(std::move(owned));
+}
+
+void Queue::release_memory() {
+  call([&] { wait(); });
+  graphs_.clear();
+  transfers_.release_memory();
+}
+
+void Queue::order_after(Stream other) {
+  if (other == stream_) return;
+  const Context::Scope scope(context_);
+  driver().record_event(events_[0].get(), other);
+  driver().wait_for_event(stream_, events_[0].get(), 0);
+  must_wait_ = true;
+}
+
+void Queue::begin_call() {
+  int status = capture_status_none;
+  if (!own_stream_) driver().is_capturing(stream_, &status);
+  captured_now_ = status != capture_status_none;
+  captured_ever_ |= captured_now_;
+  busy_ |= captured_now_;
+}
+
+void Queue::end_call() {
+  end_graph();
+  const bool has_results = may_fault_ || captured_ever_ || !transfers_.empty();
+  if (!captured_now_ && (own_stream_ || must_wait_ || has_results || !retired_.empty())) wait();
+  must_wait_ = false;
+}
+
+void Queue::abandon_call() {
+  in_graph_ = false;
+  transfers_.drop_downloads();
+  if (!captured_now_) wait();
+}
+
+void Queue::refuse_capture(const char* action) const {
+  if (!captured_now_) return;
+  fail("the call has to {}, but its stream is being captured\nnote: {}", action,
+       "keep all inputs and outputs on the device, and make the same call once before the capture");
+}
+
+bool Queue::can_use(const Tensor& tensor, std::string_view role, const std::string& name) const {
+  if (tensor.size() == 0) return true;
+  if (!tensor.on_device()) return false;
+  const Address address = address_of(tensor.address());
+  int device = -1;
+  if (driver().get_pointer_attribute.attempt(&device, pointer_attribute_device, address) !=
+          success ||
+      device != context_.ordinal()) {
+    fail("{} \"{}\" is not in the memory of CUDA device {}", role, name, context_.ordinal());
+  }
+  return address % vector_alignment == 0;
+}
+
+Function Queue::function(int32_t kernel) {
+  Function& function = functions_[kernel];
+  if (function == nullptr) function = loaded_.function(loaded_.program().kernels[kernel]);
+  return function;
+}
+
+void Queue::launch(int32_t kernel, int64_t blocks, std::span<const int64_t> arguments) {
+  const KernelInfo& info = loaded_.program().kernels[kernel];
+  words_ = {reinterpret_cast<int64_t>(function(kernel)),
+            std::min(blocks, most_blocks_per_multiprocessor * context_.multiprocessors()),
+            info.threads};
+  words_.insert(words_.end(), arguments.begin(), arguments.end());
+  words_.insert(words_.end(), {static_cast<int64_t>(fault_.get()), kernel + 1});
+  may_fault_ |= !info.faults.empty();
+  submit(issue_launch, words_);
+}
+
+double Queue::launch_timed(int32_t kernel, int64_t blocks, std::span<const int64_t> arguments) {
+  refuse_capture("time its kernels");
+  function(kernel);  // so that compiling it is not timed
+  driver().record_event(events_[0].get(), next_on_stream());
+  launch(kernel, blocks, arguments);
+  driver().record_event(events_[1].get(), next_on_stream());
+  wait();
+  float milliseconds = 0;
+  driver().elapsed_time(&milliseconds, events_[0].get(), events_[1].get());
+  return milliseconds / 1e3;
+}
+
+void Queue::submit(Issue issue, std::span<const int64_t> words) {
+  busy_ = true;
+  if (in_graph_) {
+    recording_.add(issue, words);
+  } else {
+    issue(words, next_on_stream());
+  }
+}
+
+void Queue::end_graph() {
+  in_graph_ = false;
+  flush();
+}
+
+void Queue::flush() {
+  if (recording_.empty()) return;
+  try {
+    graphs_.issue(recording_, stream_);
+  } catch (...) {
+    recording_.clear();
+    throw;
+  }
+  recording_.clear();
+}
+
+Stream Queue::next_on_stream() {
+  flush();
+  busy_ = true;
+  return stream_;
+}
+
+void Queue::upload(std::byte* destination, const std::byte* source, int64_t bytes) {
+  for (int64_t done = 0; done < bytes;) {
+    refuse_capture("copy from the host");
+    if (transfers_.full()) wait();
+    done += transfers_.upload(address_of(destination) + done, source + done, bytes - done,
+                              next_on_stream());
+  }
+}
+
+void Queue::download(std::byte* destination, const std::byte* source, int64_t bytes) {
+  for (int64_t done = 0; done < bytes;) {
+    refuse_capture("copy to the host");
+    if (transfers_.full()) wait();
+    done += transfers_.download(destination + done, address_of(source) + done, bytes - done,
+                                next_on_stream());
+  }
+}
+
+void Queue::copy(std::byte* destination, const std::byte* source, int64_t bytes) {
+  if (bytes > 0)
+    driver().copy(address_of(destination), address_of(source), bytes, next_on_stream());
+}
+
+void Queue::wait() {
+  if (!busy_) return;
+  refuse_capture("wait for the device");
+  flush();
+  auto& fault = *static_cast<Fault*>(fault_on_host_.get());
+  fault = {};
+  // The caller's own graph may have run kernels at any time.
+  if (may_fault_ || captured_ever_) driver().download(&fault, fault_.get(), sizeof(Fault), stream_);
+  driver().synchronize(stream_);
+  busy_ = may_fault_ = false;
+  transfers_.complete();
+  retired_.clear();
+  if (fault.kernel == 0) return;
+  driver().fill(fault_.get(), 0, sizeof(Fault), next_on_stream());
+  loaded_.program().kernels.at(fault.kernel - 1).raise(1, fault.details);
+}
+
+}  // namespace supple::vm::cuda
