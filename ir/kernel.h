@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -11,12 +13,22 @@
 /// one element at a time; a loop's kind only says what else would give the same result.
 namespace supple::loops {
 
+inline constexpr int64_t warp_threads = 32;
+inline constexpr int64_t most_block_threads = 1024;
+/// What a block may have without asking the driver for more.
+inline constexpr int64_t most_shared_bytes = 48 << 10;
+
 struct Buffer {
   enum class Role : uint8_t {
     Input,
     Output,
     Local,   ///< of fixed size; each thread has its own
     Window,  ///< a read-only part of another buffer, placed by a Window statement
+    Shared,  ///< of fixed size; each block of a GPU has its own
+    /// Of shape (threads, size). Row `t` is the registers of thread `t`, which last from one
+    /// Threads loop to the next. Where the size is 1, the threads of a warp may read each other's,
+    /// if they all do so at once and that loop doesn't write the buffer.
+    Private,
   };
   std::string name;
   Role role = Role::Input;
@@ -38,6 +50,13 @@ struct For {
     /// `width` iterations at a time, as the lanes of vectors. Loops within it have the same extent
     /// in every lane, and it assigns only to variables that it declares.
     Vector,
+    /// One launch on a GPU: each iteration is a block of `width` threads. Only branches and lets
+    /// stand around it, which the host evaluates. Such loops run one after another.
+    Blocks,
+    /// Within Blocks, its threads: the extent is that loop's `width`. They all finish before what
+    /// follows begins. Every store of a GPU kernel lies in one; what lies outside, all threads do
+    /// alike.
+    Threads,
   };
   Dim index;
   Dim extent;
@@ -76,6 +95,9 @@ struct Store {
   int64_t buffer;
   Dim offset;
   Expr value;
+  /// Add, Multiply, Min or Max: merges the value with the element that is there, in one step, so
+  /// that the threads of a GPU may meet at it. For outputs of 32 or 64 bits.
+  std::optional<Fn> atomic;
 };
 
 /// Places `buffer` at `offset` in `source`. Where `valid` does not hold, it reads as zeros.
@@ -116,7 +138,12 @@ struct Kernel {
   Body body;
 
   size_t count(Buffer::Role role) const { return std::ranges::count(buffers, role, &Buffer::role); }
+  /// Whether its work lies in Blocks loops.
+  bool is_for_gpu() const;
 };
+
+/// Calls `visit` on each statement, and then on those within it.
+void for_each_statement(const Body& body, const std::function<void(const Stmt&)>& visit);
 
 using KernelRef = std::shared_ptr<const Kernel>;
 

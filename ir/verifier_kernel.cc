@@ -6,6 +6,7 @@
 
 #include "ir/expr_rewrite.h"
 #include "ir/verifier.h"
+#include "ir/verifier_gpu.h"
 
 namespace supple {
 namespace {
@@ -25,7 +26,8 @@ class KernelScope {
     }
     for (const Buffer& buffer : kernel.buffers) {
       for (const Dim& size : buffer.type.shape) use(size);
-      if (buffer.role == Role::Local && !static_shape(buffer.type.shape)) {
+      if (buffer.role > Role::Output && buffer.role != Role::Window &&
+          !static_shape(buffer.type.shape)) {
         fail("the local buffer {} has no fixed size", buffer.name);
       }
     }
@@ -50,6 +52,7 @@ class KernelScope {
   void verify(const For& loop) {
     if (use(loop.extent)) fail("the extent of loop {} differs between lanes", loop.index);
     const bool parallel = loop.kind == For::Kind::Parallel;
+    const bool threads = loop.kind == For::Kind::Threads;
     const bool vector = loop.kind == For::Kind::Vector;
     if (loop.kind == For::Kind::Unrolled && !loop.extent.constant()) {
       fail("the unrolled loop {} has the extent {}", loop.index, loop.extent);
@@ -60,9 +63,10 @@ class KernelScope {
     }
     KernelScope inner = *this;
     inner.declare(loop.index, vector);
-    inner.in_parallel_ |= parallel;
+    inner.in_parallel_ |= parallel || threads;
     inner.in_vector_ |= vector;
-    for (auto& [name, variable] : inner.variables_) variable.is_shared |= parallel || vector;
+    for (auto& [name, variable] : inner.variables_)
+      variable.is_shared |= parallel || vector || threads;
     inner.verify_body(loop.body, parallel);
   }
 
@@ -195,7 +199,10 @@ class KernelScope {
 }  // namespace
 
 void verify(const Kernel& kernel) {
-  with_context("kernel " + kernel.name, [&] { KernelScope(kernel).verify_body(kernel.body); });
+  with_context("kernel " + kernel.name, [&] {
+    KernelScope(kernel).verify_body(kernel.body);
+    verify_gpu_rules(kernel);
+  });
 }
 
 }  // namespace supple

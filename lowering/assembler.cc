@@ -118,6 +118,16 @@ void Assembler::conditionally(const std::function<void()>& body) {
   known_.pop_back();
 }
 
+void Assembler::either(Register condition, const std::function<void()>& if_true,
+                       const std::function<void()>& if_false) {
+  const int32_t to_second = jump_if_zero(condition);
+  conditionally(if_true);
+  const int32_t to_end = jump();
+  land(to_second);
+  conditionally(if_false);
+  land(to_end);
+}
+
 void Assembler::separately(const std::function<void()>& body) {
   auto known = std::exchange(known_, {});
   known_.resize(1);

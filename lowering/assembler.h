@@ -31,6 +31,8 @@ class Assembler {
 
   /// Runs `body`, and forgets what it computed, since that code may be skipped.
   void conditionally(const std::function<void()>& body);
+  void either(vm::Register condition, const std::function<void()>& if_true,
+              const std::function<void()>& if_false);
   /// Runs `body` as if nothing had been computed, and then restores the symbols' registers.
   void separately(const std::function<void()>& body);
   int32_t here() const { return static_cast<int32_t>(program_.code.size()); }

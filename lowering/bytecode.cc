@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "ir/ops/core.h"
+#include "ir/ops/device.h"
 #include "ir/ops/memory.h"
 #include "ir/ops/room.h"
 #include "lowering/arena_formula.h"
@@ -32,7 +33,8 @@ Shape sizes_for(const Shape& symbols, const Vars& declared, const Vars& actual) 
 
 class BytecodeEmitter {
  public:
-  explicit BytecodeEmitter(const Function& function) : releases_(*function.body) {}
+  BytecodeEmitter(const Function& function, bool has_device)
+      : has_device_(has_device), flow_(*function.body), releases_(*function.body) {}
 
   Bytecode run(const Function& function) {
     const Block& body = *function.body;
@@ -48,7 +50,7 @@ class BytecodeEmitter {
     }
     a_.emit(Opcode::Return, {});
     program_.arena = describe_arena(function);
-    return {std::move(program_), std::move(kernels_)};
+    return {std::move(program_), std::move(kernels_), launcher_.entries()};
   }
 
  private:
@@ -123,22 +125,36 @@ class BytecodeEmitter {
   }
 
   void emit(const Block& block) {
-    for (const Binding& binding : block.bindings) {
-      if (const auto* branch = binding.op.as<ops::If>()) {
-        emit_branch(binding, *branch);
-      } else if (const auto* loop = binding.op.as<ops::Loop>()) {
-        emit_loop(binding, *loop);
-      } else if (binding.op.is<ops::Lambda>()) {
-        emit_lambda(binding);
-      } else if (binding.op.is<ops::Invoke>()) {
-        emit_invoke(binding);
-      } else if (binding.results.empty()) {
-        emit_effect(binding);
-      } else {
-        registers_[binding.results[0]] = emit_value(binding);
+    const auto graphs = loop_depth_ == 0 ? gpu::find_replayable_runs(block) : gpu::Runs();
+    auto graph = graphs.begin();
+    for (size_t i = 0; i < block.bindings.size(); ++i) {
+      if (graph != graphs.end() && graph->first == i) a_.emit(Opcode::BeginGraph, {});
+      emit(block.bindings[i]);
+      if (graph != graphs.end() && graph->second == i) {
+        a_.emit(Opcode::EndGraph, {});
+        ++graph;
       }
-      release(releases_.after(binding));
+      release(releases_.after(block.bindings[i]));
     }
+  }
+
+  void emit(const Binding& binding) {
+    const bool repeats = binding.op.is<ops::Loop>() || binding.op.is<ops::Lambda>();
+    loop_depth_ += repeats ? 1 : 0;
+    if (const auto* branch = binding.op.as<ops::If>()) {
+      emit_branch(binding, *branch);
+    } else if (const auto* loop = binding.op.as<ops::Loop>()) {
+      emit_loop(binding, *loop);
+    } else if (binding.op.is<ops::Lambda>()) {
+      emit_lambda(binding);
+    } else if (binding.op.is<ops::Invoke>()) {
+      emit_invoke(binding);
+    } else if (binding.results.empty()) {
+      emit_effect(binding);
+    } else {
+      registers_[binding.results[0]] = emit_value(binding);
+    }
+    loop_depth_ -= repeats ? 1 : 0;
   }
 
   void release(const Vars& values) {
@@ -162,8 +178,9 @@ class BytecodeEmitter {
     } else if (const auto* host = op.as<ops::RunBuiltin>()) {
       a_.emit(Opcode::Builtin, joined(joined({static_cast<int32_t>(host->builtin)}, args),
                                       a_.values(host->integers)));
-    } else if (op.is<ops::Copy>()) {
-      a_.emit(Opcode::Copy, {args[0], args[1], bytes_of(binding.args[0])});
+    } else if (const auto* copy = op.as<ops::Copy>()) {
+      a_.emit(copy->to_device ? Opcode::ToDevice : Opcode::Copy,
+              {args[0], args[1], bytes_of(binding.args[0])});
     } else if (op.is<ops::ReadInteger>()) {
       const auto dtype = static_cast<int32_t>(binding.args[0].tensor().dtype);
       a_.bind(binding.binds[0], a_.compute(Opcode::LoadInteger, {args[0], dtype}));
@@ -176,7 +193,18 @@ class BytecodeEmitter {
     const Op& op = binding.op;
     const Registers args = registers(binding.args);
     const Var& result = binding.results[0];
-    if (op.is<ops::Constant>()) return a_.compute(Opcode::Weight, {weight_index(op)});
+    if (op.is<ops::Constant>()) {
+      const bool on_device =
+          has_device_ && !std::ranges::all_of(flow_.users(result), [](const Binding* user) {
+            return user != nullptr && user->op.is<ops::ToHost>();
+          });
+      return a_.compute(on_device ? Opcode::DeviceWeight : Opcode::Weight, {weight_index(op)});
+    }
+    if (op.is<ops::ToHost>()) {
+      if (flow_.constant(binding.args[0]) == nullptr)
+        return a_.compute(Opcode::ToHost, {args[0], bytes_of(result)});
+      return a_.compute(Opcode::Weight, {weight_index(flow_.producer(binding.args[0])->op)});
+    }
     if (const auto* view = op.as<ops::View>()) {
       return a_.compute(Opcode::View, {args[0], a_.value(view->byte_offset)});
     }
@@ -206,6 +234,7 @@ class BytecodeEmitter {
                         {args[0], bytes_of(binding.args[0]), args[1], bytes_of(binding.args[1])});
     }
     if (const auto* heap = op.as<ops::Allocate>()) {
+      if (heap->on_host) return a_.compute(Opcode::AllocateHost, {bytes_of(result)});
       if (heap->output < 0) return a_.compute(Opcode::Allocate, {bytes_of(result)});
       return a_.compute(Opcode::Output, {bytes_of(result), static_cast<int32_t>(heap->output)});
     }
@@ -222,9 +251,13 @@ class BytecodeEmitter {
 
   void emit_launch(const Binding& binding, const ops::Launch& launch) {
     const loops::Kernel& kernel = *launch.kernel;
+    if (kernel.is_for_gpu()) {
+      if (!has_device_)
+        fail("kernel {} is for a GPU\nnote: compile with --target cuda", kernel.name);
+      return launcher_.emit(binding, registers(binding.args));
+    }
     if (seen_kernels_.insert(&kernel).second) kernels_.push_back(launch.kernel);
-    program_.kernels.push_back(
-        {kernel.name, kernel.schedule, binding.origin, {"index {} is out of range for size {}"}});
+    program_.kernels.push_back({kernel.name, kernel.schedule, binding.origin, {vm::index_fault}});
     Substitution values;
     for (size_t i = 0; i < kernel.symbols.size(); ++i) {
       values[kernel.symbols[i].name()] = launch.symbols[i];
@@ -284,20 +317,14 @@ class BytecodeEmitter {
   void emit_branch(const Binding& binding, const ops::If& branch) {
     const Registers targets = joined(bind_fresh(binding.results), bind_fresh(binding.binds));
     auto emit_arm = [&](const Block& block) {
-      a_.conditionally([&] {
-        emit(block);
-        a_.move(targets,
-                joined(registers(block.results),
-                       a_.values(sizes_for(binding.binds, binding.results, block.results))));
-        release(releases_.after(block));
-      });
+      emit(block);
+      a_.move(targets, joined(registers(block.results),
+                              a_.values(sizes_for(binding.binds, binding.results, block.results))));
+      release(releases_.after(block));
     };
-    const int32_t to_second = a_.jump_if_zero(a_.value(branch.condition));
-    emit_arm(*binding.blocks[0]);
-    const int32_t to_end = a_.jump();
-    a_.land(to_second);
-    emit_arm(*binding.blocks[1]);
-    a_.land(to_end);
+    a_.either(
+        a_.value(branch.condition), [&] { emit_arm(*binding.blocks[0]); },
+        [&] { emit_arm(*binding.blocks[1]); });
   }
 
   void emit_loop(const Binding& binding, const ops::Loop& loop) {
@@ -316,7 +343,9 @@ class BytecodeEmitter {
     std::vector<int32_t> exits{a_.jump_if_zero(a_.compute(Opcode::Less, {index, trips}))};
     if (loop.conditional) {
       const auto dtype = static_cast<int32_t>(DType::Bool);
-      exits.push_back(a_.jump_if_zero(a_.compute(Opcode::LoadInteger, {carried[0], dtype})));
+      const Register flag =
+          has_device_ ? a_.compute(Opcode::ToHost, {carried[0], a_.value(1)}) : carried[0];
+      exits.push_back(a_.jump_if_zero(a_.compute(Opcode::LoadInteger, {flag, dtype})));
     }
     a_.conditionally([&] {
       emit(body);
@@ -332,9 +361,13 @@ class BytecodeEmitter {
     for (size_t i = 0; i < last.size(); ++i) a_.bind(binding.binds[i], a_.value(last[i]));
   }
 
+  bool has_device_;
+  Dataflow flow_;
   Releases releases_;
   vm::Program program_;
   Assembler a_{program_};
+  gpu::Launcher launcher_{a_, program_};
+  int loop_depth_ = 0;
   std::vector<loops::KernelRef> kernels_;
   std::unordered_set<const loops::Kernel*> seen_kernels_;
   std::unordered_map<Var, Register> registers_;
@@ -343,6 +376,8 @@ class BytecodeEmitter {
 
 }  // namespace
 
-Bytecode emit_bytecode(const Function& function) { return BytecodeEmitter(function).run(function); }
+Bytecode emit_bytecode(const Function& function, bool has_device) {
+  return BytecodeEmitter(function, has_device).run(function);
+}
 
 }  // namespace supple

@@ -4,6 +4,7 @@
 
 #include "ir/function.h"
 #include "ir/kernel.h"
+#include "lowering/gpu/launches.h"
 #include "vm/program.h"
 
 namespace supple {
@@ -12,9 +13,10 @@ namespace supple {
 struct Bytecode {
   vm::Program program;
   std::vector<loops::KernelRef> kernels;
+  std::vector<gpu::Entry> entries;
 };
 
 /// `function` must be lowered all the way: its memory is planned.
-Bytecode emit_bytecode(const Function& function);
+Bytecode emit_bytecode(const Function& function, bool has_device);
 
 }  // namespace supple

@@ -12,7 +12,12 @@
 namespace supple {
 
 struct CompileOptions {
-  /// LLVM's name for the processor, such as "x86-64-v3" or "znver3". Empty means this one.
+  /// "cpu" or "cuda".
+  std::string target = "cpu";
+  /// For CUDA, the oldest architecture that the result is to run on.
+  std::string arch = "sm_80";
+  /// LLVM's name for the processor, such as "x86-64-v3" or "znver3". Empty means this one, or for
+  /// CUDA any of its kind.
   std::string cpu;
   /// Inputs outside these are refused.
   Ranges ranges;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "lowering/passes.h"
+#include "transforms/devices.h"
 #include "transforms/kernels.h"
 #include "transforms/memory.h"
 #include "transforms/passes.h"
@@ -20,7 +21,8 @@ std::vector<Pass> all_passes(const Target& target, const CompileOptions& options
   const Pass merge{"eliminate-common-subexpressions", eliminate_common_subexpressions};
   const Pass prune{"eliminate-dead-code", eliminate_dead_code};
   const Pass hoist{"hoist-loop-invariants", hoist_loop_invariants};
-  return {
+  const auto for_gpu = [&](Pass pass) { return target.has_gpu() ? std::move(pass) : Pass(); };
+  std::vector<Pass> passes{
       {"declare-ranges",
        [ranges = options.ranges](const Function& f) { return declare_ranges(f, ranges); },
        required},
@@ -37,6 +39,7 @@ std::vector<Pass> all_passes(const Target& target, const CompileOptions& options
       fold,
       merge,
       prune,
+      for_gpu({"sort-by-networks", sort_by_networks}),
       {"expand-definitions", expand_definitions, required},
       fold,
       {"choose-layouts", choose_layouts},
@@ -46,11 +49,18 @@ std::vector<Pass> all_passes(const Target& target, const CompileOptions& options
       hoist,
       prune,
       merge,
+      for_gpu({"place-on-devices",
+               [](const Function& f) { return eliminate_dead_code(place_on_devices(f)); },
+               required}),
+      for_gpu({"bind-threads", bind_threads, required}),
       {"schedule", [target](const Function& f) { return schedule_kernels(f, target); }, required},
-      {"pass-destinations", pass_destinations, required},
+      {"pass-destinations",
+       [target](const Function& f) { return pass_destinations(f, target.has_gpu()); }, required},
       {"overwrite-dead-inputs", overwrite_dead_inputs},
       {"plan-memory", plan_memory},
   };
+  std::erase_if(passes, [](const Pass& pass) { return !pass.run; });
+  return passes;
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/ops/core.h"
+#include "ir/ops/device.h"
 #include "ir/ops/memory.h"
 #include "transforms/dataflow.h"
 
@@ -11,7 +12,8 @@ namespace {
 
 bool makes_owner(const Binding& binding) {
   if (const auto* allocation = binding.op.as<ops::Allocate>()) return allocation->output < 0;
-  return binding.op.is<ops::Extend>() || !std::ranges::all_of(binding.results, &Var::is_tensor);
+  return binding.op.is<ops::Extend>() || binding.op.is<ops::ToHost>() ||
+         !std::ranges::all_of(binding.results, &Var::is_tensor);
 }
 
 }  // namespace

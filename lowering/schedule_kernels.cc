@@ -6,6 +6,7 @@
 #include "ir/ops/memory.h"
 #include "ir/rewriter.h"
 #include "lowering/cpu/schedules.h"
+#include "lowering/gpu/schedules.h"
 #include "lowering/passes.h"
 #include "transforms/dataflow.h"
 
@@ -65,7 +66,14 @@ KernelKey key_of(const Op& compute, Sources sources, const Placement& placement,
           symbols};
 }
 
-loops::Kernel schedule(const KernelKey& key, const Target& target) {
+loops::Kernel schedule_for_gpu(const KernelKey& key) {
+  if (const auto* scan = key.compute.as<ops::Scan>()) return gpu::schedule_scan(*scan, key.sources);
+  if (const auto* scatter = key.compute.as<ops::Scatter>())
+    return gpu::schedule_scatter(*scatter, key.sources);
+  return gpu::schedule_compute(*key.compute.as<ops::Compute>(), key.sources, key.placement);
+}
+
+loops::Kernel schedule_for_cpu(const KernelKey& key, const Target& target) {
   const auto& [op, sources, placement, symbols] = key;
   if (const auto* scan = op.as<ops::Scan>()) return cpu::schedule_scan(*scan, sources, target);
   if (const auto* scatter = op.as<ops::Scatter>())
@@ -107,6 +115,13 @@ std::vector<int64_t> find_overwritable(const ops::Compute& compute, const Source
   return pairs;
 }
 
+/// The kernel's further outputs are scratch.
+Vars emit_call(BlockBuilder& b, const ops::CallKernel& kernel, const Vars& args, size_t count) {
+  Vars results = b.emit_all(kernel, args);
+  results.resize(count);
+  return results;
+}
+
 class Scheduler {
  public:
   Scheduler(const Block& body, const Target& target) : target_(target) {
@@ -122,7 +137,8 @@ class Scheduler {
     const Vars& results = call.original.results;
     if (results.empty() || pieces_.contains(results[0])) return Vars(results.size());
     BlockBuilder& b = rewriter.builder();
-    if (compute == nullptr) return b.emit_all(kernel_for(b, call.op, call.args, {}), call.args);
+    if (compute == nullptr)
+      return emit_call(b, kernel_for(b, call.op, call.args, {}), call.args, results.size());
 
     const Sources sources = sources_of(b, call.args);
     if (auto view = as_view(*compute, sources)) {
@@ -130,7 +146,7 @@ class Scheduler {
     }
     ops::CallKernel kernel = kernel_for(b, call.op, call.args, Placement::all_of(compute->shape));
     kernel.overwritable = find_overwritable(*compute, sources);
-    return b.emit_all(kernel, call.args);
+    return emit_call(b, kernel, call.args, results.size());
   }
 
  private:
@@ -169,7 +185,7 @@ class Scheduler {
       ops::CallKernel kernel = kernel_for(b, op, args, placement);
       kernel.continues = !joined.empty();
       args.insert(args.end(), joined.begin(), joined.end());
-      joined = b.emit_all(kernel, args);
+      joined = emit_call(b, kernel, args, 1);
       placement.start[axis] = placement.start[axis] + shape[axis];
     }
     return joined;
@@ -181,7 +197,9 @@ class Scheduler {
     const KernelKey key = key_of(op, sources_of(b, args), placement, symbol_values);
     loops::KernelRef& shared = kernels_[key];
     if (!shared) {
-      loops::Kernel kernel = schedule(key, target_);
+      const bool on_host =
+          !target_.has_gpu() || (op.is<ops::Compute>() && op.as<ops::Compute>()->on_host);
+      loops::Kernel kernel = on_host ? schedule_for_cpu(key, target_) : schedule_for_gpu(key);
       kernel.name = fmt::format("kernel_{}", kernels_.size() - 1);
       kernel.symbols = key.symbols;
       shared = std::make_shared<const loops::Kernel>(std::move(kernel));
@@ -200,6 +218,25 @@ class Scheduler {
 };
 
 }  // namespace
+
+Function bind_threads(const Function& function) {
+  std::unordered_map<loops::KernelRef, loops::KernelRef> bound;
+  return rewrite(function, [&](Rewriter& rewriter, const Call& call) -> Replacement {
+    const auto* given = call.op.as<ops::CallKernel>();
+    if (call.op.is<ops::Launch>() && !call.op.as<ops::Launch>()->kernel->is_for_gpu()) {
+      fail("kernel {} is launched on memory that is laid out for a CPU\nnote: use call_kernel",
+           call.op.as<ops::Launch>()->kernel->name);
+    }
+    if (given == nullptr || given->kernel->is_for_gpu()) return unchanged;
+    ops::CallKernel kernel = *given;
+    auto [entry, added] = bound.try_emplace(given->kernel);
+    if (added)
+      entry->second = std::make_shared<const loops::Kernel>(gpu::bind_threads(*given->kernel));
+    kernel.kernel = entry->second;
+    kernel.overwritable.clear();
+    return emit_call(rewriter.builder(), kernel, call.args, call.original.results.size());
+  });
+}
 
 Function schedule_kernels(const Function& function, const Target& target) {
   Scheduler scheduler(*function.body, target);

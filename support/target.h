@@ -14,6 +14,10 @@ struct Target {
   int64_t vector_bytes = 16;
   int64_t vector_registers = 16;
   int64_t l2_cache_bytes = 512 << 10;  ///< per core
+  /// Such as "sm_80" if the kernels are for a CUDA device, which the processor only steers.
+  std::string gpu_architecture;
+
+  bool has_gpu() const { return !gpu_architecture.empty(); }
 };
 
 /// Every instruction-set extension that generated code may use on `architecture` ("x86_64" or

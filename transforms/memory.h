@@ -7,7 +7,7 @@ namespace supple {
 /// Turns each CallKernel into a Launch that writes to explicit memory. What ends up in a result of
 /// the function, a loop's stacked result or an array that a counted loop fills is written there in
 /// the first place. A loop's carried values alternate between two buffers.
-Function pass_destinations(const Function& function);
+Function pass_destinations(const Function& function, bool has_device = false);
 
 /// Lets a kernel put a result in place of an input that it reads element by element, and that
 /// nothing needs afterwards.

@@ -2,7 +2,9 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "ir/kernel.h"
 #include "ir/ops/core.h"
+#include "ir/ops/device.h"
 #include "ir/ops/memory.h"
 #include "ir/ops/ordered.h"
 #include "ir/rewriter.h"
@@ -35,7 +37,7 @@ std::optional<ops::RunBuiltin> as_builtin(const Call& call) {
 
 class DestinationPasser {
  public:
-  explicit DestinationPasser(const Block& body) : flow_(body) {
+  DestinationPasser(const Block& body, bool has_device) : flow_(body), has_device_(has_device) {
     for (size_t i = body.results.size(); i-- > 0;) {
       direct(body, body.results[i], {.output = static_cast<int64_t>(i)});
     }
@@ -45,6 +47,11 @@ class DestinationPasser {
     BlockBuilder& b = rewriter.builder();
     if (const auto* kernel = call.op.as<ops::CallKernel>()) return launch(b, *kernel, call);
     if (auto builtin = as_builtin(call)) return fill(b, *builtin, call.args, memory_for(b, call));
+    if (call.op.is<ops::ToDevice>()) {
+      Vars memory = memory_for(b, call);
+      b.emit_all(ops::Copy{.to_device = true}, {memory[0], call.args[0]});
+      return memory;
+    }
     if (call.op.is<ops::Lambda>()) return lower_lambda(rewriter, call);
     if (const auto* loop = call.op.as<ops::Loop>()) return lower_loop(rewriter, *loop, call);
     if (auto row = appended_rows_.find(&call.original); row != appended_rows_.end()) {
@@ -76,7 +83,7 @@ class DestinationPasser {
   void direct(const Block& block, Var value, const Destination& destination) {
     for (const Binding* maker = flow_.producer(value); holds(block, maker);
          maker = flow_.producer(value)) {
-      if (is_whole_view(*maker) || continues_in_place(*maker)) {
+      if (is_whole_view(*maker) || (continues_in_place(*maker) && value == maker->results[0])) {
         value = maker->args.back();
         continue;
       }
@@ -109,12 +116,17 @@ class DestinationPasser {
     return memory;
   }
 
-  Vars memory_for(BlockBuilder& b, const Call& call) {
+  Vars memory_for(BlockBuilder& b, const Call& call, size_t first = 0) {
     const Definition definition = b.define(call.op, call.args);
+    const auto* kernel = call.op.as<ops::CallKernel>();
+    const bool on_host = has_device_ && (kernel != nullptr ? !kernel->kernel->is_for_gpu()
+                                                           : ops::is_builtin(call.op));
     Vars outputs;
-    for (const Type& type : definition.result_types()) {
+    for (size_t i = first; i < call.original.results.size(); ++i) {
+      const auto& type = std::get<TensorType>(definition.result_types()[i]);
       outputs.push_back(
-          memory_for(b, call.original.results[outputs.size()], std::get<TensorType>(type)));
+          on_host ? b.emit(ops::Allocate{.dtype = type.dtype, .shape = type.shape, .on_host = true})
+                  : memory_for(b, call.original.results[i], type));
     }
     return outputs;
   }
@@ -123,12 +135,14 @@ class DestinationPasser {
     if (!std::exchange(kernel.continues, false)) {
       return fill(b, ops::Launch{kernel}, call.args, memory_for(b, call));
     }
-    Var output = call.args.back();
-    if (!continues_in_place(call.original)) {
-      output = memory_for(b, call)[0];
-      b.emit_all(ops::Copy{}, {output, call.args.back()});
+    const bool in_place = continues_in_place(call.original);
+    Vars outputs = memory_for(b, call, in_place ? 1 : 0);
+    if (in_place) {
+      outputs.insert(outputs.begin(), call.args.back());
+    } else {
+      b.emit_all(ops::Copy{}, {outputs[0], call.args.back()});
     }
-    return fill(b, ops::Launch{kernel}, {call.args.begin(), call.args.end() - 1}, {output});
+    return fill(b, ops::Launch{kernel}, {call.args.begin(), call.args.end() - 1}, outputs);
   }
 
   static Vars fill(BlockBuilder& b, const Op& filling, Vars args, const Vars& outputs) {
@@ -267,6 +281,7 @@ class DestinationPasser {
   }
 
   Dataflow flow_;
+  bool has_device_;
   /// By old value.
   std::unordered_map<Var, Destination> destinations_;
   /// Where the element of an old Append goes.
@@ -281,8 +296,8 @@ class DestinationPasser {
 
 }  // namespace
 
-Function pass_destinations(const Function& function) {
-  DestinationPasser passer(*function.body);
+Function pass_destinations(const Function& function, bool has_device) {
+  DestinationPasser passer(*function.body, has_device);
   return rewrite(function, std::ref(passer));
 }
 

@@ -24,7 +24,7 @@ Temporaries find_temporaries(const Block& body, const Lifetimes& lifetimes) {
   Temporaries found;
   for_each_binding(body, [&](const Binding& binding) {
     const auto* allocation = binding.op.as<ops::Allocate>();
-    if (allocation == nullptr || allocation->output >= 0) return;
+    if (allocation == nullptr || allocation->output >= 0 || allocation->on_host) return;
     const Var& tensor = binding.results[0];
     const Site& site = lifetimes.site(binding);
     if (needs_heap(site, lifetimes.last_use(tensor))) return;

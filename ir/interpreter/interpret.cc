@@ -8,6 +8,7 @@
 #include "ir/interpreter/ordered.h"
 #include "ir/interpreter/run_kernel.h"
 #include "ir/ops/core.h"
+#include "ir/ops/device.h"
 #include "ir/ops/memory.h"
 #include "ir/ops/room.h"
 
@@ -306,6 +307,7 @@ class Interpreter {
       return {poisoned(DType::U8, {0, most.evaluate({})})};
     }
 
+    if (op.is<ops::ToHost>() || op.is<ops::ToDevice>()) return {args.at(0).clone()};
     if (op.is<ops::Copy>()) {
       if (type_of(args.at(0)) != type_of(args.at(1))) {
         internal_error("{} is copied to {}", args[1], args[0]);

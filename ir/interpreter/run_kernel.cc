@@ -23,7 +23,7 @@ class KernelRun {
       if (buffer.role == Buffer::Role::Window) continue;
       const std::vector<int64_t> shape = sizes_at(buffer.type, symbols_);
       const Tensor declared(buffer.type.dtype, shape, nullptr);
-      const bool is_local = buffer.role == Buffer::Role::Local;
+      const bool is_local = buffer.role > Buffer::Role::Output;
       const Tensor tensor = is_local ? poisoned(buffer.type.dtype, shape) : tensors.at(i);
       if (tensor.dtype() != declared.dtype() || tensor.size() != declared.size()) {
         internal_error("kernel {} is given {} for {}: {}", kernel.name, tensor, buffer.name,
@@ -80,7 +80,10 @@ class KernelRun {
     if (!has_work_ && kernel_.buffers.at(write.buffer).role == Buffer::Role::Output) {
       internal_error("kernel {} writes though its work is 0, so a VM would skip it", kernel_.name);
     }
-    const Cell value = value_of(write.value);
+    const Expr present =
+        write.atomic ? load(write.value.dtype(), write.buffer, {write.offset}) : Expr();
+    const Cell value =
+        value_of(present ? call(*write.atomic, {present, write.value}) : write.value);
     store(memory_.at(write.buffer).tensor, position_in(write.buffer, write.offset), {&value, 1});
   }
 

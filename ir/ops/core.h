@@ -133,8 +133,12 @@ struct Compute {
   static constexpr auto name = "compute";
   Shape shape;
   std::vector<Expr> values;
+  /// It runs there, although the function is placed on a device.
+  bool on_host = false;
 
-  Attributes attributes() { return {{"shape", &shape}, {"values", &values}}; }
+  Attributes attributes() {
+    return {{"shape", &shape}, {"values", &values}, {"on_host", &on_host}};
+  }
   std::vector<Operand> define(Definition& d, const std::vector<Operand>& inputs) const;
 };
 

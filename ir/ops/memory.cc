@@ -29,10 +29,11 @@ std::vector<Type> call_types(const CallKernel& call, Definition& d, bool outputs
       fail("what is overwritable must be pairs of an input and an output of {}", kernel.name);
     }
   }
-  if (call.continues && (outputs_passed || all != inputs + 1)) {
-    fail("only a call with one result can continue it");
+  if (call.continues && (outputs_passed || all == inputs)) {
+    fail("only a call with a result can continue it");
   }
-  const std::vector<Operand> passed = d.operands(outputs_passed || call.continues ? all : inputs);
+  const std::vector<Operand> passed =
+      d.operands(outputs_passed ? all : inputs + (call.continues ? 1 : 0));
   std::vector<Type> results;
   for (size_t i = 0; i < all; ++i) {
     const loops::Buffer& buffer = kernel.buffers[i];

@@ -13,7 +13,7 @@ struct CallKernel {
   Shape symbols;
   /// Pairs of the kernel's buffers, an input and then an output, that may be the same memory.
   std::vector<int64_t> overwritable;
-  /// The kernel fills only part of its one output. One more argument gives the rest.
+  /// The kernel fills only part of its first output. One more argument gives the rest.
   bool continues = false;
 
   Attributes attributes() {
@@ -55,8 +55,12 @@ struct Allocate {
   /// If it is not negative, this is the memory of that result of the function, which a caller may
   /// supply.
   int64_t output = -1;
+  /// It is for host code, in a function that is placed on a device.
+  bool on_host = false;
 
-  Attributes attributes() { return {{"dtype", &dtype}, {"shape", &shape}, {"output", &output}}; }
+  Attributes attributes() {
+    return {{"dtype", &dtype}, {"shape", &shape}, {"output", &output}, {"on_host", &on_host}};
+  }
   std::vector<Type> infer(Definition& d) const;
 };
 
@@ -94,6 +98,10 @@ struct RunBuiltin {
 struct Copy {
   static constexpr auto name = "copy";
   static constexpr Effect effect = Effect::Mutates;
+  /// The source is on the host, and the destination on a device.
+  bool to_device = false;
+
+  Attributes attributes() { return {{"to_device", &to_device}}; }
 
   std::vector<Type> infer(Definition& d) const;
 };

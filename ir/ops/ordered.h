@@ -70,6 +70,9 @@ struct BuiltinCall {
   Builtin builtin;
   Shape integers;
 };
+inline bool is_builtin(const Op& op) {
+  return op.is<SortRows>() || op.is<SuppressBoxes>() || op.is<DrawUniform>();
+}
 std::optional<BuiltinCall> builtin_call(const Op& op, const std::vector<TensorType>& arguments);
 
 }  // namespace supple::ops

@@ -71,6 +71,7 @@ class KernelParser {
     if (const auto kind = keyword(loop_words)) return loop(static_cast<For::Kind>(*kind));
     if (in_.accept("var")) return assignment(true);
     if (in_.accept("if")) return branch();
+    if (in_.accept("atomic")) return atomic_store();
     if (in_.accept("place")) return window();
     if (in_.accept("prefetch")) return Prefetch{exprs_.source().position, offset()};
     if (in_.accept("let")) {
@@ -111,9 +112,18 @@ class KernelParser {
 
   Store store() { return {exprs_.source().position, offset(), assigned_value()}; }
 
+  Store atomic_store() {
+    const size_t start = in_.position();
+    const std::optional<Fn> fn = fn_named(in_.name("a function"));
+    if (!fn) in_.fail_at(start, "there is no such function");
+    Store merged = store();
+    merged.atomic = fn;
+    return merged;
+  }
+
   For loop(For::Kind kind) {
     int64_t width = 0;
-    if (kind == For::Kind::Vector) {
+    if (kind == For::Kind::Vector || kind == For::Kind::Blocks) {
       in_.expect("(");
       width = parse_integer(in_);
       in_.expect(")");

@@ -56,7 +56,8 @@ class KernelPrinter {
 
   void print(const For& loop) {
     std::string head(loop_words.at(static_cast<size_t>(loop.kind)));
-    if (loop.kind == For::Kind::Vector) head += fmt::format("({})", loop.width);
+    if (loop.kind == For::Kind::Vector || loop.kind == For::Kind::Blocks)
+      head += fmt::format("({})", loop.width);
     if (loop.kind != For::Kind::Serial) head += " for";
     line(fmt::format("{} {} {{", head, range(loop.index, loop.extent)));
     print_body(loop.body);
@@ -88,7 +89,9 @@ class KernelPrinter {
 
   void print(const Store& store) {
     const std::string value = prepare(store.value);
-    line(element(store.buffer, store.offset) + " = " + value);
+    const std::string manner =
+        store.atomic ? fmt::format("atomic {} ", name_of(*store.atomic)) : "";
+    line(manner + element(store.buffer, store.offset) + " = " + value);
   }
 
   void print(const Window& window) {

@@ -16,10 +16,10 @@ constexpr bool continues_name(char c) { return is_letter(c) || is_digit(c); }
 
 /// In the order of Buffer::Role.
 inline constexpr auto role_words =
-    std::to_array<std::string_view>({"input", "output", "local", "window"});
+    std::to_array<std::string_view>({"input", "output", "local", "window", "shared", "private"});
 /// In the order of For::Kind.
 inline constexpr auto loop_words =
-    std::to_array<std::string_view>({"for", "parallel", "unrolled", "vector"});
+    std::to_array<std::string_view>({"for", "parallel", "unrolled", "vector", "blocks", "threads"});
 
 /// The name of a result that has no `as`.
 inline std::string default_result_name(size_t position, size_t count) {

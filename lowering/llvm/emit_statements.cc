@@ -14,18 +14,6 @@ using Role = loops::Buffer::Role;
 /// The parameters of a vm::KernelFunction.
 enum Parameter : uint8_t { Arguments, Part, Parts, Details };
 
-void find_reassigned(const loops::Body& body, std::set<std::string>& names) {
-  for (const loops::Stmt& statement : body) {
-    if (const auto* loop = statement.as<loops::For>()) find_reassigned(loop->body, names);
-    if (const auto* branch = statement.as<loops::Branch>()) {
-      find_reassigned(branch->if_true, names);
-      find_reassigned(branch->if_false, names);
-    }
-    const auto* assign = statement.as<loops::Assign>();
-    if (assign != nullptr && !assign->declares) names.insert(assign->variable);
-  }
-}
-
 }  // namespace
 
 KernelEmitter::KernelEmitter(const loops::Kernel& kernel, llvm::Module& module)
@@ -33,37 +21,49 @@ KernelEmitter::KernelEmitter(const loops::Kernel& kernel, llvm::Module& module)
   llvm::FastMathFlags flags;
   flags.setAllowContract();
   b_.setFastMathFlags(flags);
-  find_reassigned(kernel.body, reassigned_);
+  loops::for_each_statement(kernel.body, [&](const loops::Stmt& statement) {
+    const auto* assign = statement.as<loops::Assign>();
+    if (assign != nullptr && !assign->declares) reassigned_.insert(assign->variable);
+  });
 }
 
 llvm::Function* KernelEmitter::emit() {
-  auto* type = llvm::FunctionType::get(
-      b_.getInt32Ty(), {b_.getPtrTy(), b_.getInt64Ty(), b_.getInt64Ty(), b_.getPtrTy()}, false);
-  function_ = llvm::Function::Create(type, llvm::Function::ExternalLinkage, kernel_.name, module_);
-  function_->setDoesNotThrow();
-  b_.SetInsertPoint(new_block());
-  bind_arguments();
+  begin_function(llvm::FunctionType::get(
+      b_.getInt32Ty(), {b_.getPtrTy(), b_.getInt64Ty(), b_.getInt64Ty(), b_.getPtrTy()}, false));
+  bind_arguments([&](unsigned position, llvm::Type* type) {
+    return b_.CreateLoad(
+        type, b_.CreateConstGEP1_32(b_.getInt64Ty(), function_->getArg(Arguments), position));
+  });
   emit(kernel_.body);
   b_.CreateRet(b_.getInt32(0));
   return function_;
 }
 
-void KernelEmitter::bind_arguments() {
+void KernelEmitter::begin_function(llvm::FunctionType* type) {
+  function_ = llvm::Function::Create(type, llvm::Function::ExternalLinkage, kernel_.name, module_);
+  function_->setDoesNotThrow();
+  b_.SetInsertPoint(new_block());
+}
+
+void KernelEmitter::bind_arguments(const std::function<Value*(unsigned, llvm::Type*)>& argument) {
   unsigned next = 0;
-  auto argument = [&](llvm::Type* type) {
-    return b_.CreateLoad(
-        type, b_.CreateConstGEP1_32(b_.getInt64Ty(), function_->getArg(Arguments), next++));
-  };
   for (const loops::Buffer& buffer : kernel_.buffers) {
-    if (buffer.role == Role::Local) {
-      const int64_t size = element_count(buffer.type.shape).constant().value();
-      buffers_.push_back(stack_slot(
-          llvm::ArrayType::get(math_.memory_type(buffer.type.dtype), size), tensor_alignment));
-    } else {
-      buffers_.push_back(buffer.role == Role::Window ? nullptr : argument(b_.getPtrTy()));
+    if (buffer.role == Role::Window || buffer.role <= Role::Output) {
+      buffers_.push_back(buffer.role == Role::Window ? nullptr : argument(next++, b_.getPtrTy()));
+      continue;
     }
+    llvm::Type* type = llvm::ArrayType::get(math_.memory_type(buffer.type.dtype), own_size(buffer));
+    buffers_.push_back(buffer.role == Role::Shared
+                           ? shared_memory(type)
+                           : stack_slot(type, on_gpu_ ? 0 : tensor_alignment));
   }
-  for (const Dim& each : kernel_.symbols) bind(each, argument(b_.getInt64Ty()));
+  for (const Dim& each : kernel_.symbols)
+    bind(each, resized(argument(next++, b_.getInt64Ty()), index_type_));
+}
+
+int64_t KernelEmitter::own_size(const loops::Buffer& buffer) {
+  const Shape& shape = buffer.type.shape;
+  return (buffer.role == Role::Private ? shape[1] : element_count(shape)).constant().value();
 }
 
 void KernelEmitter::bind(const Dim& symbol, Value* bound) {
@@ -78,16 +78,18 @@ void KernelEmitter::emit(const loops::Body& body) {
 }
 
 void KernelEmitter::emit(const loops::For& loop) {
-  auto iteration = [&](Value* index) {
-    bind(loop.index, index);
+  auto iteration = [&](Value* position) {
+    bind(loop.index, position);
     emit(loop.body);
   };
   switch (loop.kind) {
-    case Kind::Serial: return repeat(b_.getInt64(0), value(loop.extent), iteration);
+    case Kind::Serial: return repeat(index(0), value(loop.extent), iteration);
     case Kind::Parallel: return emit_parallel(loop);
     case Kind::Vector: return emit_vector(loop);
+    case Kind::Blocks: return emit_blocks(loop);
+    case Kind::Threads: return emit_threads(loop);
     case Kind::Unrolled:
-      for (int64_t i = 0; i < loop.extent.constant(); ++i) iteration(b_.getInt64(i));
+      for (int64_t i = 0; i < loop.extent.constant(); ++i) iteration(index(i));
   }
 }
 
@@ -136,8 +138,8 @@ void KernelEmitter::emit_parallel(const loops::For& outermost) {
 
 /// Whole vectors, and then a masked one for what is left.
 void KernelEmitter::emit_vector(const loops::For& loop) {
-  Value* zero = b_.getInt64(0);
-  Value* width = b_.getInt64(loop.width);
+  Value* zero = index(0);
+  Value* width = index(loop.width);
   Value* extent = value(loop.extent);
   if (loop.extent == loop.width) return emit_lanes(loop, zero, nullptr);
 
@@ -158,10 +160,8 @@ void KernelEmitter::emit_lanes(const loops::For& loop, Value* first, Value* coun
   width_ = loop.width;
   bind(loop.index, first);
   if (count != nullptr) {
-    auto narrow = [&](Value* x) {
-      return b_.CreateTrunc(x, x->getType()->getWithNewType(b_.getInt32Ty()));
-    };
-    mask_ = b_.CreateICmpSLT(narrow(lane_numbers()), widen(narrow(count)));
+    mask_ = b_.CreateICmpSLT(resized(lane_numbers(), b_.getInt32Ty()),
+                             widen(resized(count, b_.getInt32Ty())));
   }
   emit(loop.body);
   lane_.clear();
@@ -189,31 +189,34 @@ void KernelEmitter::emit_masked(Value* lanes, const loops::Body& body) {
 void KernelEmitter::emit(const loops::LetIndex& let) { bind(let.symbol, value(let.value)); }
 
 void KernelEmitter::emit(const loops::CheckIndex& check) {
-  Value* size = value(check.extent);
-  std::array sides{value(check.position), size};
+  std::array sides{value(cast(DType::I64, check.position)),
+                   resized(value(check.extent), b_.getInt64Ty())};
   match_widths(sides);
   auto [position, extent] = sides;
   Value* negative = b_.CreateICmpSLT(position, llvm::Constant::getNullValue(position->getType()));
-  Value* index = b_.CreateSelect(negative, b_.CreateAdd(position, extent), position);
-  Value* outside = b_.CreateICmpUGE(index, extent);
+  Value* checked = b_.CreateSelect(negative, b_.CreateAdd(position, extent), position);
+  Value* outside = b_.CreateICmpUGE(checked, extent);
   const bool per_lane = outside->getType()->isVectorTy();
   if (per_lane && mask_ != nullptr) outside = b_.CreateAnd(outside, mask_);
 
   either(per_lane ? any(outside) : outside, [&, position = position, extent = extent] {
     std::array<Value*, 2> details{position, extent};
+    if (per_lane) {
+      Value* lanes = b_.CreateBitCast(outside, b_.getIntNTy(width_));
+      Value* first = b_.CreateBinaryIntrinsic(llvm::Intrinsic::cttz, lanes, b_.getTrue());
+      for (Value*& detail : details) detail = b_.CreateExtractElement(detail, first);
+    }
+    if (on_gpu_) return record_fault(details[0], details[1]);
     for (unsigned i = 0; i < details.size(); ++i) {
-      if (per_lane) {
-        Value* lanes = b_.CreateBitCast(outside, b_.getIntNTy(width_));
-        Value* first = b_.CreateBinaryIntrinsic(llvm::Intrinsic::cttz, lanes, b_.getTrue());
-        details[i] = b_.CreateExtractElement(details[i], first);
-      }
       b_.CreateStore(details[i],
                      b_.CreateConstGEP1_32(b_.getInt64Ty(), function_->getArg(Details), i));
     }
     b_.CreateRet(b_.getInt32(1));
     b_.SetInsertPoint(new_block());
   });
-  bind(check.symbol, index);
+  if (on_gpu_)
+    checked = b_.CreateSelect(outside, llvm::Constant::getNullValue(checked->getType()), checked);
+  bind(check.symbol, resized(checked, index_type_));
 }
 
 void KernelEmitter::emit(const loops::Assign& assign) {
@@ -233,8 +236,10 @@ void KernelEmitter::emit(const loops::Assign& assign) {
 }
 
 void KernelEmitter::emit(const loops::Store& store) {
+  if (store.atomic) return emit_atomic(store);
   const DType dtype = kernel_.buffers[store.buffer].type.dtype;
-  this->store(store.buffer, store.offset, math_.to_memory(dtype, value(store.value)));
+  this->store(store.buffer, own_offset(store.buffer, store.offset).value(),
+              math_.to_memory(dtype, value(store.value)));
 }
 
 void KernelEmitter::emit(const loops::Window& window) {
@@ -248,11 +253,13 @@ void KernelEmitter::emit(const loops::Window& window) {
                                      llvm::Constant::getNullValue(type), name);
     zeros->setAlignment(llvm::Align(tensor_alignment));
   }
-  buffers_[window.buffer] =
-      b_.CreateSelect(value(window.valid), address(window.source, value(window.offset)), zeros);
+  Value* start =
+      b_.CreateAddrSpaceCast(address(window.source, value(window.offset)), b_.getPtrTy());
+  buffers_[window.buffer] = b_.CreateSelect(value(window.valid), start, zeros);
 }
 
 void KernelEmitter::emit(const loops::Prefetch& prefetch) {
+  if (on_gpu_) return;
   Value* read = b_.getInt32(0);
   Value* into_second_level = b_.getInt32(2);
   Value* data_cache = b_.getInt32(1);
@@ -261,19 +268,21 @@ void KernelEmitter::emit(const loops::Prefetch& prefetch) {
                       into_second_level, data_cache});
 }
 
-void KernelEmitter::repeat(Value* begin, Value* end, const std::function<void(Value*)>& body) {
+void KernelEmitter::repeat(Value* begin, Value* end, const std::function<void(Value*)>& body,
+                           Value* step) {
   either(b_.CreateICmpSLT(begin, end), [&] {
     llvm::BasicBlock* before = b_.GetInsertBlock();
     llvm::BasicBlock* head = new_block();
     b_.CreateBr(head);
     b_.SetInsertPoint(head);
-    llvm::PHINode* index = b_.CreatePHI(b_.getInt64Ty(), 2);
-    index->addIncoming(begin, before);
-    body(index);
-    Value* next = b_.CreateNSWAdd(index, b_.getInt64(1));
-    index->addIncoming(next, b_.GetInsertBlock());
+    llvm::PHINode* position = b_.CreatePHI(index_type_, 2);
+    position->addIncoming(begin, before);
+    body(position);
+    Value* next = b_.CreateNSWAdd(position, step != nullptr ? step : index(1));
+    position->addIncoming(next, b_.GetInsertBlock());
     llvm::BasicBlock* after = new_block();
-    b_.CreateCondBr(b_.CreateICmpNE(next, end), head, after);
+    b_.CreateCondBr(step != nullptr ? b_.CreateICmpSLT(next, end) : b_.CreateICmpNE(next, end),
+                    head, after);
     b_.SetInsertPoint(after);
   });
 }

@@ -7,12 +7,27 @@ namespace supple {
 
 using llvm::Value;
 
+namespace {
+
+bool is_per_thread(const loops::Buffer& buffer) {
+  return buffer.role == loops::Buffer::Role::Local || buffer.role == loops::Buffer::Role::Private;
+}
+
+}  // namespace
+
+Value* KernelEmitter::resized(Value* integers, llvm::Type* element) {
+  return b_.CreateSExtOrTrunc(integers, integers->getType()->getWithNewType(element));
+}
+
 Value* KernelEmitter::value(const Expr& expr) {
   switch (expr.kind()) {
     case Expr::Kind::Literal: return math_.constant(expr);
-    case Expr::Kind::IndexValue: return value(expr.index()[0]);
-    case Expr::Kind::Load:
-      return math_.from_memory(expr.dtype(), load(expr.source(), expr.index()[0]));
+    case Expr::Kind::IndexValue: return resized(value(expr.index()[0]), b_.getInt64Ty());
+    case Expr::Kind::Load: {
+      const std::optional<Dim> own = own_offset(expr.source(), expr.index()[0]);
+      return math_.from_memory(
+          expr.dtype(), own ? load(expr.source(), *own) : shuffle(expr.source(), expr.index()[0]));
+    }
     case Expr::Kind::Variable: {
       Value* variable = variables_.at(expr.name());
       auto* slot = llvm::dyn_cast<llvm::AllocaInst>(variable);
@@ -46,7 +61,7 @@ Value* KernelEmitter::value(const Dim& dim, bool first_lane) {
   for (const Term& term : dim.terms()) terms.emplace_back(age(term), &term);
   std::ranges::stable_sort(terms, {}, [](const auto& entry) { return entry.first; });
 
-  Value* constant = b_.getInt64(dim.constant_term());
+  Value* constant = index(dim.constant_term());
   Value* sum = nullptr;
   auto add = [&](Value* a, Value* b) {
     if (a == nullptr) return b;
@@ -57,16 +72,16 @@ Value* KernelEmitter::value(const Dim& dim, bool first_lane) {
   for (const auto& [newest, term] : terms) {
     std::vector<Atom> factors = term->factors;
     std::ranges::stable_sort(factors, {}, [&](const Atom& f) { return age({1, {f}}) % INT64_MAX; });
-    Value* product = b_.getInt64(term->coefficient);
+    Value* product = index(term->coefficient);
     for (const Atom& factor : factors) {
       std::array sides{product, value(factor, first_lane)};
       match_widths(sides);
-      product = product == b_.getInt64(1) ? sides[1] : b_.CreateMul(sides[1], sides[0]);
+      product = product == index(1) ? sides[1] : b_.CreateMul(sides[1], sides[0]);
     }
     Value*& total = llvm::isa<llvm::Constant>(product) ? constant : sum;
     total = add(total, product);
   }
-  return sum != nullptr && constant == b_.getInt64(0) ? sum : add(sum, constant);
+  return sum != nullptr && constant == index(0) ? sum : add(sum, constant);
 }
 
 Value* KernelEmitter::value(const Atom& atom, bool first_lane) {
@@ -133,7 +148,7 @@ void KernelEmitter::match_widths(std::span<Value*> values) {
 Value* KernelEmitter::lane_numbers() {
   std::vector<uint64_t> numbers(width_);
   std::iota(numbers.begin(), numbers.end(), 0);
-  return llvm::ConstantDataVector::get(b_.getContext(), numbers);
+  return resized(llvm::ConstantDataVector::get(b_.getContext(), numbers), index_type_);
 }
 
 Value* KernelEmitter::any(Value* lanes) {
@@ -156,8 +171,12 @@ Value* KernelEmitter::address(int64_t buffer, Value* offset) {
 bool KernelEmitter::holds_whole_vector(int64_t buffer, Value* offset) const {
   const loops::Buffer& declared = kernel_.buffers[buffer];
   auto* start = llvm::dyn_cast<llvm::ConstantInt>(offset);
-  return declared.role == loops::Buffer::Role::Local && start != nullptr && !start->isNegative() &&
-         start->getSExtValue() + width_ <= element_count(declared.type.shape).constant();
+  return is_per_thread(declared) && start != nullptr && !start->isNegative() &&
+         start->getSExtValue() + width_ <= own_size(declared);
+}
+
+bool KernelEmitter::needs_alignment(int64_t buffer) const {
+  return on_gpu_ && mask_ == nullptr && !is_per_thread(kernel_.buffers[buffer]);
 }
 
 Value* KernelEmitter::load(int64_t buffer, const Dim& offset) {
@@ -188,6 +207,20 @@ Value* KernelEmitter::load_contiguous(int64_t buffer, Value* offset) {
   const DType dtype = kernel_.buffers[buffer].type.dtype;
   auto* type = llvm::FixedVectorType::get(math_.memory_type(dtype), width_);
   const llvm::Align alignment(size_of(dtype));
+  if (needs_alignment(buffer)) {
+    Value* result = stack_slot(type);
+    llvm::Type* element = type->getElementType();
+    by_alignment(
+        buffer, offset,
+        [&](llvm::Align whole) {
+          b_.CreateStore(b_.CreateAlignedLoad(type, address(buffer, offset), whole), result);
+        },
+        [&](unsigned lane, Value* place) {
+          b_.CreateStore(b_.CreateAlignedLoad(element, place, alignment),
+                         b_.CreateConstGEP1_32(element, result, lane));
+        });
+    return b_.CreateLoad(type, result);
+  }
   if (mask_ == nullptr || holds_whole_vector(buffer, offset)) {
     return b_.CreateAlignedLoad(type, address(buffer, offset), alignment);
   }
@@ -207,6 +240,14 @@ void KernelEmitter::store(int64_t buffer, const Dim& offset, Value* stored) {
     return;
   }
   Value* start = value(offset, true);
+  if (needs_alignment(buffer)) {
+    return by_alignment(
+        buffer, start,
+        [&](llvm::Align whole) { b_.CreateAlignedStore(stored, address(buffer, start), whole); },
+        [&](unsigned lane, Value* place) {
+          b_.CreateAlignedStore(b_.CreateExtractElement(stored, lane), place, alignment);
+        });
+  }
   if (mask_ != nullptr && !holds_whole_vector(buffer, start)) {
     b_.CreateMaskedStore(stored, address(buffer, start), alignment, mask_);
     return;

@@ -20,13 +20,17 @@ namespace supple {
 class KernelEmitter {
  public:
   KernelEmitter(const loops::Kernel& kernel, llvm::Module& module);
+  /// A vm::KernelFunction.
   llvm::Function* emit();
+  /// The function of a gpu::Entry.
+  llvm::Function* emit_entry(bool narrow);
 
  private:
   using Value = llvm::Value;
 
   // Statements, in emit_statements.cc.
-  void bind_arguments();
+  void begin_function(llvm::FunctionType* type);
+  void bind_arguments(const std::function<Value*(unsigned, llvm::Type*)>& argument);
   void bind(const Dim& symbol, Value* bound);
   void emit(const loops::Body& body);
   void emit(const loops::For& loop);
@@ -41,7 +45,8 @@ class KernelEmitter {
   void emit_vector(const loops::For& loop);
   void emit_lanes(const loops::For& loop, Value* first, Value* count);
   void emit_masked(Value* lanes, const loops::Body& body);
-  void repeat(Value* begin, Value* end, const std::function<void(Value*)>& body);
+  void repeat(Value* begin, Value* end, const std::function<void(Value*)>& body,
+              Value* step = nullptr);
   void either(
       Value* condition, const std::function<void()>& if_true,
       const std::function<void()>& if_false = [] {});
@@ -49,6 +54,8 @@ class KernelEmitter {
   llvm::AllocaInst* stack_slot(llvm::Type* type, int64_t alignment = 0);
 
   // Values and memory, in emit_values.cc.
+  Value* index(int64_t number) const { return llvm::ConstantInt::getSigned(index_type_, number); }
+  Value* resized(Value* integers, llvm::Type* element);
   Value* value(const Expr& expr);
   /// With `first_lane`, a vector loop's index stands for its value in the first lane.
   Value* value(const Dim& dim, bool first_lane = false);
@@ -63,16 +70,33 @@ class KernelEmitter {
   /// The same step from each lane to the next, if the offset has one.
   std::optional<Dim> lane_stride(const Dim& offset) const;
   Value* address(int64_t buffer, Value* offset);
+  /// How many elements of a buffer of fixed size one thread reaches as its own.
+  static int64_t own_size(const loops::Buffer& buffer);
   bool holds_whole_vector(int64_t buffer, Value* offset) const;
   Value* load(int64_t buffer, const Dim& offset);
   Value* load_contiguous(int64_t buffer, Value* offset);
   void store(int64_t buffer, const Dim& offset, Value* stored);
+  bool needs_alignment(int64_t buffer) const;
+
+  // For GPUs, in emit_gpu.cc.
+  Value* shared_memory(llvm::Type* type);
+  Value* special_register(llvm::Intrinsic::ID which);
+  void emit_blocks(const loops::For& loop);
+  void emit_threads(const loops::For& loop);
+  void emit_atomic(const loops::Store& store);
+  void record_fault(Value* position, Value* extent);
+  /// Where the element is in this thread's part of the buffer, unless it is another thread's.
+  std::optional<Dim> own_offset(int64_t buffer, const Dim& offset) const;
+  Value* shuffle(int64_t buffer, const Dim& thread);
+  void by_alignment(int64_t buffer, Value* offset, const std::function<void(llvm::Align)>& whole,
+                    const std::function<void(unsigned, Value*)>& each_lane);
 
   const loops::Kernel& kernel_;
   llvm::Module& module_;
   llvm::IRBuilder<> b_;
   MathEmitter math_;
   llvm::Function* function_ = nullptr;
+  llvm::Type* index_type_ = b_.getInt64Ty();
   const Analyzer no_facts_;
 
   std::vector<Value*> buffers_;
@@ -87,6 +111,11 @@ class KernelEmitter {
   std::string lane_;
   unsigned width_ = 0;
   Value* mask_ = nullptr;
+
+  bool on_gpu_ = false;
+  /// The enclosing Threads loop's index, and where it ends.
+  std::string thread_;
+  llvm::BasicBlock* thread_end_ = nullptr;
 };
 
 }  // namespace supple

@@ -72,12 +72,12 @@ Value* MathEmitter::apply_float(Fn fn, std::span<Value* const> x) {
   switch (fn) {
     case Fn::Negate: return b_.CreateFNeg(x[0]);
     case Fn::Abs: return unary(intrinsic::fabs);
-    case Fn::Exp: return single ? exp(x[0]) : unary(intrinsic::exp);
-    case Fn::Log: return single ? log(x[0]) : unary(intrinsic::log);
-    case Fn::Log1p: return single ? log1p(x[0]) : call_per_lane(fn, x[0]);
+    case Fn::Exp: return single ? exp(x[0]) : call_per_lane(name_of(fn), x);
+    case Fn::Log: return single ? log(x[0]) : call_per_lane(name_of(fn), x);
+    case Fn::Log1p: return single ? log1p(x[0]) : call_per_lane(name_of(fn), x);
     case Fn::Sqrt: return unary(intrinsic::sqrt);
-    case Fn::Tanh: return single ? tanh(x[0]) : call_per_lane(fn, x[0]);
-    case Fn::Erf: return single ? erf(x[0]) : call_per_lane(fn, x[0]);
+    case Fn::Tanh: return single ? tanh(x[0]) : call_per_lane(name_of(fn), x);
+    case Fn::Erf: return single ? erf(x[0]) : call_per_lane(name_of(fn), x);
     case Fn::Sin:
     case Fn::Cos:
     case Fn::Tan:
@@ -89,7 +89,7 @@ Value* MathEmitter::apply_float(Fn fn, std::span<Value* const> x) {
     case Fn::Asinh:
     case Fn::Acosh:
     case Fn::Atanh:
-    case Fn::Expm1: return call_per_lane(fn, x[0]);
+    case Fn::Expm1: return call_per_lane(name_of(fn), x);
     case Fn::Floor: return unary(intrinsic::floor);
     case Fn::Ceil: return unary(intrinsic::ceil);
     case Fn::Round: return unary(intrinsic::nearbyint);
@@ -97,8 +97,10 @@ Value* MathEmitter::apply_float(Fn fn, std::span<Value* const> x) {
     case Fn::Subtract: return b_.CreateFSub(x[0], x[1]);
     case Fn::Multiply: return b_.CreateFMul(x[0], x[1]);
     case Fn::Divide: return b_.CreateFDiv(x[0], x[1]);
-    case Fn::Remainder: return b_.CreateFRem(x[0], x[1]);
-    case Fn::Power: return b_.CreateBinaryIntrinsic(intrinsic::pow, x[0], x[1]);
+    case Fn::Remainder: return call_per_lane("fmod", x);
+    case Fn::Power:
+      return on_gpu() ? call_per_lane("pow", x)
+                      : b_.CreateBinaryIntrinsic(intrinsic::pow, x[0], x[1]);
     case Fn::Min: return extreme(false, x[0], x[1]);
     case Fn::Max: return extreme(true, x[0], x[1]);
     case Fn::Equal: return b_.CreateFCmpOEQ(x[0], x[1]);
@@ -152,17 +154,25 @@ Value* MathEmitter::apply_integer(Fn fn, bool is_signed, std::span<Value* const>
                          is_signed ? b_.CreateSDiv(x[0], divisor) : b_.CreateUDiv(x[0], divisor));
 }
 
-/// Calls the function of that name in libm.
-Value* MathEmitter::call_per_lane(Fn fn, Value* x) {
-  llvm::Type* element = x->getType()->getScalarType();
+bool MathEmitter::on_gpu() const {
+  return b_.GetInsertBlock()->getModule()->getTargetTriple().starts_with("nvptx");
+}
+
+/// Calls the function of that name in libm, or on a GPU in libdevice.
+Value* MathEmitter::call_per_lane(std::string_view name, std::span<Value* const> x) {
+  llvm::Type* element = x[0]->getType()->getScalarType();
   const llvm::FunctionCallee callee = b_.GetInsertBlock()->getModule()->getOrInsertFunction(
-      std::string(name_of(fn)) + (element->isFloatTy() ? "f" : ""), element, element);
-  auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(x->getType());
-  if (vector == nullptr) return b_.CreateCall(callee, {x});
+      fmt::format("{}{}{}", on_gpu() ? "__nv_" : "", name, element->isFloatTy() ? "f" : ""),
+      llvm::FunctionType::get(element, std::vector(x.size(), element), false));
+  auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(x[0]->getType());
+  if (vector == nullptr) return b_.CreateCall(callee, {x.data(), x.size()});
+  Value* result = x[0];
   for (unsigned lane = 0; lane < vector->getNumElements(); ++lane) {
-    x = b_.CreateInsertElement(x, b_.CreateCall(callee, {b_.CreateExtractElement(x, lane)}), lane);
+    std::vector<Value*> scalars;
+    for (Value* each : x) scalars.push_back(b_.CreateExtractElement(each, lane));
+    result = b_.CreateInsertElement(result, b_.CreateCall(callee, scalars), lane);
   }
-  return x;
+  return result;
 }
 
 /// LLVM leaves a shift by the width or more undefined.

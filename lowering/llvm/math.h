@@ -31,7 +31,8 @@ class MathEmitter {
   Value* apply_float(Fn fn, std::span<Value* const> x);
   Value* apply_integer(Fn fn, bool is_signed, std::span<Value* const> x);
   Value* extreme(bool largest, Value* a, Value* b);
-  Value* call_per_lane(Fn fn, Value* x);
+  bool on_gpu() const;
+  Value* call_per_lane(std::string_view name, std::span<Value* const> x);
   Value* shift(bool left, bool is_signed, Value* x, Value* amount);
 
   // Single precision, in elementary.cc.

@@ -1,44 +1,16 @@
 #include "lowering/llvm/native_code.h"
 
-#include <llvm/IR/LegacyPassManager.h>
-#include <llvm/IR/Module.h>
 #include <llvm/MC/MCSubtargetInfo.h>
-#include <llvm/MC/TargetRegistry.h>
-#include <llvm/Passes/PassBuilder.h>
-#include <llvm/Support/TargetSelect.h>
-#include <llvm/Support/Threading.h>
-#include <llvm/Target/TargetMachine.h>
 #include <llvm/TargetParser/Host.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
-#include <future>
-#include <mutex>
 
+#include "lowering/llvm/backend.h"
 #include "lowering/llvm/emitter.h"
 
 namespace supple {
 namespace {
-
-/// The schedules have vectorised and unrolled already, so what is left is to tidy up.
-constexpr const char* cleanup_passes =
-    "function(sroa,early-cse<memssa>,simplifycfg,instcombine<no-verify-fixpoint>,"
-    "loop-mssa(licm),early-cse,simplifycfg)";
-
-const llvm::Target& backend_for(const std::string& triple) {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    llvm::InitializeAllTargetInfos();
-    llvm::InitializeAllTargets();
-    llvm::InitializeAllTargetMCs();
-    llvm::InitializeAllAsmPrinters();
-  });
-  std::string problem;
-  const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, problem);
-  if (backend == nullptr) fail("LLVM can't generate code for {}: {}", triple, problem);
-  return *backend;
-}
 
 bool has_feature(const Target& target, const char* feature) {
   return std::ranges::count(target.features, feature) > 0;
@@ -69,28 +41,8 @@ std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target) {
           .createTargetMachine(target.triple, baseline, features, {}, llvm::Reloc::PIC_));
 }
 
-void tidy(llvm::Module& module, llvm::TargetMachine& machine) {
-  llvm::LoopAnalysisManager loops;
-  llvm::FunctionAnalysisManager functions;
-  llvm::CGSCCAnalysisManager call_graphs;
-  llvm::ModuleAnalysisManager modules;
-  llvm::PassBuilder builder(&machine);
-  builder.registerModuleAnalyses(modules);
-  builder.registerCGSCCAnalyses(call_graphs);
-  builder.registerFunctionAnalyses(functions);
-  builder.registerLoopAnalyses(loops);
-  builder.crossRegisterProxies(loops, functions, call_graphs, modules);
-  llvm::ModulePassManager passes;
-  llvm::cantFail(builder.parsePassPipeline(passes, cleanup_passes));
-  passes.run(module, modules);
-}
-
-std::string compile_kernel(const loops::Kernel& kernel, const Target& target,
+std::string compile_kernel(const loops::Kernel& kernel, const Target& target, llvm::Module& module,
                            llvm::TargetMachine& machine) {
-  llvm::LLVMContext context;
-  llvm::Module module(kernel.name, context);
-  module.setTargetTriple(target.triple);
-  module.setDataLayout(machine.createDataLayout());
   llvm::Function* function = KernelEmitter(kernel, module).emit();
   const std::string vector_bits = std::to_string(8 * target.vector_bytes);
   function->addFnAttr("tune-cpu", target.cpu);
@@ -98,15 +50,7 @@ std::string compile_kernel(const loops::Kernel& kernel, const Target& target,
   function->addFnAttr("min-legal-vector-width", vector_bits);
   tidy(module, machine);
 
-  llvm::SmallString<0> object;
-  llvm::raw_svector_ostream stream(object);
-  llvm::legacy::PassManager code_generator;
-  if (machine.addPassesToEmitFile(code_generator, stream, nullptr,
-                                  llvm::CodeGenFileType::ObjectFile)) {
-    fail("LLVM can't write object files for {}", target.triple);
-  }
-  code_generator.run(module);
-  return std::string(object);
+  return generate(module, machine, llvm::CodeGenFileType::ObjectFile);
 }
 
 }  // namespace
@@ -136,21 +80,11 @@ Target find_target(const std::string& cpu) {
 
 std::string build_library(const std::vector<loops::KernelRef>& kernels, const Target& target) {
   if (kernels.empty()) return {};
-  std::vector<std::string> objects(kernels.size());
-  std::atomic<size_t> next = 0;
-  auto work = [&] {
-    const auto machine = create_machine(target);
-    for (size_t i = next++; i < kernels.size(); i = next++) {
-      objects[i] = compile_kernel(*kernels[i], target, *machine);
-    }
-  };
-  const size_t threads =
-      std::min<size_t>(llvm::hardware_concurrency().compute_thread_count(), kernels.size());
-  std::vector<std::future<void>> others;
-  while (others.size() + 1 < threads) others.push_back(std::async(std::launch::async, work));
-  work();
-  for (std::future<void>& other : others) other.get();
-  return link_library(objects);
+  return link_library(make_each(
+      kernels.size(), [&] { return create_machine(target); },
+      [&](size_t i, llvm::Module& module, llvm::TargetMachine& machine) {
+        return compile_kernel(*kernels[i], target, module, machine);
+      }));
 }
 
 }  // namespace supple

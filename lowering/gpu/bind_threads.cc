@@ -1,0 +1,116 @@
+#include <algorithm>
+
+#include "lowering/gpu/lift.h"
+#include "lowering/gpu/schedules.h"
+
+namespace supple::gpu {
+namespace {
+
+using namespace loops;
+
+constexpr int64_t block_threads = 128;
+/// For a nest whose extents the host can't tell.
+constexpr int64_t default_blocks = 256;
+
+/// The loops that join `outermost`, with a vector loop that is all of their body.
+std::vector<const For*> nest_of(const For& outermost) {
+  std::vector<const For*> nest{&outermost};
+  while (nest.back()->kind == For::Kind::Parallel && nest.back()->body.size() == 1) {
+    const auto* inner = nest.back()->body[0].as<For>();
+    if (inner == nullptr ||
+        (inner->kind != For::Kind::Parallel && inner->kind != For::Kind::Vector) ||
+        std::ranges::any_of(
+            nest, [&](const For* outer) { return inner->extent.uses(outer->index.name()); })) {
+      break;
+    }
+    nest.push_back(inner);
+  }
+  return nest;
+}
+
+Shape extents_of(const std::vector<const For*>& nest) {
+  Shape extents;
+  for (const For* loop : nest) extents.push_back(max(loop->extent, 0));
+  return extents;
+}
+
+/// As on a CPU, every thread runs the whole kernel, and takes its share of each parallel nest.
+/// Neighbouring threads take neighbouring iterations.
+class NestBinder {
+ public:
+  explicit NestBinder(const Kernel& kernel) : kernel_(kernel) {
+    Substitution lets;
+    for_each_statement(kernel.body, [&](const Stmt& statement) {
+      if (const auto* let = statement.as<LetIndex>())
+        lets[let->symbol.name()] = let->value.substitute(lets);
+      const auto* loop = statement.as<For>();
+      if (loop == nullptr || loop->kind != For::Kind::Parallel) return;
+      const Dim needed =
+          ceil_div(element_count(extents_of(nest_of(*loop))).substitute(lets), block_threads);
+      const bool is_known = std::ranges::all_of(needed.symbols(), [&](const std::string& name) {
+        return std::ranges::count(kernel.symbols, symbol(name)) > 0;
+      });
+      blocks_ = max(blocks_, is_known ? needed : default_blocks);
+    });
+  }
+
+  Kernel run() {
+    Kernel bound = kernel_;
+    const For threads{thread_, block_threads, For::Kind::Threads, 0, bind(kernel_.body)};
+    bound.body = {For{block_, blocks_, For::Kind::Blocks, block_threads, {threads}}};
+    bound.schedule = "thread per iteration";
+    return bound;
+  }
+
+ private:
+  Body bind(Body body) {
+    for (Stmt& statement : body) {
+      if (auto* branch = std::get_if<Branch>(&statement)) {
+        branch->if_true = bind(branch->if_true);
+        branch->if_false = bind(branch->if_false);
+      }
+      auto* loop = std::get_if<For>(&statement);
+      if (loop == nullptr) continue;
+      *loop = loop->kind == For::Kind::Parallel
+                  ? share(nest_of(*loop))
+                  : For{loop->index, loop->extent,
+                        loop->kind == For::Kind::Vector ? For::Kind::Serial : loop->kind, 0,
+                        bind(loop->body)};
+    }
+    return body;
+  }
+
+  For share(const std::vector<const For*>& nest) {
+    const Shape extents = extents_of(nest);
+    const Dim own = block_ * block_threads + thread_;
+    const Dim all = blocks_ * block_threads;
+    For turns{symbol(fmt::format("_turn{}", nests_++)),
+              ceil_div(element_count(extents) - own, all)};
+    const Index at = unflatten(own + turns.index * all, extents);
+    for (size_t i = 0; i < nest.size(); ++i)
+      turns.body.emplace_back(LetIndex{nest[i]->index, at[i]});
+    std::ranges::move(bind(nest.back()->body), std::back_inserter(turns.body));
+    return turns;
+  }
+
+  const Kernel& kernel_;
+  const Dim block_ = symbol("_block");
+  const Dim thread_ = symbol("_thread");
+  Dim blocks_ = 0;
+  int64_t nests_ = 0;
+};
+
+}  // namespace
+
+Kernel bind_threads(const Kernel& kernel) {
+  const std::optional<Lifted> lifted = lift(kernel);
+  if (!lifted) return NestBinder(kernel).run();
+  const auto& [compute, sources] = *lifted;
+  Kernel bound = schedule_compute(compute, sources, Placement::all_of(compute.shape));
+  bound.name = kernel.name;
+  bound.symbols = kernel.symbols;
+  for (size_t i = 0; i < kernel.buffers.size(); ++i) bound.buffers[i].type = kernel.buffers[i].type;
+  return bound;
+}
+
+}  // namespace supple::gpu

@@ -1,0 +1,152 @@
+#include "lowering/gpu/launches.h"
+
+#include <algorithm>
+
+#include "ir/ops/core.h"
+#include "ir/ops/memory.h"
+#include "ir/ops/room.h"
+#include "lowering/gpu/index_width.h"
+#include "transforms/access.h"
+
+namespace supple::gpu {
+
+using vm::Opcode;
+using vm::Register;
+
+namespace {
+
+/// Spares a variant for fixed sizes the module that it never runs.
+std::optional<bool> fits_at_fixed_sizes(const Shape& magnitudes, const Substitution& values) {
+  SymbolValues sizes;
+  for (const auto& [name, value] : values) {
+    if (!value.constant()) return std::nullopt;
+    sizes[name] = *value.constant();
+  }
+  return std::ranges::all_of(magnitudes,
+                             [&](const Dim& each) { return estimate(each, sizes) < narrow_limit; });
+}
+
+}  // namespace
+
+struct Launcher::Call {
+  const Binding& binding;
+  const loops::Kernel& kernel;
+  /// The buffers, and then the symbols.
+  std::vector<Register> arguments;
+  /// What the kernel's symbols and the lets so far are, in the graph's symbols.
+  Substitution values;
+  loops::Body lets;
+};
+
+void Launcher::emit(const Binding& binding, const std::vector<Register>& buffers) {
+  const ops::Launch& launch = *binding.op.as<ops::Launch>();
+  Call call{binding, *launch.kernel, buffers};
+  for (size_t i = 0; i < launch.symbols.size(); ++i) {
+    call.values[launch.kernel->symbols[i].name()] = launch.symbols[i];
+    call.arguments.push_back(a_.value(launch.symbols[i]));
+  }
+  emit(launch.kernel->body, call);
+}
+
+void Launcher::emit(const loops::Body& body, Call call) {
+  for (const loops::Stmt& statement : body) {
+    if (const auto* let = statement.as<loops::LetIndex>()) {
+      call.values[let->symbol.name()] = let->value.substitute(call.values);
+      call.lets.push_back(statement);
+    } else if (const auto* branch = statement.as<loops::Branch>()) {
+      const Cond condition = branch->condition.substitute(call.values);
+      if (const auto known = condition.constant()) {
+        emit(*known ? branch->if_true : branch->if_false, call);
+        continue;
+      }
+      a_.either(
+          a_.value(condition), [&] { emit(branch->if_true, call); },
+          [&] { emit(branch->if_false, call); });
+    } else {
+      emit_blocks(std::get<loops::For>(statement), call);
+    }
+  }
+}
+
+void Launcher::emit_blocks(const loops::For& blocks, const Call& call) {
+  Variant& variant = variants_[&blocks];
+  if (!variant.kernel) {
+    loops::Kernel part = call.kernel;
+    part.body = call.lets;
+    part.body.emplace_back(blocks);
+    variant.magnitudes = index_magnitudes(part);
+    variant.kernel = std::make_shared<const loops::Kernel>(std::move(part));
+  }
+  if (!variant.magnitudes || variant.magnitudes->empty()) {
+    return emit_entry(variant, variant.magnitudes.has_value(), blocks, call);
+  }
+  if (const auto fixed = fits_at_fixed_sizes(*variant.magnitudes, call.values)) {
+    return emit_entry(variant, *fixed, blocks, call);
+  }
+  Register largest = a_.value(0);
+  for (const Dim& magnitude : *variant.magnitudes) {
+    largest = a_.compute(Opcode::Max, {largest, capped(magnitude, call.values)});
+  }
+  a_.either(
+      a_.compute(Opcode::Less, {largest, a_.value(narrow_limit)}),
+      [&] { emit_entry(variant, true, blocks, call); },
+      [&] { emit_entry(variant, false, blocks, call); });
+}
+
+void Launcher::emit_entry(Variant& variant, bool narrow, const loops::For& blocks,
+                          const Call& call) {
+  auto [module, added] = variant.modules.try_emplace(narrow, entries_.size());
+  if (added) {
+    loops::Kernel named = *variant.kernel;
+    named.name = fmt::format("entry_{}{}", entries_.size(), narrow ? "" : "_wide");
+    entries_.push_back({std::make_shared<const loops::Kernel>(std::move(named)), narrow});
+  }
+  program_.kernels.push_back({.symbol = entries_[module->second].kernel->name,
+                              .schedule = call.kernel.schedule,
+                              .origin = call.binding.origin,
+                              .faults = {vm::index_fault},
+                              .module = module->second,
+                              .threads = static_cast<int32_t>(blocks.width)});
+  std::vector<int32_t> operands{static_cast<int32_t>(program_.kernels.size()) - 1,
+                                a_.value(blocks.extent.substitute(call.values))};
+  operands.insert(operands.end(), call.arguments.begin(), call.arguments.end());
+  a_.emit(Opcode::LaunchDevice, std::move(operands));
+}
+
+/// At least `narrow_limit` if the magnitude is, and otherwise its value. It can't overflow.
+Register Launcher::capped(const Dim& magnitude, const Substitution& values) {
+  const Register limit = a_.value(narrow_limit);
+  Register sum = a_.value(magnitude.constant_term());
+  for (const Term& term : magnitude.terms()) {
+    Register product = a_.value(std::min(term.coefficient, narrow_limit));
+    for (const Atom& factor : term.factors) {
+      const Register size = a_.value(min(factor.to_dim().substitute(values), narrow_limit));
+      product = a_.compute(Opcode::Min, {a_.compute(Opcode::Multiply, {product, size}), limit});
+    }
+    sum = a_.compute(Opcode::Add, {sum, product});
+  }
+  return sum;
+}
+
+Runs find_replayable_runs(const Block& block) {
+  Runs runs;
+  std::vector<size_t> launches;
+  auto end_run = [&] {
+    if (launches.size() > 1) runs.emplace_back(launches.front(), launches.back());
+    launches.clear();
+  };
+  for (size_t i = 0; i < block.bindings.size(); ++i) {
+    const Op& op = block.bindings[i].op;
+    const auto* launch = op.as<ops::Launch>();
+    if (launch != nullptr && launch->kernel->is_for_gpu() && static_shape(launch->symbols)) {
+      launches.push_back(i);
+    } else if (!op.is<ops::View>() && !op.is<ops::Constant>() && !op.is<ops::Arena>() &&
+               !op.is<ops::Allocate>() && !op.is<ops::RoomFor>() && !op.is<ops::Check>()) {
+      end_run();
+    }
+  }
+  end_run();
+  return runs;
+}
+
+}  // namespace supple::gpu

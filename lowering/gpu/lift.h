@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/kernel.h"
+#include "ir/ops/core.h"
+#include "transforms/access.h"
+
+namespace supple::gpu {
+
+/// What a kernel computes, without its loops. The sources are its inputs, each as one flat axis.
+struct Lifted {
+  ops::Compute compute;
+  Sources sources;
+};
+
+/// Succeeds for one nest whose loops either walk through all the outputs once, or accumulate with
+/// one associative function, in a variable or in the output's element.
+std::optional<Lifted> lift(const loops::Kernel& kernel);
+
+}  // namespace supple::gpu

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/kernel.h"
+#include "ir/ops/core.h"
+#include "ir/ops/ordered.h"
+#include "lowering/loop_builder.h"
+#include "transforms/access.h"
+
+/// Binds work to the blocks and threads of a GPU, by its structure.
+///
+/// Each kernel chooses among its variants by branches on its symbols, which the host evaluates. It
+/// may have more outputs than its operator has results: those come last, and are scratch memory.
+namespace supple::gpu {
+
+/// A contraction's constant columns are packed as one panel, padded to this width.
+int64_t panel_width(DType dtype, int64_t columns);
+
+/// Tiles in shared memory and registers, with a variant for one or a few rows.
+loops::Kernel schedule_contraction(const ops::Compute& compute, const Contraction& contraction,
+                                   const Sources& sources, const Placement& placement);
+
+/// Any Compute: pointwise work, stencils and reductions.
+loops::Kernel schedule_loop_nest(const ops::Compute& compute, const Sources& sources,
+                                 const Placement& placement);
+
+loops::Kernel schedule_scan(const ops::Scan& scan, const Sources& sources);
+loops::Kernel schedule_scatter(const ops::Scatter& scatter, const Sources& sources);
+
+/// The schedule that suits `compute`.
+loops::Kernel schedule_compute(const ops::Compute& compute, const Sources& sources,
+                               const Placement& placement);
+
+/// Any kernel, such as one written by hand or for a CPU, as one for a GPU. It has the same symbols,
+/// inputs and outputs, and then perhaps scratch.
+loops::Kernel bind_threads(const loops::Kernel& kernel);
+
+}  // namespace supple::gpu

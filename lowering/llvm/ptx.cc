@@ -1,0 +1,93 @@
+#include "lowering/llvm/ptx.h"
+
+#include <llvm/IRReader/IRReader.h>
+#include <llvm/Linker/Linker.h>
+#include <llvm/Support/SourceMgr.h>
+
+#include <array>
+#include <charconv>
+#include <cstdlib>
+#include <filesystem>
+
+#include "lowering/llvm/backend.h"
+#include "lowering/llvm/emitter.h"
+
+namespace supple {
+namespace {
+
+constexpr const char* triple = "nvptx64-nvidia-cuda";
+/// What the drivers of CUDA 11.8 and later read.
+constexpr const char* ptx_version = "+ptx78";
+constexpr std::array known_architectures{90, 89, 87, 86, 80};
+
+std::filesystem::path find_libdevice(const std::string& function) {
+  const std::filesystem::path within = "nvvm/libdevice/libdevice.10.bc";
+  std::vector<std::filesystem::path> places{
+      "/usr/local/cuda" / within, "/usr/lib/nvidia-cuda-toolkit/libdevice/libdevice.10.bc"};
+  for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing here sets variables
+    if (const char* root = std::getenv(variable)) places = {root / within};
+  }
+  for (const std::filesystem::path& place : places) {
+    if (std::error_code ignored; exists(place, ignored)) return place;
+  }
+  fail(
+      "the model needs {} from the CUDA toolkit's libdevice, which is not at {}\n"
+      "note: install the toolkit, or set CUDA_PATH to it",
+      function, places[0].string());
+}
+
+/// Gives the passes that inline what it has linked.
+std::string link_libdevice(llvm::Module& module, const llvm::Function& entry) {
+  const auto needed = std::ranges::find_if(module, [](const llvm::Function& function) {
+    return function.isDeclaration() && !function.isIntrinsic();
+  });
+  if (needed == module.end()) return {};
+  const std::string path = find_libdevice(needed->getName().str());
+  llvm::SMDiagnostic problem;
+  std::unique_ptr<llvm::Module> library =
+      llvm::getLazyIRFileModule(path, problem, module.getContext());
+  if (!library) fail("cannot read {}: {}", path, problem.getMessage().str());
+  library->setTargetTriple(triple);
+  library->setDataLayout(module.getDataLayout());
+  if (llvm::Linker::linkModules(module, std::move(library), llvm::Linker::LinkOnlyNeeded)) {
+    fail("cannot link {}", path);
+  }
+  for (llvm::GlobalValue& each : module.global_values()) {
+    if (&each != &entry && !each.isDeclaration())
+      each.setLinkage(llvm::GlobalValue::InternalLinkage);
+  }
+  return "function(nvvm-reflect),always-inline,globaldce";
+}
+
+}  // namespace
+
+std::string find_gpu_architecture(const std::string& requested) {
+  int number = 0;
+  const char* end = requested.data() + requested.size();
+  if (!requested.starts_with("sm_") ||
+      std::from_chars(requested.data() + 3, end, number).ptr != end) {
+    fail("unknown GPU architecture \"{}\"; use a name such as sm_80 or sm_90", requested);
+  }
+  for (const int known : known_architectures) {
+    if (known <= number) return fmt::format("sm_{}", known);
+  }
+  fail("the GPU architecture {} is too old: Supple needs sm_80 or later", requested);
+}
+
+std::vector<std::string> build_ptx(const std::vector<gpu::Entry>& entries,
+                                   const std::string& architecture) {
+  auto create_machine = [&] {
+    return std::unique_ptr<llvm::TargetMachine>(
+        backend_for(triple).createTargetMachine(triple, architecture, ptx_version, {}, {}));
+  };
+  return make_each(entries.size(), create_machine,
+                   [&](size_t i, llvm::Module& module, llvm::TargetMachine& machine) {
+                     const llvm::Function* entry =
+                         KernelEmitter(*entries[i].kernel, module).emit_entry(entries[i].narrow);
+                     tidy(module, machine, link_libdevice(module, *entry));
+                     return generate(module, machine, llvm::CodeGenFileType::AssemblyFile);
+                   });
+}
+
+}  // namespace supple
