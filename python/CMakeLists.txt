@@ -20,6 +20,7 @@ function(supple_python_module target part)
 endfunction()
 
 supple_python_module(supple_python_runtime runtime Supple::vm)
+target_sources(supple_python_runtime PRIVATE device_arrays.cc)
 target_compile_options(supple_python_runtime PRIVATE $<$<CONFIG:Release>:-O2>)
 supple_python_module(supple_python_compiler compiler supple_model_file Supple::lowering)
 add_custom_target(supple_python DEPENDS supple_python_runtime supple_python_compiler)

@@ -71,6 +71,8 @@ void import_numpy() {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
 }
 
+bool is_numpy_array(nb::handle value) { return PyArray_Check(value.ptr()); }
+
 nb::object dense_array(nb::handle value) {
   if (PyArray_Check(value.ptr()) && PyArray_ISCARRAY_RO(as_array(value))) return nb::borrow(value);
   constexpr int requirements = NPY_ARRAY_CARRAY_RO | NPY_ARRAY_NOTSWAPPED;

@@ -10,6 +10,8 @@ namespace supple::python {
 
 void import_numpy();
 
+bool is_numpy_array(nanobind::handle value);
+
 /// `value` itself if it is an aligned row-major array in native byte order, else such a copy.
 nanobind::object dense_array(nanobind::handle value);
 

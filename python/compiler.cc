@@ -72,6 +72,13 @@ void define_job(nb::module_& module) {
               std::map<std::string, double> pad_values, bool trust_padding) {
              job.options.buckets = {std::move(sizes), pad, std::move(pad_values), trust_padding};
            })
+      .def(
+          "set_target",
+          [](Job& job, std::string target, std::optional<std::string> arch) {
+            job.options.target = std::move(target);
+            if (arch) job.options.arch = std::move(*arch);
+          },
+          nb::arg("target"), nb::arg("arch").none())
       .def("set_passes",
            [](Job& job, std::string cpu, bool prove, std::vector<std::string> disabled) {
              job.options.cpu = std::move(cpu);

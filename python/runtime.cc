@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "python/arrays.h"
+#include "python/device_arrays.h"
 #include "python/module.h"
 #include "vm/inputs.h"
 #include "vm/outputs.h"
@@ -48,14 +49,22 @@ nb::dict buckets_of(const Compiled& compiled) {
   return buckets;
 }
 
+/// Libraries call the default stream 0, but to VMOptions that means none.
+void* stream_from(std::optional<uintptr_t> handle) {
+  constexpr uintptr_t legacy_stream = 1;
+  return handle ? reinterpret_cast<void*>(std::max(*handle, legacy_stream)) : nullptr;
+}
+
 /// A VM that takes and gives NumPy arrays, and that several threads may call.
 class SharedVM {
  public:
   SharedVM(const Compiled& compiled, int threads, std::optional<int64_t> memory_limit,
-           const std::optional<fs::path>& shape_log)
+           const std::optional<fs::path>& shape_log, int device, std::optional<uintptr_t> stream)
       : vm_(compiled.executable, {.threads = threads,
                                   .memory_limit = memory_limit.value_or(0),
-                                  .shape_log = shape_log.value_or("")}),
+                                  .shape_log = shape_log.value_or(""),
+                                  .device = device,
+                                  .stream = stream_from(stream)}),
         program_(compiled.executable.program()) {
     if (memory_limit == 0) fail("memory_limit must be above 0, or None for no limit");
     for (const vm::Port& port : program_.inputs) names_.push_back(to_str(port.name));
@@ -65,11 +74,15 @@ class SharedVM {
     // Holding the arrays keeps them alive whatever other threads do to `inputs`.
     std::vector<nb::object> arrays = values_in_order(inputs);
     if (!out.is_none()) return run_into(arrays, out);
+    DeviceArrays on_device;
     std::vector<Datum> data;
     data.reserve(arrays.size());
     for (size_t i = 0; i < arrays.size(); ++i)
-      data.push_back(datum_from(arrays[i], program_.inputs[i]));
-    const std::vector<Datum> outputs = in_turn([&] { return vm_.run_data(data); });
+      data.push_back(datum_from(arrays[i], program_.inputs[i], on_device));
+    const std::vector<Datum> outputs = in_turn([&] {
+      order_after(on_device);
+      return vm_.run_data(data);
+    });
     nb::list results;
     for (size_t i = 0; i < outputs.size(); ++i)
       results.append(to_python(outputs[i], program_.outputs[i].name));
@@ -101,6 +114,10 @@ class SharedVM {
     return action();
   }
 
+  void order_after(const DeviceArrays& on_device) {
+    for (void* stream : on_device.streams()) vm_.order_after(stream);
+  }
+
   nb::list run_into(std::vector<nb::object>& arrays, nb::handle out) {
     if (!PyList_Check(out.ptr()) && !PyTuple_Check(out.ptr())) {
       throw nb::type_error("out must be a list of arrays, in the order of the model's outputs");
@@ -109,36 +126,47 @@ class SharedVM {
     auto results = nb::steal<nb::list>(PySequence_List(out.ptr()));
     if (!results.is_valid()) throw nb::python_error();
     vm::check_output_count(program_.outputs, results.size());
+    DeviceArrays on_device;
     std::vector<Tensor> inputs;
     inputs.reserve(arrays.size());
     for (size_t i = 0; i < arrays.size(); ++i) {
-      inputs.push_back(std::get<Tensor>(datum_from(arrays[i], program_.inputs[i])));
+      inputs.push_back(std::get<Tensor>(datum_from(arrays[i], program_.inputs[i], on_device)));
     }
     std::vector<Tensor> outputs;
     outputs.reserve(results.size());
     for (size_t i = 0; i < results.size(); ++i) {
-      outputs.push_back(view_as_output(results[i], program_.outputs[i].name));
+      const vm::Port& port = program_.outputs[i];
+      std::optional<Tensor> output = on_device.view_output(results[i], port);
+      outputs.push_back(output ? std::move(*output) : view_as_output(results[i], port.name));
     }
-    in_turn([&] { vm_.run_into(inputs, outputs); });
+    in_turn([&] {
+      order_after(on_device);
+      vm_.run_into(inputs, outputs);
+    });
     return results;
   }
 
-  /// Replaces `value` with what keeps the result's elements alive.
-  static Datum datum_from(nb::object& value, const vm::Port& port) {
+  // These two replace `value` with what keeps the result's elements alive.
+
+  static Tensor tensor_from(nb::object& value, const vm::Port& port, DeviceArrays& on_device) {
+    if (std::optional<Tensor> tensor = on_device.view_input(value, port)) return std::move(*tensor);
+    value = dense_array(value);
+    return view_as_tensor(value, "input", port.name);
+  }
+
+  static Datum datum_from(nb::object& value, const vm::Port& port, DeviceArrays& on_device) {
     if (port.array && value.is_none()) return {};
-    if (!port.array || port.array == ArrayForm::Optional) {
-      value = dense_array(value);
-      return view_as_tensor(value, "input", port.name);
-    }
+    if (!port.array || port.array == ArrayForm::Optional)
+      return tensor_from(value, port, on_device);
     if (!PyList_Check(value.ptr()) && !PyTuple_Check(value.ptr())) {
       fail("input \"{}\" must be a list of arrays", port.name);
     }
     nb::list dense;
     std::vector<Tensor> tensors;
     for (nb::handle element : value) {
-      const nb::object array = dense_array(element);
+      nb::object array = nb::borrow(element);
+      tensors.push_back(tensor_from(array, port, on_device));
       dense.append(array);
-      tensors.push_back(view_as_tensor(array, "input", port.name));
     }
     value = dense;
     return tensors;
@@ -219,15 +247,18 @@ void define_module(nb::module_& module) {
       .def("__repr__", describe);
 
   nb::class_<SharedVM>(module, "VM", "Runs an executable. Calls from several threads take turns.")
-      .def(nb::init<const Compiled&, int, std::optional<int64_t>, const std::optional<fs::path>&>(),
+      .def(nb::init<const Compiled&, int, std::optional<int64_t>, const std::optional<fs::path>&,
+                    int, std::optional<uintptr_t>>(),
            "executable"_a, "threads"_a = 0, nb::kw_only(), "memory_limit"_a = nb::none(),
-           "shape_log"_a = nb::none(),
+           "shape_log"_a = nb::none(), "device"_a = 0, "stream"_a = nb::none(),
            "With threads=0, as many threads compute as the affinity mask and the CPU quota allow. "
            "A call is refused if its arena, heap and outputs need more than memory_limit bytes. "
-           "Each successful call appends its sizes to the file shape_log.")
+           "Each successful call appends its sizes to the file shape_log. A model for CUDA runs on "
+           "that device, and on the stream with that handle, or else on one of its own.")
       .def("run", &SharedVM::run, "inputs"_a, nb::kw_only(), "out"_a = nb::none(),
            "Takes arrays by name or in the model's order, and returns arrays in the model's order. "
-           "They are new, or else those of `out`, which must have the results' types and shapes.")
+           "They are new, or else those of `out`, which must have the results' types and shapes. "
+           "For CUDA, inputs and `out` may have a __cuda_array_interface__.")
       .def("release_memory", &SharedVM::release_memory,
            "Frees the memory that the VM keeps between calls.")
       .def("memory_usage", &SharedVM::memory_usage,

@@ -16,6 +16,8 @@ struct CompileCommand {
   std::string model;
   std::string output;
   std::string cpu;
+  std::string target = "cpu";
+  std::string arch;  ///< empty for the default
   std::map<std::string, std::vector<std::string>> shapes;
   Ranges ranges;
   Buckets buckets;
@@ -33,6 +35,7 @@ struct CallOptions {
   std::vector<std::string> input_files;  ///< each "NAME=X.npy"
   std::string input_archive;
   int threads = 0;
+  int device = 0;
   int64_t memory_limit = 0;
   std::string shape_log;
   bool profile = false;

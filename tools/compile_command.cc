@@ -13,6 +13,8 @@ void execute(const CompileCommand& command) {
 
   CompileOptions options;
   options.cpu = command.cpu;
+  options.target = command.target;
+  if (!command.arch.empty()) options.arch = command.arch;
   options.ranges = command.ranges;
   options.buckets = command.buckets;
   if (!command.shape_log.empty()) {

@@ -19,6 +19,12 @@ int64_t weight_bytes(const vm::Program& program) {
   return bytes;
 }
 
+size_t ptx_bytes(const vm::Program& program) {
+  size_t bytes = 0;
+  for (const std::string& module : program.device_modules) bytes += module.size();
+  return bytes;
+}
+
 std::string formula_text(const vm::Formula& formula) {
   if (formula.choices.size() > 1) return fmt::format("max({})", fmt::join(formula.choices, ", "));
   return formula.choices.empty() ? "0" : formula.choices[0];
@@ -72,20 +78,26 @@ void print_json(const vm::Program& program, const ArenaPeak& peak) {
   }
   Json kernels = Json::array();
   for (const vm::KernelInfo& kernel : program.kernels) {
-    kernels.push_back(
-        {{"name", kernel.symbol}, {"schedule", kernel.schedule}, {"origin", kernel.origin}});
+    kernels.push_back({{"name", kernel.symbol},
+                       {"schedule", kernel.schedule},
+                       {"origin", kernel.origin},
+                       {"threads", kernel.module < 0 ? Json() : Json(kernel.threads)}});
   }
+  const bool has_device = !program.device_architecture.empty();
   Json report{{"format_version", vm::format_version},
               {"inputs", ports_as_json(program.inputs)},
               {"outputs", ports_as_json(program.outputs)},
               {"ranges", ranges_as_json(declared_ranges(program))},
               {"buckets", buckets},
               {"pads", program.pads},
+              {"target", has_device ? "cuda" : "cpu"},
+              {"device_architecture", has_device ? Json(program.device_architecture) : Json()},
               {"architecture", program.architecture},
               {"cpu", program.cpu},
               {"cpu_features", program.cpu_features},
               {"weight_bytes", weight_bytes(program)},
               {"code_bytes", program.library.size()},
+              {"ptx_bytes", ptx_bytes(program)},
               {"arena_bytes", arena_text(program)},
               {"arena_formulas", formulas},
               {"arena_peak", peak_as_json(peak)},
@@ -144,10 +156,19 @@ void print_text(const vm::Program& program, const ArenaPeak& peak) {
   fmt::print(")\nweights: {} bytes in {} tensors\n", weight_bytes(program), program.weights.size());
   fmt::print("code: {} bytes, and {} instructions of bytecode\n", program.library.size(),
              program.code.size());
+  if (!program.device_architecture.empty()) {
+    fmt::print("device: cuda {}, with {} bytes of PTX in {} modules\n", program.device_architecture,
+               ptx_bytes(program), program.device_modules.size());
+  }
   print_arena(program, peak);
   fmt::print("kernels:\n");
   for (const vm::KernelInfo& kernel : program.kernels) {
-    fmt::print("  {:20} {:24} {}\n", kernel.symbol, kernel.schedule, kernel.origin);
+    std::string place;
+    if (!program.device_architecture.empty()) {
+      place = fmt::format("{:>12}  ",
+                          kernel.module < 0 ? "host" : fmt::format("{} threads", kernel.threads));
+    }
+    fmt::print("  {:20} {:24} {}{}\n", kernel.symbol, kernel.schedule, place, kernel.origin);
   }
 }
 

@@ -91,6 +91,24 @@ void add_buckets_options(CLI::App& app, CompileCommand& command) {
   });
 }
 
+void add_target_options(CLI::App& app, CompileCommand& command) {
+  const CLI::Option* target = app.add_option("--target", command.target, "What to compile for")
+                                  ->capture_default_str()
+                                  ->check(CLI::IsMember({"cpu", "cuda"}));
+  app.add_option("--cpu", command.cpu,
+                 "LLVM's name for the processor, such as x86-64-v3; by default this one")
+      ->type_name("NAME");
+  app.add_option("--arch", command.arch, "The oldest GPU to run on; by default sm_80")
+      ->type_name("sm_NN")
+      ->check([target](const std::string& name) -> std::string {
+        if (target->as<std::string>() != "cuda") return "it needs --target cuda";
+        return name.empty() ? "the name is empty" : "";
+      });
+  app.add_option("--offload", "Which libraries compute in place of generated kernels")
+      ->default_str("none")
+      ->check(CLI::IsMember({"none"}));
+}
+
 void add_compile(CLI::App& parent, CompileCommand& command) {
   CLI::App& app =
       add_command(parent, "compile", "Compile a model once, for all its input shapes", command);
@@ -98,10 +116,7 @@ void add_compile(CLI::App& parent, CompileCommand& command) {
   app.add_option("-o,--output", command.output, "The executable to write")
       ->type_name("OUT.supple")
       ->required();
-  app.add_option("--target", "What to compile for")->check(CLI::IsMember({"cpu"}));
-  app.add_option("--cpu", command.cpu,
-                 "LLVM's name for the processor, such as x86-64-v3; by default this one")
-      ->type_name("NAME");
+  add_target_options(app, command);
   add_assignments(
       app, "--shape", "INPUT=DIM,DIM,...", "Replace an input's shape, as in image=batch,3,h,w",
       [&](const std::string& name, const std::string& value) {
@@ -131,6 +146,8 @@ void add_call_options(CLI::App& app, CallOptions& options) {
   app.add_option("--threads", options.threads,
                  "How many threads compute; by default all usable CPUs")
       ->check(CLI::Range(0, 1024));
+  app.add_option("--device", options.device, "Which CUDA device runs a model for one; by default 0")
+      ->check(CLI::NonNegativeNumber);
   auto set_limit = [&options](const std::string& text) {
     const std::optional<int64_t> bytes = parse_bytes(text);
     if (bytes.value_or(0) == 0) {

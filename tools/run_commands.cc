@@ -15,7 +15,8 @@ namespace {
 VM load_vm(const CallOptions& options) {
   return VM(Executable::load(options.executable), {.threads = options.threads,
                                                    .memory_limit = options.memory_limit,
-                                                   .shape_log = options.shape_log});
+                                                   .shape_log = options.shape_log,
+                                                   .device = options.device});
 }
 
 /// Prints the kernels that ran, slowest first, with their averages over `runs` calls of the model.
@@ -82,9 +83,12 @@ void execute(const BenchCommand& command) {
   time_calls(vm, inputs, 0.1, 1);  // to warm up
   vm.set_profiling(command.call.profile);
   std::vector<double> times = time_calls(vm, inputs, 1, 5);
-  fmt::print("median {:.4f} ms, min {:.4f} ms, of {} calls on {} thread{}\n",
-             times[times.size() / 2] * 1e3, times[0] * 1e3, times.size(), vm.threads(),
-             vm.threads() == 1 ? "" : "s");
+  const std::string place =
+      vm.executable().program().device_architecture.empty()
+          ? fmt::format("{} thread{}", vm.threads(), vm.threads() == 1 ? "" : "s")
+          : fmt::format("CUDA device {}", command.call.device);
+  fmt::print("median {:.4f} ms, min {:.4f} ms, of {} calls on {}\n", times[times.size() / 2] * 1e3,
+             times[0] * 1e3, times.size(), place);
   if (command.call.profile) print_profile(vm, times.size());
 }
 

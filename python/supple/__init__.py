@@ -33,6 +33,8 @@ def compile(
     disable_pass: Iterable[str] | str = (),
     cpu: str | None = None,
     target: str = "cpu",
+    arch: str | None = None,
+    offload: str = "none",
 ) -> Executable:
     """Compiles a model for all values of the symbols in its inputs' shapes.
 
@@ -53,13 +55,19 @@ def compile(
         prove: Proves memory safety for all sizes, and leaves the report in the result's `proof`.
         disable_pass: The names of optional passes to skip.
         cpu: LLVM's name for the processor, such as "x86-64-v3". The default is this machine's.
-        target: What to compile for: "cpu".
+        target: What to compile for: "cpu" or "cuda".
+        arch: For CUDA, the oldest GPU that the result is to run on. The default is "sm_80".
+        offload: Which libraries compute in place of generated kernels: "none".
 
     Raises:
         Error: The model is damaged, inconsistent or unsupported.
     """
-    if target != "cpu":
-        raise Error(f'unknown target "{target}": the only one is "cpu"')
+    if target not in ("cpu", "cuda"):
+        raise Error(f'unknown target "{target}": the choices are "cpu" and "cuda"')
+    if arch is not None and target != "cuda":
+        raise Error('arch needs target="cuda"')
+    if offload != "none":
+        raise Error(f'unknown offload "{offload}": the only choice is "none"')
     if buckets and buckets_from is not None:
         raise Error("buckets and buckets_from exclude each other")
     if bucket_count is not None and buckets_from is None:
@@ -73,6 +81,7 @@ def compile(
     from supple._compiler import Job
 
     job = Job()
+    job.set_target(target, arch)
     for name, dims in (shape or {}).items():
         job.set_shape(name, _dims_as_text(dims))
     for name, value in (constants or {}).items():

@@ -1,12 +1,21 @@
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, final
+from typing import Any, Protocol, TypeVar, final, overload, type_check_only
 
 from numpy.typing import ArrayLike, NDArray
 
 from supple._compiler import ProofReport
 
 class Error(Exception): ...
+
+@type_check_only
+class _DeviceArray(Protocol):
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
+
+_Input = ArrayLike | _DeviceArray
+_Inputs = Mapping[str, _Input] | list[Any] | tuple[_Input, ...]
+_Output = TypeVar("_Output", bound=NDArray[Any] | _DeviceArray)
 
 @final
 class Executable:
@@ -25,13 +34,13 @@ class VM:
         *,
         memory_limit: int | None = None,
         shape_log: str | os.PathLike[str] | None = None,
+        device: int = 0,
+        stream: int | None = None,
     ) -> None: ...
-    def run(
-        self,
-        inputs: Mapping[str, ArrayLike] | list[Any] | tuple[ArrayLike, ...],
-        *,
-        out: Sequence[NDArray[Any]] | None = None,
-    ) -> list[NDArray[Any]]: ...
+    @overload
+    def run(self, inputs: _Inputs, *, out: None = None) -> list[NDArray[Any]]: ...
+    @overload
+    def run(self, inputs: _Inputs, *, out: Sequence[_Output]) -> list[_Output]: ...
     def release_memory(self) -> None: ...
     def memory_usage(self) -> dict[str, int]: ...
     @property
