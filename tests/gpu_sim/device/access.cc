@@ -1,0 +1,311 @@
+#include "tests/gpu_sim/device/access.h"
+
+#include <algorithm>
+
+#include "tests/gpu_sim/device/memory.h"
+#include "tests/gpu_sim/device/warp.h"
+
+namespace gpu_sim {
+namespace {
+
+enum class Access { load, store, atomic };
+using Addresses = Lanes<uint64_t>;
+
+constexpr const char* name_of(Access access) { return access == Access::load ? "read" : "write"; }
+
+// Moves the distinct keys to the front, and counts them.
+int keep_distinct(uint32_t* keys, int count) {
+  int kept = 0;
+  for (int i = 0; i < count; ++i) {
+    if (std::find(keys, keys + kept, keys[i]) == keys + kept) keys[kept++] = keys[i];
+  }
+  return kept;
+}
+
+void count_global(const Addresses& addresses, uint32_t lanes, int bytes) {
+  uint32_t sectors[warp_size], previous = 0;
+  int count = 0;
+  bool ascending = true;
+  for_lanes(lanes, [&](int lane) {
+    auto sector = static_cast<uint32_t>(addresses[lane] / 32);
+    sectors[count] = sector;
+    count += count == 0 || sector != previous;
+    ascending &= sector >= previous;
+    previous = sector;
+  });
+  ++counters.global_requests;
+  counters.global_sectors += ascending ? count : keep_distinct(sectors, count);
+  counters.global_bytes += std::popcount(lanes) * bytes;
+}
+
+// The most distinct units that the lanes ask of one group of banks.
+int wavefronts(const Addresses& addresses, uint32_t lanes, int unit_shift) {
+  uint32_t group_mask = (128 >> unit_shift) - 1, owners[warp_size], units[warp_size], clash = 0;
+  for_lanes(lanes, [&](int lane) {
+    uint32_t unit = addresses[lane] >> unit_shift;
+    owners[unit & group_mask] = unit;
+  });
+  int count = 0;
+  for_lanes(lanes, [&](int lane) {
+    uint32_t unit = units[count++] = addresses[lane] >> unit_shift;
+    clash |= owners[unit & group_mask] ^ unit;
+  });
+  if (!clash) return lanes != 0;
+  int depth[warp_size] = {};
+  for (int i = keep_distinct(units, count); i-- > 0;) ++depth[units[i] & group_mask];
+  return std::ranges::max(depth);
+}
+
+// Accesses of 8 and 16 bytes are served a half and a quarter of the warp at a time.
+void count_shared(const Addresses& addresses, uint32_t lanes, unsigned bytes) {
+  int unit_shift = std::countr_zero(std::max(bytes, 4u));
+  int width = 128 >> unit_shift;
+  ++counters.shared_requests;
+  for (int first = 0; first < warp_size; first += width) {
+    uint32_t part = all_lanes >> (warp_size - width) << first;
+    counters.shared_wavefronts += wavefronts(addresses, lanes & part, unit_shift);
+  }
+}
+
+// Faults unless the store with this stamp, made in this launch, is ordered before the access.
+void check_order(uint32_t stamp, const Warp& warp, uint64_t address, Access access) {
+  const Block& block = *warp.block;
+  const Kernel& kernel = *block.launch->kernel;
+  if (kernel.has_fence) return;  // it may order its threads by itself
+  std::string writer = "another block";
+  if (stamp >= block.block_stamp) {
+    if (stamp < block.stamp) return;
+    int thread = stamp - block.stamp;
+    if (thread == warp.first_thread + warp.lane) return;
+    if (kernel.has_warp_barrier && thread / warp_size == warp.first_thread / warp_size) return;
+    writer = fmt::format("thread {}", thread);
+  }
+  fail(CUDA_ERROR_LAUNCH_FAILED,
+       "global-memory race: {} at {:#x}, which {} wrote with no barrier between", name_of(access),
+       address, writer);
+}
+
+[[noreturn, gnu::cold]] void unwritten(const char* space, uint64_t address) {
+  fail(CUDA_ERROR_LAUNCH_FAILED, "read of unwritten {} memory at {:#x}", space, address);
+}
+
+template <int Bytes>
+bool all_are(const void* bytes, uint8_t value) {
+  std::array<uint8_t, Bytes> expected;
+  expected.fill(value);
+  return std::memcmp(bytes, expected.data(), Bytes) == 0;
+}
+
+// One instruction of one warp. `transfer(lane, bytes)` does the work once the checks have passed.
+template <Access Kind, int Bytes, class Transfer>
+class Request {
+ public:
+  Request(const Op& op, Warp& warp, Transfer transfer) : op_(op), warp_(warp), transfer_(transfer) {
+    const uint64_t* bases = warp.lanes<uint64_t>(op.in[0]);
+    uint64_t low_bits = 0;
+    for (int lane = 0; lane < warp_size; ++lane) {
+      low_bits |= addresses_[lane] = bases[lane] + op.immediate;
+    }
+    if (low_bits % Bytes) check_alignment();
+  }
+
+  void serve() {
+    if (op_.space != Space::generic) return serve(op_.space, warp_.active);
+    uint32_t global = warp_.active;
+    uint64_t high_bits = 0;
+    for (uint64_t address : addresses_) high_bits |= address >> 56;
+    for (Space space : {Space::shared, Space::local, Space::parameter}) {
+      if (!high_bits) break;
+      uint32_t lanes = 0;
+      for_lanes(global, [&](int lane) {
+        if ((addresses_[lane] - window(space)) >> 32) return;
+        addresses_[lane] -= window(space);
+        lanes |= 1u << lane;
+      });
+      if (lanes) serve(space, lanes);
+      global &= ~lanes;
+    }
+    if (global) serve(Space::global, global);
+  }
+
+ private:
+  void check_alignment() {
+    each(warp_.active, [](int, uint64_t address) {
+      if (address % Bytes == 0) return;
+      fail(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned {} of {} bytes at {:#x}", name_of(Kind),
+           Bytes, address);
+    });
+  }
+
+  template <class Visit>
+  void each(uint32_t lanes, Visit visit) {
+    for_lanes(lanes, [&](int lane) { visit(warp_.lane = lane, addresses_[lane]); });
+  }
+
+  [[gnu::noinline]] void serve(Space space, uint32_t lanes) {
+    switch (space) {
+      case Space::shared: return serve_shared(lanes);
+      case Space::local: return serve_local(lanes);
+      case Space::parameter: return serve_parameter(lanes);
+      default: return serve_global(lanes);
+    }
+  }
+
+  void serve_global(uint32_t lanes) {
+    Block& block = *warp_.block;
+    Allocation* found = nullptr;
+    each(lanes, [&](int lane, uint64_t address) {
+      if (!found || !found->holds(address, Bytes)) found = &allocation_at(address);
+      uint64_t offset = address - found->base;
+      if constexpr (Kind == Access::store) {
+        store_global(*found, offset, lane);
+      } else {
+        if (!all_are<Bytes>(&found->written[offset], 1)) unwritten("global", address);
+        if (found->last_storing_launch == block.launch_number) check_writers(*found, offset);
+        transfer_(lane, &found->data[offset]);
+      }
+    });
+    count_global(addresses_, lanes, Bytes);
+  }
+
+  Allocation& allocation_at(uint64_t address) const {
+    Allocation& found = memory().at(address, Bytes, name_of(Kind));
+    if (Kind != Access::load && found.kind == Allocation::Kind::constant) {
+      fail(CUDA_ERROR_ILLEGAL_ADDRESS, "write to constant memory at {:#x}", address);
+    }
+    if (Kind == Access::store) found.last_storing_launch = warp_.block->launch_number;
+    return found;
+  }
+
+  // Threads that store the same value do not race: every order gives the same result.
+  void store_global(Allocation& target, uint64_t offset, int lane) {
+    uint8_t value[Bytes];
+    transfer_(lane, value);
+    if (std::memcmp(value, &target.data[offset], Bytes) != 0) check_writers(target, offset);
+    std::memcpy(&target.data[offset], value, Bytes);
+    std::memset(&target.written[offset], 1, Bytes);
+    if (op_.flag) return;
+    std::fill_n(&target.writers[offset], Bytes, warp_.block->stamp + warp_.first_thread + lane);
+  }
+
+  void check_writers(const Allocation& allocation, uint64_t offset) const {
+    const uint32_t* stamps = &allocation.writers[offset];
+    uint32_t launch_stamp = warp_.block->launch_stamp, latest = 0, checked = 0;
+    for (int i = 0; i < Bytes; ++i) latest = std::max(latest, stamps[i]);
+    if (latest < launch_stamp || op_.flag) return;
+    for (int i = 0; i < Bytes; ++i) {
+      if (stamps[i] < launch_stamp || stamps[i] == checked) continue;
+      check_order(checked = stamps[i], warp_, allocation.base + offset, Kind);
+    }
+  }
+
+  void serve_shared(uint32_t lanes) {
+    SharedMemory& shared = warp_.block->shared;
+    int first_thread = warp_.first_thread;
+    each(lanes, [&](int lane, uint64_t address) {
+      if constexpr (Kind == Access::load) {
+        transfer_(lane, shared.read<Bytes>(address, first_thread + lane));
+      } else {
+        transfer_(lane, shared.write<Bytes>(address, first_thread + lane, Kind == Access::atomic));
+      }
+    });
+    count_shared(addresses_, lanes, Bytes);
+  }
+
+  void serve_local(uint32_t lanes) {
+    Block& block = *warp_.block;
+    uint64_t size = block.launch->kernel->local.end;
+    each(lanes, [&](int lane, uint64_t address) {
+      uint64_t offset = (warp_.first_thread + lane) * size + address;
+      if (address >= size || block.local_state[offset + Bytes - 1] == Block::missing) {
+        fail(CUDA_ERROR_ILLEGAL_ADDRESS, "local address {:#x} is out of bounds", address);
+      }
+      if (Kind == Access::store) std::fill_n(&block.local_state[offset], Bytes, Block::written);
+      if (!all_are<Bytes>(&block.local_state[offset], Block::written)) unwritten("local", address);
+      transfer_(lane, &block.local[offset]);
+    });
+  }
+
+  void serve_parameter(uint32_t lanes) {
+    const std::vector<uint8_t>& parameters = warp_.block->launch->parameters;
+    each(lanes, [&](int lane, uint64_t address) {
+      if constexpr (Kind == Access::load) {
+        if (address < parameters.size() && address + Bytes <= parameters.size()) {
+          return transfer_(lane, &parameters[address]);
+        }
+      }
+      fail(CUDA_ERROR_ILLEGAL_ADDRESS, "{} at parameter address {:#x} is out of bounds",
+           name_of(Kind), address);
+    });
+  }
+
+  const Op& op_;
+  Warp& warp_;
+  Transfer transfer_;
+  Addresses addresses_;
+};
+
+template <Access Kind, int Bytes, class Transfer>
+void serve(const Op& op, Warp& warp, Transfer transfer) {
+  Request<Kind, Bytes, Transfer>(op, warp, transfer).serve();
+}
+
+template <Access Kind, class T, int Count>
+void move_elements(const Op& op, Warp& warp) {
+  std::array<Stored<T>*, Count> registers;
+  for (int i = 0; i < Count; ++i) registers[i] = warp.lanes<T>(op.in[1 + i]);
+  serve<Kind, sizeof(T) * Count>(op, warp, [registers](int lane, auto* bytes) {
+    for (int i = 0; i < Count; ++i) {
+      if constexpr (Kind == Access::load) {
+        registers[i][lane] = reinterpret_cast<const T*>(bytes)[i];
+      } else {
+        reinterpret_cast<T*>(bytes)[i] = registers[i][lane];
+      }
+    }
+  });
+}
+
+template <class T>
+void atomic(const Op& op, Warp& warp) {
+  serve<Access::atomic, sizeof(T)>(op, warp, [&](int lane, uint8_t* bytes) {
+    T& cell = *reinterpret_cast<T*>(bytes);
+    T old = cell;
+    cell = op.combine(old, warp.lanes<T>(op.in[1])[lane], warp.lanes<T>(op.in[2])[lane]);
+    warp.lanes<T>(op.out)[lane] = old;
+  });
+}
+
+template <Access Kind, class T>
+Handler handler_for(int count) {
+  if constexpr (sizeof(T) < 8) {
+    if (count == 4) return move_elements<Kind, T, 4>;
+  }
+  if (count == 2) return move_elements<Kind, T, 2>;
+  return count == 1 ? move_elements<Kind, T, 1> : nullptr;
+}
+
+template <Access Kind>
+Handler handler_for(int element_bytes, int count) {
+  switch (element_bytes) {
+    case 1: return handler_for<Kind, uint8_t>(count);
+    case 2: return handler_for<Kind, uint16_t>(count);
+    case 4: return handler_for<Kind, uint32_t>(count);
+    default: return handler_for<Kind, uint64_t>(count);
+  }
+}
+
+}  // namespace
+
+Handler load_handler(int element_bytes, int count) {
+  return handler_for<Access::load>(element_bytes, count);
+}
+
+Handler store_handler(int element_bytes, int count) {
+  return handler_for<Access::store>(element_bytes, count);
+}
+
+Handler atomic_handler(int bytes) {
+  return bytes == 8 ? atomic<uint64_t> : bytes == 4 ? atomic<uint32_t> : atomic<uint16_t>;
+}
+
+}  // namespace gpu_sim

@@ -1,0 +1,74 @@
+// A block's shared memory, which knows what is unwritten and which accesses race.
+#pragma once
+
+#include "tests/gpu_sim/device/kernel.h"
+
+namespace gpu_sim {
+
+class SharedMemory {
+ public:
+  void start_launch(const Kernel& kernel, uint32_t dynamic_bytes, int threads);
+  void start_block() { block_start_ = barrier_ = ++clock_; }
+  void pass_barrier() { barrier_ = ++clock_; }
+  /// Orders what the given lanes of a warp did so far before what they do next.
+  void pass_warp_barrier(int first_thread, uint32_t lanes);
+
+  template <int Bytes>
+  const uint8_t* read(uint64_t address, uint16_t thread) {
+    for_cells<Bytes>(address, [&](Cell& cell) {
+      if (cell.written_at < block_start_ || cell.written_at >= barrier_) [[unlikely]] {
+        check_read(cell, address, thread, false);
+      }
+      bool first = cell.read_at < barrier_;
+      if (first) cell.first_reader = thread;
+      if (first || thread != cell.first_reader) cell.last_reader = thread;
+      cell.read_at = clock_;
+    });
+    return &data_[address];
+  }
+
+  template <int Bytes>
+  uint8_t* write(uint64_t address, uint16_t thread, bool atomic) {
+    for_cells<Bytes>(address, [&](Cell& cell) {
+      if (atomic) check_read(cell, address, thread, true);
+      if (!cell.exists || cell.written_at >= barrier_ || cell.read_at >= barrier_) [[unlikely]] {
+        check_write(cell, address, thread, atomic);
+      }
+      cell.written_at = clock_;
+      cell.writer = thread;
+      cell.atomic = atomic;
+    });
+    return &data_[address];
+  }
+
+ private:
+  // The history of one grain of memory. Warps run one after another between barriers, so the first
+  // and the last reader stand for all.
+  struct Cell {
+    uint32_t written_at, read_at;
+    uint16_t writer, first_reader, last_reader;
+    bool exists, atomic;
+  };
+
+  template <int Bytes, class Visit>
+  void for_cells(uint64_t address, Visit visit) {
+    if (address >= data_.size()) out_of_bounds(address);
+    Cell* cells = &cells_[address >> grain_shift_];
+    for (int i = 0, count = Bytes >> grain_shift_; i < count; ++i) visit(cells[i]);
+  }
+
+  [[noreturn]] void out_of_bounds(uint64_t address) const;
+  void check_read(const Cell& cell, uint64_t address, int thread, bool atomic) const;
+  void check_write(const Cell& cell, uint64_t address, int thread, bool atomic) const;
+  bool ordered(int earlier_thread, uint32_t time, int thread) const;
+
+  Layout layout_;
+  std::vector<uint8_t> data_;
+  std::vector<Cell> cells_;
+  // For each thread, when it last met each lane of its warp at a warp barrier.
+  std::vector<std::array<uint32_t, warp_size>> met_at_;
+  int grain_shift_ = 0;
+  uint32_t clock_ = 0, block_start_ = 0, barrier_ = 0;
+};
+
+}  // namespace gpu_sim

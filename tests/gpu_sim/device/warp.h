@@ -1,0 +1,94 @@
+// The state of a running kernel. Blocks run one at a time, and so do warps between barriers.
+#pragma once
+
+#include <bit>
+#include <cstring>
+#include <type_traits>
+
+#include "tests/gpu_sim/device/kernel.h"
+#include "tests/gpu_sim/device/shared_memory.h"
+
+namespace gpu_sim {
+
+using Dim3 = std::array<uint32_t, 3>;
+
+struct Launch {
+  const Kernel* kernel;
+  Dim3 grid;
+  Dim3 block;
+  uint32_t dynamic_shared;
+  std::vector<uint8_t> parameters;
+};
+
+/// Runs the kernel to its end, or throws its fault.
+void run(const Launch& launch);
+
+struct Block {
+  const Launch* launch;
+  int64_t launch_number = 0;
+  Dim3 index;
+  int threads;
+  SharedMemory shared;
+
+  enum LocalByte : uint8_t { missing, unwritten, written };
+  std::vector<uint8_t> local;  // thread after thread
+  std::vector<LocalByte> local_state;
+
+  // A store to global memory is stamped with `stamp` plus its thread's number. `stamp` grows with
+  // each block and each barrier, so that a stamp tells whether its store is ordered before now.
+  uint32_t stamp = 1, block_stamp = 1, launch_stamp = 1;
+};
+
+/// How a register holds a T: narrow integers and predicates are extended to 32 bits.
+template <class T>
+using Stored = std::conditional_t<(sizeof(T) < 4), uint32_t, T>;
+
+template <class T>
+using Lanes = std::array<Stored<T>, warp_size>;
+
+struct Warp {
+  /// Lanes that are at the same operation.
+  struct Path {
+    uint32_t at;
+    uint32_t lanes;
+    bool waiting;
+  };
+
+  std::array<uint8_t*, 2> banks;  // registers, constants
+  uint32_t active;
+  int lane;  // the one to blame for a fault
+  Block* block;
+  int first_thread;
+  uint32_t existing;
+  std::vector<Path> paths;
+
+  template <class T>
+  Stored<T>* lanes(Slot slot) const {
+    return reinterpret_cast<Stored<T>*>(banks[slot.constant] + slot.offset);
+  }
+
+  /// Sets the active lanes.
+  template <class T>
+  void write(Slot slot, const std::array<T, warp_size>& values) const {
+    if (active == all_lanes) {
+      std::memcpy(lanes<T>(slot), values.data(), sizeof values);
+    } else {
+      using Bits = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+      blend(lanes<Bits>(slot), reinterpret_cast<const Bits*>(values.data()));
+    }
+  }
+
+  /// The active lanes in which a predicate is true.
+  uint32_t where(Slot predicate) const;
+
+ private:
+  void blend(uint32_t* to, const uint32_t* from) const;
+  void blend(uint64_t* to, const uint64_t* from) const;
+};
+
+template <class Visit>
+[[gnu::always_inline]] inline void for_lanes(uint32_t lanes, Visit visit) {
+  for (; lanes; lanes &= lanes - 1) visit(std::countr_zero(lanes));
+}
+
+}  // namespace gpu_sim

@@ -1,0 +1,215 @@
+// Moves between registers, and to and from memory.
+#include <algorithm>
+
+#include "tests/gpu_sim/device/access.h"
+#include "tests/gpu_sim/ptx/floats.h"
+
+namespace gpu_sim {
+namespace {
+
+Type part_type(Instruction& i, Type whole, size_t parts) {
+  i.require(whole.kind == Type::untyped && (parts == 2 || parts == 4) && whole.bits >= 8 * parts);
+  return {Type::untyped, static_cast<int>(whole.bits / parts)};
+}
+
+void pack(Instruction& i, Type type) {
+  std::vector<Operand> parts = i.items(1);
+  Type part = part_type(i, type, parts.size());
+  Slot whole = i.constant(0, u64);
+  for (size_t k = parts.size(); k-- > 0;) {
+    whole = i.map([](uint64_t high, uint64_t low, uint64_t bits) { return high << bits | low; },
+                  whole, i.widen(i.read(parts[k], part), part), i.constant(part.bits, u64));
+  }
+  i.write(type, i.narrow(whole, type));
+}
+
+void unpack(Instruction& i, Type type) {
+  std::vector<Operand> parts = i.items(0);
+  Type part = part_type(i, type, parts.size());
+  Slot whole = i.widen(i.read(1, type), type);
+  for (size_t k = 0; k < parts.size(); ++k) {
+    i.write(parts[k], part,
+            i.map([](uint64_t a, uint64_t by) -> uint32_t { return a >> by; }, whole,
+                  i.constant(k * part.bits, u64)));
+  }
+}
+
+void move(Instruction& i) {
+  Type type = i.take_type();
+  if (i.operand(1).kind == Operand::list) return pack(i, type);
+  if (i.operand(0).kind == Operand::list) return unpack(i, type);
+  i.write(type, i.read(1, type));
+}
+
+Space take_space(Instruction& i) {
+  static constexpr Space spaces[] = {Space::generic, Space::global, Space::global,   Space::shared,
+                                     Space::shared,  Space::local,  Space::parameter};
+  return spaces[i.take_any({"global", "const", "shared", "shared::cta", "local", "param"}) + 1];
+}
+
+void convert_address(Instruction& i) {
+  bool from_generic = i.take("to");
+  Space space = take_space(i);
+  i.require(space != Space::generic && i.take("u64"));
+  Slot shift = i.constant(from_generic ? -window(space) : window(space), u64);
+  i.write(u64, i.map([](uint64_t a, uint64_t b) { return a + b; }, i.read(1, u64), shift));
+}
+
+// Everything runs in one order, so these change only what counts as a race.
+bool take_ordering(Instruction& i) {
+  i.take_any({"cta", "gpu", "sys"});
+  int order = i.take_any({"weak", "volatile", "relaxed", "acquire", "release", "acq_rel"});
+  if (order >= 3) i.builder.kernel.has_fence = true;
+  return order >= 1;
+}
+
+// An operation with its space and address filled in.
+Op access(Instruction& i, size_t address_index, uint32_t bytes) {
+  Op op{.flag = take_ordering(i), .space = take_space(i)};
+  const Operand& address = i.operand(address_index);
+  i.require(address.kind == Operand::address && address.items.size() == 1 && bytes > 0);
+  const Operand& base = address.items[0];
+  if (base.kind == Operand::number) {
+    op.in[0] = i.read(base, u64);
+  } else if (const Symbol* symbol = i.builder.find(base.text);
+             symbol && symbol->kind == Symbol::variable) {
+    bool of_call = op.space == Space::parameter && symbol->space == Space::local;
+    if (op.space != Space::generic && op.space != symbol->space && !of_call) {
+      invalid_ptx("{} is in another state space", base.text);
+    }
+    op.space = symbol->space;
+    op.in[0] = symbol->slot;
+    op.immediate = base.offset;
+  } else if (Slot slot = i.builder.find(base.text, Symbol::reg).slot; slot.wide) {
+    op.in[0] = slot;
+    op.immediate = base.offset;
+  } else {
+    op.in[0] = i.map([](uint32_t a, uint32_t b) -> uint64_t { return a + b; }, slot,
+                     i.constant(base.offset, u32));
+  }
+  if (op.space == Space::shared || op.space == Space::generic) {
+    i.builder.kernel.shared_grain = std::min(i.builder.kernel.shared_grain, bytes);
+  }
+  return op;
+}
+
+std::vector<Operand> elements(Instruction& i, size_t index) {
+  std::vector<Operand> items = i.items(index);
+  i.require(items.size() == size_t{1} << (i.take_any({"v2", "v4"}) + 1));
+  return items;
+}
+
+void load(Instruction& i) {
+  i.take("nc");
+  i.take_any({"ca", "cg", "cs", "lu", "cv"});
+  Type type = i.take_type();
+  std::vector<Operand> outputs = elements(i, 0);
+  Op op = access(i, 1, type.bytes() * outputs.size());
+  op.handler = load_handler(type.bytes(), outputs.size());
+  i.require(op.handler);
+
+  bool extends_sign = type.is_signed() && type.bits < 32;
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    const Symbol* to = i.builder.find(outputs[k].text);
+    bool fits = to && to->kind == Symbol::reg && to->slot.wide == type.wide() && !extends_sign;
+    op.in[1 + k] = fits ? to->slot : i.builder.temporary(type.wide());
+  }
+  i.builder.emit(op);
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    Slot value = op.in[1 + k];
+    if (!i.builder.is_temporary(value)) continue;
+    i.write(outputs[k], type, extends_sign ? i.narrow(i.widen(value, type), type) : value);
+  }
+}
+
+void store(Instruction& i) {
+  i.take_any({"wb", "cg", "cs", "wt"});
+  Type type = i.take_type();
+  std::vector<Operand> values = elements(i, 1);
+  Op op = access(i, 0, type.bytes() * values.size());
+  op.handler = store_handler(type.bytes(), values.size());
+  i.require(op.handler);
+  for (size_t k = 0; k < values.size(); ++k) op.in[1 + k] = i.read(values[k], type);
+  i.builder.emit(op);
+}
+
+template <class T, class F>
+Combine combiner(F) {
+  return [](uint64_t old, uint64_t b, uint64_t c) -> uint64_t {
+    if constexpr (std::is_integral_v<T>) {
+      return F{}(static_cast<T>(old), static_cast<T>(b), static_cast<T>(c));
+    } else {
+      using Bits = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+      return std::bit_cast<Bits>(F{}(std::bit_cast<T>(Bits(old)), std::bit_cast<T>(Bits(b))));
+    }
+  };
+}
+
+Combine take_float_addition(Instruction& i, Type type, Space space) {
+  i.require(type.bits >= 32 && i.take("add"));
+  if (type == f64) return combiner<double>(std::plus<>{});
+  if (space == Space::shared) return combiner<float>(std::plus<>{});
+  return combiner<float>([](float a, float b) { return flushed(flushed(a) + flushed(b)); });
+}
+
+Combine take_integer_operation(Instruction& i, Type type) {
+  int which = i.take_one({"add", "min", "max", "and", "or", "xor", "exch", "inc", "dec"});
+  return with_integer<32>(i, type, [&]<class T>(T) {
+    return std::array{
+        combiner<T>([](T old, T b, T) { return old + b; }),
+        combiner<T>([](T old, T b, T) { return std::min(old, b); }),
+        combiner<T>([](T old, T b, T) { return std::max(old, b); }),
+        combiner<T>([](T old, T b, T) { return old & b; }),
+        combiner<T>([](T old, T b, T) { return old | b; }),
+        combiner<T>([](T old, T b, T) { return old ^ b; }),
+        combiner<T>([](T, T b, T) { return b; }),
+        combiner<T>([](T old, T b, T) { return old >= b ? 0 : old + 1; }),
+        combiner<T>([](T old, T b, T) { return old == 0 || old > b ? b : old - 1; }),
+    }[which];
+  });
+}
+
+template <bool HasResult>
+void atomic(Instruction& i) {
+  Type type = i.take_type();
+  i.require(type.bits >= 16);
+  Op op = access(i, HasResult, type.bytes());
+  op.flag = false;  // it races with another thread's plain store, whatever its ordering
+  op.handler = atomic_handler(type.bytes());
+  op.in[1] = op.in[2] = i.read(HasResult + 1, type);
+  if (HasResult && i.take("cas")) {
+    op.in[2] = i.read(3, type);
+    op.combine = [](uint64_t old, uint64_t b, uint64_t c) { return old == b ? c : old; };
+  } else {
+    op.combine =
+        type.is_float() ? take_float_addition(i, type, op.space) : take_integer_operation(i, type);
+  }
+  op.out = i.builder.temporary(type.wide());
+  i.builder.emit(op);
+  if (HasResult) i.write(type, op.out);
+}
+
+void fence(Instruction& i) {
+  i.take_any({"sc", "acq_rel"});
+  i.take_one({"cta", "gl", "gpu", "sys"});
+  i.builder.kernel.has_fence = true;
+}
+
+}  // namespace
+
+bool decode_movement(Instruction& instruction) {
+  return dispatch(instruction, {
+                                   {"mov", move},
+                                   {"cvt", decode_conversion},
+                                   {"cvta", convert_address},
+                                   {"ld", load},
+                                   {"ldu", load},
+                                   {"st", store},
+                                   {"atom", atomic<true>},
+                                   {"red", atomic<false>},
+                                   {"membar", fence},
+                                   {"fence", fence},
+                               });
+}
+
+}  // namespace gpu_sim
