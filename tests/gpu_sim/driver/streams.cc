@@ -305,3 +305,11 @@ CUresult sim_enqueue(CUstream stream, void (*callback)(void*), void* data, void 
   std::shared_ptr<void> owned(data, destroy ? destroy : +[](void*) {});
   return call([&] { enqueue(stream, [callback, owned] { callback(owned.get()); }); });
 }
+
+// Programs that also run on drivers before 12.8 ask for this name.
+#ifdef cuEventElapsedTime
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  return cuEventElapsedTime_v2(milliseconds, start, end);
+}
+#endif
