@@ -211,6 +211,8 @@ def test_a_failed_write_leaves_the_earlier_file(lookup):
         "compile m.onnx",
         "compile m.onnx -o m --frobnicate",
         "compile m.onnx -o m --target abacus",
+        "compile m.onnx -o m --arch sm_80",
+        "compile m.onnx -o m --offload abacus",
         "compile m.onnx -o m --shape x",
         "compile m.onnx -o m --shape x=n,,3",
         "compile m.onnx -o m --shape x=n --shape x=m",
