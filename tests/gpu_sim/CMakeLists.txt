@@ -26,6 +26,13 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_compile_options(gpu_sim PRIVATE -march=x86-64-v3)
 endif()
 set_source_files_properties(
-  device/access.cc device/memory.cc device/run.cc ptx/bits.cc ptx/comparisons.cc ptx/control.cc
-  ptx/conversions.cc ptx/floats.cc ptx/instruction.cc ptx/integers.cc ptx/movement.cc
+  device/access.cc device/memory.cc device/run.cc device/shared_memory.cc ptx/bits.cc
+  ptx/comparisons.cc ptx/control.cc ptx/conversions.cc ptx/floats.cc ptx/instruction.cc
+  ptx/integers.cc ptx/movement.cc
   PROPERTIES COMPILE_OPTIONS "-O2;-ftree-vectorize;-fno-trapping-math")
+
+file(GLOB test_sources CONFIGURE_DEPENDS tests/*_test.cc)
+add_executable(gpu_sim_tests ${test_sources})
+target_compile_options(gpu_sim_tests PRIVATE -O0)
+target_link_libraries(gpu_sim_tests PRIVATE gpu_sim GTest::gmock_main ${CMAKE_DL_LIBS})
+gtest_discover_tests(gpu_sim_tests DISCOVERY_MODE PRE_TEST)

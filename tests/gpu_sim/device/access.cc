@@ -22,7 +22,7 @@ int keep_distinct(uint32_t* keys, int count) {
   return kept;
 }
 
-void count_global(const Addresses& addresses, uint32_t lanes, int bytes) {
+int distinct_sectors(const Addresses& addresses, uint32_t lanes) {
   uint32_t sectors[warp_size], previous = 0;
   int count = 0;
   bool ascending = true;
@@ -33,9 +33,13 @@ void count_global(const Addresses& addresses, uint32_t lanes, int bytes) {
     ascending &= sector >= previous;
     previous = sector;
   });
+  return ascending ? count : keep_distinct(sectors, count);
+}
+
+void count_global(int sectors, int bytes) {
   ++counters.global_requests;
-  counters.global_sectors += ascending ? count : keep_distinct(sectors, count);
-  counters.global_bytes += std::popcount(lanes) * bytes;
+  counters.global_sectors += sectors;
+  counters.global_bytes += bytes;
 }
 
 // The most distinct units that the lanes ask of one group of banks.
@@ -57,13 +61,16 @@ int wavefronts(const Addresses& addresses, uint32_t lanes, int unit_shift) {
 }
 
 // Accesses of 8 and 16 bytes are served a half and a quarter of the warp at a time.
-void count_shared(const Addresses& addresses, uint32_t lanes, unsigned bytes) {
-  int unit_shift = std::countr_zero(std::max(bytes, 4u));
-  int width = 128 >> unit_shift;
+template <unsigned Bytes>
+void count_shared(const Addresses& addresses, uint32_t lanes) {
+  constexpr int unit_shift = std::countr_zero(std::max(Bytes, 4u)), width = 128 >> unit_shift;
   ++counters.shared_requests;
   for (int first = 0; first < warp_size; first += width) {
-    uint32_t part = all_lanes >> (warp_size - width) << first;
-    counters.shared_wavefronts += wavefronts(addresses, lanes & part, unit_shift);
+    uint32_t part = lanes & (all_lanes >> (warp_size - width) << first);
+    uint64_t spread = 0;
+    for (int i = 0; i < width; ++i) spread |= addresses[first + i] - (addresses[first] & ~3);
+    counters.shared_wavefronts +=
+        spread < 128 ? part != 0 : wavefronts(addresses, part, unit_shift);
   }
 }
 
@@ -94,6 +101,13 @@ bool all_are(const void* bytes, uint8_t value) {
   std::array<uint8_t, Bytes> expected;
   expected.fill(value);
   return std::memcmp(bytes, expected.data(), Bytes) == 0;
+}
+
+template <int Count>
+uint32_t latest(const uint32_t* stamps) {
+  uint32_t result = 0;
+  for (int i = 0; i < Count; ++i) result = result < stamps[i] ? stamps[i] : result;
+  return result;
 }
 
 // One instruction of one warp. `transfer(lane, bytes)` does the work once the checks have passed.
@@ -151,7 +165,42 @@ class Request {
     }
   }
 
+  // The usual request is one run of bytes that no thread has stored to in this launch. False if
+  // this one needs a closer look.
+  bool serve_global_run() {
+    constexpr int size = warp_size * Bytes;
+    uint64_t start = addresses_[0], uneven = 0;
+    for (uint64_t lane = 0; lane < warp_size; ++lane) {
+      uneven |= addresses_[lane] ^ (start + lane * Bytes);
+    }
+    if (uneven || op_.flag) return false;
+    warp_.lane = 0;
+    Allocation& found = allocation_at(start);
+    if (!found.holds(start, size)) return false;
+
+    const Block& block = *warp_.block;
+    uint64_t offset = start - found.base;
+    uint32_t* stamps = &found.writers[offset];
+    if (found.last_storing_launch == block.launch_number &&
+        latest<size>(stamps) >= block.launch_stamp) {
+      return false;
+    }
+    if constexpr (Kind == Access::store) {
+      std::memset(&found.written[offset], 1, size);
+      uint32_t first_stamp = block.stamp + warp_.first_thread;
+      for (uint32_t i = 0; i < size; ++i) stamps[i] = first_stamp + i / Bytes;
+    } else if (std::memchr(&found.written[offset], 0, size)) {
+      return false;
+    }
+    uint8_t* data = &found.data[offset];
+    const Transfer transfer = transfer_;
+    for (int lane = 0; lane < warp_size; ++lane) transfer(lane, data + lane * Bytes);
+    count_global((start + size - 1) / 32 - start / 32 + 1, size);
+    return true;
+  }
+
   void serve_global(uint32_t lanes) {
+    if (lanes == all_lanes && serve_global_run()) return;
     Block& block = *warp_.block;
     Allocation* found = nullptr;
     each(lanes, [&](int lane, uint64_t address) {
@@ -165,7 +214,7 @@ class Request {
         transfer_(lane, &found->data[offset]);
       }
     });
-    count_global(addresses_, lanes, Bytes);
+    count_global(distinct_sectors(addresses_, lanes), std::popcount(lanes) * Bytes);
   }
 
   Allocation& allocation_at(uint64_t address) const {
@@ -190,9 +239,8 @@ class Request {
 
   void check_writers(const Allocation& allocation, uint64_t offset) const {
     const uint32_t* stamps = &allocation.writers[offset];
-    uint32_t launch_stamp = warp_.block->launch_stamp, latest = 0, checked = 0;
-    for (int i = 0; i < Bytes; ++i) latest = std::max(latest, stamps[i]);
-    if (latest < launch_stamp || op_.flag) return;
+    uint32_t launch_stamp = warp_.block->launch_stamp, checked = 0;
+    if (latest<Bytes>(stamps) < launch_stamp || op_.flag) return;
     for (int i = 0; i < Bytes; ++i) {
       if (stamps[i] < launch_stamp || stamps[i] == checked) continue;
       check_order(checked = stamps[i], warp_, allocation.base + offset, Kind);
@@ -209,7 +257,7 @@ class Request {
         transfer_(lane, shared.write<Bytes>(address, first_thread + lane, Kind == Access::atomic));
       }
     });
-    count_shared(addresses_, lanes, Bytes);
+    count_shared<Bytes>(addresses_, lanes);
   }
 
   void serve_local(uint32_t lanes) {
@@ -255,6 +303,7 @@ void move_elements(const Op& op, Warp& warp) {
   std::array<Stored<T>*, Count> registers;
   for (int i = 0; i < Count; ++i) registers[i] = warp.lanes<T>(op.in[1 + i]);
   serve<Kind, sizeof(T) * Count>(op, warp, [registers](int lane, auto* bytes) {
+#pragma GCC unroll 4
     for (int i = 0; i < Count; ++i) {
       if constexpr (Kind == Access::load) {
         registers[i][lane] = reinterpret_cast<const T*>(bytes)[i];

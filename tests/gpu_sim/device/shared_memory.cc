@@ -21,6 +21,7 @@ void SharedMemory::start_launch(const Kernel& kernel, uint32_t dynamic_bytes, in
   grain_shift_ = std::countr_zero(kernel.shared_grain);
   data_.resize(layout_.end);
   cells_.assign(layout_.end >> grain_shift_, {});
+  crowded_at_.assign(cells_.size(), 0);
   for (auto [start, size] : layout_.variables) {
     for (uint32_t i = start >> grain_shift_; i < (start + size) >> grain_shift_; ++i) {
       cells_[i].exists = true;
@@ -37,6 +38,24 @@ void SharedMemory::pass_warp_barrier(int first_thread, uint32_t lanes) {
     for (int other = 0; other < warp_size; ++other) {
       if (lanes >> other & 1) met_at_[first_thread + lane][other] = clock_;
     }
+  }
+}
+
+void SharedMemory::record_read(uint64_t address, int bytes, int thread) {
+  int group_size = met_at_.empty() ? 1 : warp_size;  // of threads that may yet be ordered
+  for (uint64_t i = address >> grain_shift_; i < (address + bytes) >> grain_shift_; ++i) {
+    Cell& cell = cells_[i];
+    if (cell.written_at < block_start_ || cell.written_at >= barrier_) {
+      check_read(cell, address, thread, false);
+    }
+    if (cell.read_at < barrier_) {
+      cell.first_reader = cell.last_reader = thread;
+    } else if (thread != cell.first_reader) {
+      cell.last_reader = thread;
+      bool apart = (thread ^ cell.first_reader) >= group_size;
+      if (apart && cell.written_at < barrier_) crowded_at_[i] = barrier_;
+    }
+    cell.read_at = clock_;
   }
 }
 

@@ -1,6 +1,9 @@
 // A block's shared memory, which knows what is unwritten and which accesses race.
 #pragma once
 
+#include <cstring>
+#include <span>
+
 #include "tests/gpu_sim/device/kernel.h"
 
 namespace gpu_sim {
@@ -8,28 +11,28 @@ namespace gpu_sim {
 class SharedMemory {
  public:
   void start_launch(const Kernel& kernel, uint32_t dynamic_bytes, int threads);
-  void start_block() { block_start_ = barrier_ = ++clock_; }
-  void pass_barrier() { barrier_ = ++clock_; }
+  void start_block() {
+    pass_barrier();
+    block_start_ = barrier_;
+  }
+  void pass_barrier() { barriers_.fill(barrier_ = ++clock_); }
   /// Orders what the given lanes of a warp did so far before what they do next.
   void pass_warp_barrier(int first_thread, uint32_t lanes);
 
   template <int Bytes>
   const uint8_t* read(uint64_t address, uint16_t thread) {
-    for_cells<Bytes>(address, [&](Cell& cell) {
-      if (cell.written_at < block_start_ || cell.written_at >= barrier_) [[unlikely]] {
-        check_read(cell, address, thread, false);
-      }
-      bool first = cell.read_at < barrier_;
-      if (first) cell.first_reader = thread;
-      if (first || thread != cell.first_reader) cell.last_reader = thread;
-      cell.read_at = clock_;
-    });
+    if (address >= data_.size()) out_of_bounds(address);
+    if (Bytes < 4 || grain_shift_ != 2 ||
+        std::memcmp(&crowded_at_[address / 4], barriers_.data(), Bytes) != 0) {
+      record_read(address, Bytes, thread);
+    }
     return &data_[address];
   }
 
   template <int Bytes>
   uint8_t* write(uint64_t address, uint16_t thread, bool atomic) {
-    for_cells<Bytes>(address, [&](Cell& cell) {
+    if (address >= data_.size()) out_of_bounds(address);
+    for (Cell& cell : std::span(&cells_[address >> grain_shift_], Bytes >> grain_shift_)) {
       if (atomic) check_read(cell, address, thread, true);
       if (!cell.exists || cell.written_at >= barrier_ || cell.read_at >= barrier_) [[unlikely]] {
         check_write(cell, address, thread, atomic);
@@ -37,7 +40,7 @@ class SharedMemory {
       cell.written_at = clock_;
       cell.writer = thread;
       cell.atomic = atomic;
-    });
+    }
     return &data_[address];
   }
 
@@ -50,13 +53,7 @@ class SharedMemory {
     bool exists, atomic;
   };
 
-  template <int Bytes, class Visit>
-  void for_cells(uint64_t address, Visit visit) {
-    if (address >= data_.size()) out_of_bounds(address);
-    Cell* cells = &cells_[address >> grain_shift_];
-    for (int i = 0, count = Bytes >> grain_shift_; i < count; ++i) visit(cells[i]);
-  }
-
+  void record_read(uint64_t address, int bytes, int thread);
   [[noreturn]] void out_of_bounds(uint64_t address) const;
   void check_read(const Cell& cell, uint64_t address, int thread, bool atomic) const;
   void check_write(const Cell& cell, uint64_t address, int thread, bool atomic) const;
@@ -65,10 +62,14 @@ class SharedMemory {
   Layout layout_;
   std::vector<uint8_t> data_;
   std::vector<Cell> cells_;
+  // Equals barrier_ for a cell with so many readers that every write races, and more change
+  // nothing.
+  std::vector<uint32_t> crowded_at_;
   // For each thread, when it last met each lane of its warp at a warp barrier.
   std::vector<std::array<uint32_t, warp_size>> met_at_;
   int grain_shift_ = 0;
   uint32_t clock_ = 0, block_start_ = 0, barrier_ = 0;
+  std::array<uint32_t, 4> barriers_{};  // barrier_, for the cells of the widest access
 };
 
 }  // namespace gpu_sim
