@@ -4,6 +4,7 @@
 
 #include "lowering/gpu/reduction.h"
 #include "lowering/gpu/schedules.h"
+#include "lowering/gpu/transpose.h"
 
 namespace supple::gpu {
 namespace {
@@ -64,7 +65,7 @@ loops::Kernel schedule_loop_nest(const ops::Compute& compute, const Sources& sou
   std::vector<std::function<void()>> launches;
   for (const Nest& stage : stages_of(b, Nest::of(compute, sources, placement))) {
     if (const Exprs shared = shared_reductions(stage); shared.empty()) {
-      launches.emplace_back([&b, stage] { launch_elements(b, stage); });
+      launches.emplace_back([&b, stage] { launch_transposing(b, stage); });
     } else {
       launches.emplace_back([rows = RowReduction(b, stage, shared)]() mutable { rows.launch(); });
       name = "reduction";

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "lowering/nest.h"
+
+namespace supple::gpu {
+
+/// Launches a thread per element. Loads that run across the result's rows pass through tiles in
+/// shared memory, so that both reading and writing are coalesced.
+void launch_transposing(LoopBuilder& b, const Nest& nest);
+
+}  // namespace supple::gpu
