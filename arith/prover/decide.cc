@@ -1,5 +1,4 @@
-// Tries the cheapest means first: few premises, then more, then a hunt for a counterexample, then
-// Z3.
+// Tries the cheapest means first: few premises, more of them, a counterexample, and then Z3.
 #include <algorithm>
 #include <map>
 #include <set>
@@ -102,6 +101,7 @@ bool follows_from_some(const Premises& premises, const Cond& goal,
   const std::vector<Premise> closest = closest_premises(all, goal, subjects);
   if (follows_in_general(closest, goal, budget)) return true;
 
+  // As an exception to the goal, an equality can be used without confining the samples to it.
   const std::vector<Premise> related = premises.about(goal.symbols());
   const auto latest = std::find_if(related.rbegin(), related.rend(), [&](const Premise& premise) {
     return premise.condition.kind() == Cond::Kind::Zero &&

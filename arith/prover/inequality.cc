@@ -171,14 +171,12 @@ std::vector<Reduction> Search::eliminate(const Poly& goal) {
   // An equality loses nothing, but that of a remainder only puts off the use of its bounds.
   const bool is_remainder = context_.definitions()[variable].kind == Atom::Kind::Mod;
   std::vector<Reduction> reductions;
-
   for (const Context::ConstraintRef& known : context_.constraints_on(variable)) {
     const Poly cofactor = known->poly.split(variable).first;
     if (known->is_equality && !is_remainder && (cofactor == 1 || cofactor == -1)) {
       return {{{cancel(goal, known->poly, variable, 1).rest}, false}};
     }
     const Range theirs = context_.range(cofactor);
-
     const bool opposed = (own.low >= 0 && theirs.high < 0) || (own.high <= 0 && theirs.low > 0);
     if (opposed && !known->is_equality) continue;
     const int sign = theirs.high > 0 && samples().at_least(cofactor, 0) ? 1 : -1;

@@ -53,7 +53,6 @@ bool Search::by_extreme(const Poly& goal, const std::vector<Reduction>& eliminat
   while (root->is_case_) root = root->parent_;
   for (const Variable variable : goal.variables()) {
     const int64_t high = root->context_.range(Poly::of(variable)).high;
-
     if (high > largest_constant_bound ||
         context_.definitions()[variable].kind != Atom::Kind::FloorDiv)
       continue;

@@ -134,9 +134,9 @@ bool Search::any_holds(const std::vector<Formula>& goals) {
   const auto rarest = std::ranges::min_element(others, {}, [&](const Formula& goal) {
     return goal.kind == Kind::Zero ? 0 : samples().where(goal).size();
   });
-  const Formula exception = *rarest;
+  const Formula usual = !*rarest;
   others.erase(rarest);
-  return assuming(!exception, [&](Search& inner) { return inner.any_holds(others); });
+  return assuming(usual, [&](Search& inner) { return inner.any_holds(others); });
 }
 
 /// `a >= 0 || b != 0` holds if `a + k * b >= 0` always does. That is often the real reason, and it

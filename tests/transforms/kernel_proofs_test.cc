@@ -146,6 +146,19 @@ TEST(KernelProofs, TheLanesOfAVectorMustNotMeet) {
   EXPECT_THAT(in_lanes("t[c % 4] = f32(1)"), holds);
 }
 
+TEST(KernelProofs, BlocksAndThreadsOfAGpuMustNotMeet) {
+  const auto on_gpu = [](const std::string& first, const std::string& second = "") {
+    return verdict("shared s: f32[32] blocks(32) for r in n { threads for c in 32 { if c < m { " +
+                   first + " } } threads for d in 32 { if d < m { " + second + " } } }");
+  };
+  EXPECT_THAT(on_gpu("s[c] = x[r*m + c]", "y[r*m + d] = s[0]"), holds);
+  EXPECT_THAT(on_gpu("s[c] = s[0]"), HasSubstr("a store to s races with a load from s"));
+  EXPECT_THAT(on_gpu("y[r*m] = f32(1)"), HasSubstr("races"));
+  EXPECT_THAT(on_gpu("y[c] = f32(1)"), HasSubstr("races"));
+  EXPECT_THAT(on_gpu("atomic add y[0] = f32(1)"), holds);
+  EXPECT_THAT(on_gpu("atomic add y[0] = f32(1)", "y[r*m + d] = f32(0)"), HasSubstr("races"));
+}
+
 TEST(KernelProofs, AnInputMayBeOverwrittenOnlyOnceItIsRead) {
   const auto overwrites = HasSubstr("a store to y may overwrite what a load from x needs when");
   const auto in_place = [](const std::string& body) {

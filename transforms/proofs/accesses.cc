@@ -75,6 +75,7 @@ class Finder {
   void visit(const Stmt& /*stmt*/, const Store& store) {
     add_loads(store.value);
     add(store.buffer, store.offset, true);
+    found_.accesses.back().atomic = store.atomic;
   }
 
   void visit(const Stmt& stmt, const Window& window) { windows_[window.buffer] = &stmt; }

@@ -26,6 +26,8 @@ struct Access {
   Path path;
   /// Whether its offset depends on an index that comes from data.
   bool guarded;
+  /// As in a Store.
+  std::optional<Fn> atomic;
 };
 
 struct KernelAccesses {

@@ -13,12 +13,24 @@ namespace {
 using Kind = loops::For::Kind;
 using Role = loops::Buffer::Role;
 
-bool is_loop(const Step& step, Kind kind) {
-  return step.loop() != nullptr && step.loop()->kind == kind;
+bool has_loop(std::span<const Step> steps, Kind kind) {
+  return std::ranges::any_of(
+      steps, [&](const Step& step) { return step.loop() != nullptr && step.loop()->kind == kind; });
 }
 
-bool has_parallel_loop(std::span<const Step> steps) {
-  return std::ranges::any_of(steps, [](const Step& step) { return is_loop(step, Kind::Parallel); });
+/// Whether two threads of a CPU may make accesses whose ways agree for `depth` steps of `path`, and
+/// then part. Nests wait for nothing, and each thread runs all that is outside them.
+bool on_two_cpu_threads(std::span<const Step> path, size_t depth, Role role) {
+  const bool in_one_task =
+      has_loop(path.first(depth), Kind::Parallel) && !has_loop(path.subspan(depth), Kind::Parallel);
+  return role == Role::Output && !in_one_task && !has_loop(path, Kind::Blocks);
+}
+
+/// Whether the iterations of `loop` are on different threads of a GPU, and have the buffer in
+/// common.
+bool on_two_gpu_threads(const loops::For& loop, Role role) {
+  return loop.kind == Kind::Blocks ? role == Role::Output
+                                   : loop.kind == Kind::Threads && role != Role::Local;
 }
 
 /// How many steps two paths have in common before they part.
@@ -66,7 +78,8 @@ class LaunchProof {
         const bool overwritten =
             std::ranges::count(shared, std::pair(other.buffer, write.buffer)) > 0;
         const bool same = other.buffer == write.buffer && !(other.writes && &other < &write);
-        if (overwritten || same) prove_apart({write, other, overwritten});
+        const bool merge = write.atomic && write.atomic == other.atomic;
+        if (overwritten || (same && !merge)) prove_apart({write, other, overwritten});
       }
     }
   }
@@ -126,22 +139,18 @@ class LaunchProof {
     const Path& path = rivals.write.path;
     const Path& other_path = rivals.other.path;
     const size_t common = common_length(path, other_path);
-    const bool is_local = buffer_of(rivals.write).role == Role::Local;
-    // Nests wait for nothing, and each thread runs all that is outside them.
-    const auto on_two_threads = [&](size_t depth) {
-      const std::span<const Step> steps(path);
-      const bool in_one_task =
-          has_parallel_loop(steps.first(depth)) && !has_parallel_loop(steps.subspan(depth));
-      return !is_local && !in_one_task;
-    };
+    const Role role = buffer_of(rivals.write).role;
     for (size_t depth = 0; depth < common; ++depth) {
-      if (path[depth].loop() != nullptr)
-        prove_iterations_apart(rivals, depth, on_two_threads(depth));
+      const loops::For* loop = path[depth].loop();
+      if (loop == nullptr) continue;
+      prove_iterations_apart(
+          rivals, depth, on_two_cpu_threads(path, depth, role) || on_two_gpu_threads(*loop, role));
     }
     const bool in_other_branches = common < std::min(path.size(), other_path.size()) &&
                                    path[common].statement == other_path[common].statement;
     if (&rivals.write == &rivals.other || in_other_branches) return;
-    if (on_two_threads(common) || (rivals.must_precede && &rivals.other > &rivals.write)) {
+    if (on_two_cpu_threads(path, common, role) ||
+        (rivals.must_precede && &rivals.other > &rivals.write)) {
       prove_runs_apart(rivals, common, nullptr);
     }
   }
