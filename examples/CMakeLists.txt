@@ -15,6 +15,12 @@ foreach(name mlp block_builder tree_lstm greedy_decoder)
   add_test(NAME examples.${name} COMMAND example_${name})
 endforeach()
 
+if(TARGET gpu_sim)
+  add_test(NAME examples.mlp_on_cuda COMMAND example_mlp cuda)
+  set_tests_properties(examples.mlp_on_cuda PROPERTIES
+                       ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:gpu_sim>)
+endif()
+
 add_test(NAME examples.onnx_lstm
          COMMAND example_onnx_lstm ${CMAKE_CURRENT_SOURCE_DIR}/demo/adder.onnx adder.supple)
 add_test(NAME examples.deploy COMMAND example_deploy adder.supple)

@@ -1,4 +1,5 @@
 // Builds a classifier in C++, compiles it once and runs it on batches of any size.
+// Its one argument is the target: cpu, which is the default, or cuda.
 
 #include <fmt/core.h>
 
@@ -24,7 +25,9 @@ bool close(const Tensor& a, const Tensor& b) {
 
 }  // namespace
 
-int main() try {
+int main(int argc, char** argv) try {
+  const CompileOptions options{.target = argc > 1 ? argv[1] : "cpu"};
+
   // The parameters start out random. To load trained ones: model.parameter("0.weight").set(tensor).
   const nn::Sequential model{nn::Linear(784, 128), nn::ReLU(),         nn::Linear(128, 64),
                              nn::ReLU(),           nn::Linear(64, 10), nn::LogSoftmax()};
@@ -32,8 +35,8 @@ int main() try {
 
   // The weights are bound as constants, unless we ask to pass them at each call.
   const Function function = nn::trace(model, {{"data", f32({n, 784})}});
-  VM bound(compile(function));
-  VM passed(compile(nn::trace(model, {{"data", f32({n, 784})}}, nn::Weights::Passed)));
+  VM bound(compile(function, options));
+  VM passed(compile(nn::trace(model, {{"data", f32({n, 784})}}, nn::Weights::Passed), options));
 
   for (const int64_t rows : {1, 7, 32}) {
     const Tensor batch = nn::uniform({rows, 784}, 1);

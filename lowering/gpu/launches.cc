@@ -15,6 +15,15 @@ using vm::Register;
 
 namespace {
 
+/// A call whose kernels can't fail need not wait to hear of it.
+std::vector<std::string> faults_of(const loops::For& blocks) {
+  std::vector<std::string> faults;
+  loops::for_each_statement(blocks.body, [&](const loops::Stmt& statement) {
+    if (statement.as<loops::CheckIndex>() != nullptr) faults = {vm::index_fault};
+  });
+  return faults;
+}
+
 /// Spares a variant for fixed sizes the module that it never runs.
 std::optional<bool> fits_at_fixed_sizes(const Shape& magnitudes, const Substitution& values) {
   SymbolValues sizes;
@@ -104,7 +113,7 @@ void Launcher::emit_entry(Variant& variant, bool narrow, const loops::For& block
   program_.kernels.push_back({.symbol = entries_[module->second].kernel->name,
                               .schedule = call.kernel.schedule,
                               .origin = call.binding.origin,
-                              .faults = {vm::index_fault},
+                              .faults = faults_of(blocks),
                               .module = module->second,
                               .threads = static_cast<int32_t>(blocks.width)});
   std::vector<int32_t> operands{static_cast<int32_t>(program_.kernels.size()) - 1,

@@ -15,6 +15,7 @@
 #include "lowering/compile.h"
 #include "support/target.h"
 #include "tests/harness/harness.h"
+#include "tests/lowering/device_checks.h"
 #include "vm/program.h"
 #include "vm/vm.h"
 
@@ -46,10 +47,25 @@ inline std::vector<std::string> runnable_cpus() {
   return cpus;
 }
 
+/// Those, and then "cuda" if the simulator is built.
+inline std::vector<std::string> runnable_targets() {
+  std::vector<std::string> targets = runnable_cpus();
+#ifdef SUPPLE_GPU_SIM
+  targets.emplace_back("cuda");
+#endif
+  return targets;
+}
+
+inline CompileOptions options_for(const std::string& target) {
+  return target == "cuda" ? CompileOptions{.target = target} : CompileOptions{.cpu = target};
+}
+
 /// Compiles once, and compares with the interpreter at each setting, on three threads.
-inline ::testing::AssertionResult runs_right_on(const std::string& cpu, const Function& function,
+inline ::testing::AssertionResult runs_right_on(const std::string& target, const Function& function,
                                                 const Settings& settings, double tolerance = 2e-5) {
-  VM vm(compile(function, {.cpu = cpu}), {.threads = 3});
+  const Executable executable = compile(function, options_for(target));
+  if (auto assembled = passes_ptxas(executable); !assembled) return assembled;
+  VM vm(executable, {.threads = 3});
   const Runner run = [&](const Tensors& inputs) {
     Tensors outputs;
     for (const bool at_end : {false, true}) {
@@ -59,13 +75,16 @@ inline ::testing::AssertionResult runs_right_on(const std::string& cpu, const Fu
     }
     return outputs;
   };
-  return agrees_with_interpreter(function, run, settings, tolerance) << " (cpu \"" << cpu << "\")";
+  auto result = agrees_with_interpreter(function, run, settings, tolerance);
+  if (const std::string fault = take_device_fault(); !fault.empty())
+    return ::testing::AssertionFailure() << fault;
+  return result << " (target \"" << target << "\")";
 }
 
 inline ::testing::AssertionResult runs_right(const Function& function, const Settings& settings,
                                              double tolerance = 2e-5) {
-  for (const std::string& cpu : runnable_cpus()) {
-    if (auto result = runs_right_on(cpu, function, settings, tolerance); !result) return result;
+  for (const std::string& target : runnable_targets()) {
+    if (auto result = runs_right_on(target, function, settings, tolerance); !result) return result;
   }
   return ::testing::AssertionSuccess();
 }
@@ -86,14 +105,19 @@ inline void expect_right_at_every_level(const std::string& text,
                                         const std::vector<int64_t>& sizes) {
   const Function function = model(text);
   const Settings settings = size_grid(function, sizes);
-  compile(function, {.after_pass = [&](const std::string& pass, const Function& after, double) {
-            SCOPED_TRACE(pass);
-            verify(after);
-            EXPECT_EQ(to_text(parse_function(to_text(after))), to_text(after));
-            const Runner run = [&](const Tensors& inputs) { return interpret(after, inputs); };
-            EXPECT_TRUE(agrees_with_interpreter(function, run, {settings.back()}));
-          }});
-  EXPECT_TRUE(runs_right_on("", function, settings));
+  for (const std::string& target : runnable_targets()) {
+    if (!target.empty() && target != "cuda") continue;
+    CompileOptions options = options_for(target);
+    options.after_pass = [&](const std::string& pass, const Function& after, double) {
+      SCOPED_TRACE(target + " " + pass);
+      verify(after);
+      EXPECT_EQ(to_text(parse_function(to_text(after))), to_text(after));
+      const Runner run = [&](const Tensors& inputs) { return interpret(after, inputs); };
+      EXPECT_TRUE(agrees_with_interpreter(function, run, {settings.back()}));
+    };
+    compile(function, options);
+    EXPECT_TRUE(runs_right_on(target, function, settings));
+  }
 }
 
 /// The kind of schedule of each launch, in order: "contraction pointwise".

@@ -94,9 +94,10 @@ TEST_F(GpuRuntime, DeviceTensorsOnTheCallersStreamNeedNoCopy) {
   const Tensors outputs{on_device(Tensor::zeros(DType::F32, {6, 8}))};
   sim_reset_counters();
   vm.run_into(inputs, outputs);
+  EXPECT_EQ(sim_counters().waits, 0);
   with_driver([&] { return cuStreamSynchronize(stream.get()); });
   const SimCounters counters = sim_counters();
-  EXPECT_EQ(counters.uploads + counters.device_copies, 0);
+  EXPECT_EQ(counters.uploads + counters.downloads + counters.device_copies, 0);
   EXPECT_TRUE(all_close({on_host(outputs[0])}, interpret(function, on_cpu)));
 }
 

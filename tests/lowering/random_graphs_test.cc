@@ -118,12 +118,12 @@ class GraphMaker {
 /// `--gtest_repeat` goes on to further seeds.
 TEST(RandomGraphs, AgreeWithTheInterpreter) {
   static uint64_t seed = 0;
-  const std::vector<std::string> cpus = runnable_cpus();
+  const std::vector<std::string> targets = runnable_targets();
   for (const uint64_t end = seed + 60; seed < end; ++seed) {
     const Function function = GraphMaker(seed).make();
     Settings settings = size_grid(function, {0, 1, 4, 7});
     settings.push_back(size_grid(function, {16})[0]);
-    EXPECT_TRUE(runs_right_on(cpus[seed % cpus.size()], function, settings, 1e-4))
+    EXPECT_TRUE(runs_right_on(targets[seed % targets.size()], function, settings, 1e-4))
         << "seed " << seed << "\n"
         << to_text(function, {.most_elements = 4});
   }

@@ -142,7 +142,8 @@ TEST(RandomPrograms, AgreeWithTheInterpreter) {
   for (const uint64_t end = seed + 40; seed < end; ++seed) {
     const Function function = ProgramMaker(seed).make();
     const Settings settings{{{"n", 0}, {"m", 1}}, {{"n", 3}, {"m", 0}}, {{"n", 4}, {"m", 3}}};
-    EXPECT_TRUE(runs_right_on("", function, settings, 1e-3))
+    EXPECT_TRUE(
+        runs_right_on(seed % 4 == 0 ? runnable_targets().back() : "", function, settings, 1e-3))
         << "seed " << seed << "\n"
         << to_text(function, {.most_elements = 4});
   }

@@ -26,7 +26,7 @@ std::string message_of(Action action) {
 class ScratchFolder {
  public:
   ScratchFolder() {
-    std::string pattern = testing::TempDir() + "supple-XXXXXX";
+    std::string pattern = ::testing::TempDir() + "supple-XXXXXX";
     if (!mkdtemp(pattern.data())) fail("cannot create {}", pattern);
     path_ = pattern;
   }
