@@ -31,11 +31,14 @@ Tile large_tile(const Products& p) {
   const int64_t lanes = p.lanes;
   const int64_t width =
       covering(p.column_count * p.slots, std::max<int64_t>(p.slots, 4) * lanes, 16 * lanes);
+  // Rows that are gathered element by element leave each thread many positions to remember.
+  const Run run = p.rows.best_run();
+  const bool has_room = run.length > 1 || run.along == Along::Across;
   return {.rows = 32 * lanes,
           .width = width,
           .splits = 1,
           .thread_rows = width > 4 * lanes ? 2 * lanes : lanes,
-          .thread_width = width > 8 * lanes ? 2 * lanes : lanes};
+          .thread_width = has_room && width > 8 * lanes ? 2 * lanes : lanes};
 }
 
 /// Many more blocks, whose warps share a long depth.

@@ -184,8 +184,8 @@ class SharedTiles {
 };
 
 /// Loads a thread's `breadth` lines across, at one vector's worth of depths.
-Patch read_square(LoopBuilder& b, const Operand& operand, const Run& run, int64_t breadth,
-                  const LineAt& line_across, const Dim& first_depth, int64_t depth) {
+Patch read_patch(LoopBuilder& b, const Operand& operand, const Run& run, int64_t breadth,
+                 const LineAt& line_across, const Dim& first_depth, int64_t depth) {
   const Lines across = lines_at(steps_from(0, breadth, run.extent(Along::Across)), line_across);
   const Lines deep = lines_at(steps_from(first_depth, depth, run.extent(Along::Depth)),
                               [&](const Dim& k) { return operand.line(b, Along::Depth, k); });
@@ -206,11 +206,11 @@ void multiply_streaming(LoopBuilder& b, const Products& products, const Tile& ti
       b.loop(Kind::Serial, "step", ceil_div(products.depth, tile.splits * lanes),
              [&](const Dim& step) {
                const Dim first = (step * tile.splits + seat.split) * lanes;
-               const Patch columns = read_square(
+               const Patch columns = read_patch(
                    b, products.columns, products.columns.best_run(), tile.thread_width,
                    [&](const Dim& i) { return block.column_line(block.column_of(seat, i)); }, first,
                    lanes);
-               const Patch rows = read_square(
+               const Patch rows = read_patch(
                    b, products.rows, products.rows.run(Along::Depth), tile.thread_rows,
                    [&](const Dim& i) { return block.row_line(block.row_of(seat, i)); }, first,
                    lanes);
