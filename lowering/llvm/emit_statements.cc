@@ -151,7 +151,12 @@ void KernelEmitter::emit_vector(const loops::For& loop) {
     done = b_.CreateMul(vectors, width);
   }
   Value* left = b_.CreateSub(extent, done);
-  either(b_.CreateICmpSGT(left, zero), [&] { emit_lanes(loop, done, left); });
+  auto masked = [&] {
+    either(b_.CreateICmpSGT(left, zero), [&] { emit_lanes(loop, done, left); });
+  };
+  // A GPU has no masks, so only a vector that is known to be whole takes one access.
+  if (!on_gpu_ || done != zero || loop.extent.constant()) return masked();
+  either(b_.CreateICmpEQ(left, width), [&] { emit_lanes(loop, zero, nullptr); }, masked);
 }
 
 /// One vector's worth of iterations from `first` on: `count` of them, or all if that is null.
