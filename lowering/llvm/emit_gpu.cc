@@ -52,6 +52,13 @@ bool needs_barrier(const loops::Kernel& kernel, const loops::For& threads) {
   return false;
 }
 
+bool keeps_tile_in_registers(const loops::Kernel& kernel) {
+  return std::ranges::any_of(Accesses(kernel.body).stored, [&](int64_t position) {
+    const loops::Buffer& buffer = kernel.buffers[position];
+    return buffer.role == Role::Private && buffer.type.shape[1] != 1;
+  });
+}
+
 void annotate(llvm::Function* function, const char* key, int64_t value) {
   llvm::LLVMContext& context = function->getContext();
   function->getParent()
@@ -75,6 +82,8 @@ llvm::Function* KernelEmitter::emit_entry(bool narrow) {
   function_->setConvergent();
   annotate(function_, "kernel", 1);
   annotate(function_, "maxntidx", std::get<loops::For>(kernel_.body.back()).width);
+  // Unless it is told that one block is enough, ptxas spills a few values to fit in another.
+  if (keeps_tile_in_registers(kernel_)) annotate(function_, "minctasm", 1);
   bind_arguments(
       [&](unsigned position, llvm::Type* /*type*/) { return function_->getArg(position); });
   emit(kernel_.body);

@@ -37,12 +37,12 @@ std::filesystem::path find_libdevice(const std::string& function) {
       function, places[0].string());
 }
 
-/// Gives the passes that inline what it has linked.
+/// Gives the passes that inline what it has linked, and drop what the entry doesn't use.
 std::string link_libdevice(llvm::Module& module, const llvm::Function& entry) {
   const auto needed = std::ranges::find_if(module, [](const llvm::Function& function) {
     return function.isDeclaration() && !function.isIntrinsic();
   });
-  if (needed == module.end()) return {};
+  if (needed == module.end()) return "globaldce";
   const std::string path = find_libdevice(needed->getName().str());
   llvm::SMDiagnostic problem;
   std::unique_ptr<llvm::Module> library =

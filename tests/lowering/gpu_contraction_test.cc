@@ -152,7 +152,7 @@ TEST(GpuContraction, FewRowsStreamTheWeightsOnce) {
     EXPECT_EQ(counted.launches, 1);
     // A warp loads each sector of the weights once. Each block of 8 columns also reads the rows.
     EXPECT_LE(counted.global_sectors * 8, k * n + m * k * n / 8 + 2 * m * n);
-    EXPECT_LE(counted.global_requests * 32 * 4, (k * n + m * k * n / 4) * 1.1);
+    EXPECT_LE(counted.global_requests * 32 * 4, (k * n + m * k * n / 4) * 11 / 10);
     EXPECT_LE(counted.shared_wavefronts * 32, 128 * n * (4 + 2 * m));
   }
 }
