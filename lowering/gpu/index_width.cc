@@ -90,9 +90,21 @@ class MagnitudeFinder {
     }
     switch (atom.kind()) {
       case Atom::Kind::Symbol: return bounds_.at(atom.name());
-      case Atom::Kind::FloorDiv: return sides[0];
+      case Atom::Kind::FloorDiv:
+        return divided(sides[0], atom.operands()[1].constant().value_or(1));
       default: return sides[0] + sides[1];
     }
+  }
+
+  /// No less than `magnitude / divisor`, rounded up.
+  static Dim divided(const Dim& magnitude, int64_t divisor) {
+    if (divisor <= 1) return magnitude;
+    Dim quotient = ceil_div(magnitude.constant_term(), divisor);
+    for (Term term : magnitude.terms()) {
+      term.coefficient = ceil_div(term.coefficient, divisor).constant_term();
+      quotient = quotient + term.to_dim();
+    }
+    return quotient;
   }
 
   /// Simplifying may have made a sum with negative terms of it.
