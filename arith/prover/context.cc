@@ -54,6 +54,26 @@ Context::Context(const Problem& problem)
     define(static_cast<Variable>(variable));
     for (; fact != problem.facts.end() && fact->newest() == variable; ++fact) assume(*fact);
   }
+  for (size_t variable = 1; variable < ranges_.size(); ++variable) {
+    const std::optional<int64_t> value = ranges_[variable].only_value();
+    if (value && definitions()[variable].kind == Atom::Kind::Mod)
+      use_remainder(definitions()[variable], *value);
+  }
+}
+
+/// If `n % 4` is known, `(n + 3) / 4` is a known amount above `n / 4`.
+void Context::use_remainder(const Definition& remainder, int64_t value) {
+  if (!remainder.b.is_constant() || remainder.b == 0) return;
+  for (size_t variable = 1; variable < ranges_.size(); ++variable) {
+    const Definition& other = definitions()[variable];
+    if (other.kind != Atom::Kind::FloorDiv || other.b != remainder.b ||
+        !other.a.has_terms_of(remainder.a))
+      continue;
+    const Poly excess = other.a - remainder.a + value;
+    const int64_t more =
+        arith::narrow(arith::floor_div(excess.constant_term(), other.b.constant_term()));
+    assume(equal(Poly::of(static_cast<Variable>(variable)), remainder.quotient + more));
+  }
 }
 
 void Context::define(Variable variable) {

@@ -68,6 +68,7 @@ class Context {
 
  private:
   void define(Variable variable);
+  void use_remainder(const Definition& remainder, int64_t value);
   void add_choice(Choice choice);
 
   void add(Constraint constraint);

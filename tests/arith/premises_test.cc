@@ -65,6 +65,15 @@ TEST_F(Decide, JoinsTheDigitsOfATransposedOffset) {
   EXPECT_TRUE(proves(ne(first, second)));
 }
 
+TEST_F(Decide, WholeVectorsFillARowThatTheyDivide) {
+  const Dim vectors = ceil_div(w, 4);
+  const Dim item = index("item", n * vectors);
+  const Dim offset = item / vectors * w + item % vectors * 4 + index("lane", 4);
+  EXPECT_NE(counterexample(lt(offset, n * w)).at("w") % 4, 0);
+  premises.assume(eq(w % 4, 0));
+  EXPECT_TRUE(proves(lt(offset, n * w)));
+}
+
 TEST_F(Decide, FollowsACounterThatWraps) {
   Dim digit = index("i", n);
   for (int step = 0; step < 12; ++step) {
