@@ -309,6 +309,7 @@ CUresult sim_enqueue(CUstream stream, void (*callback)(void*), void* data, void 
 // Programs that also run on drivers before 12.8 ask for this name.
 #ifdef cuEventElapsedTime
 #undef cuEventElapsedTime
+// NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
   return cuEventElapsedTime_v2(milliseconds, start, end);
 }
