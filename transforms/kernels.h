@@ -17,7 +17,8 @@ Function choose_layouts(const Function& function);
 Function fuse(const Function& function);
 
 /// Where a fused Compute joins the results of reductions, such as convolutions, makes it a Concat
-/// of Computes that each do one of them. Scheduling lets those write straight into its result.
+/// of Computes that each do one of them. Scheduling lets those write straight into its result. It
+/// splits one that joins very many tensors too.
 Function split_concatenations(const Function& function);
 
 }  // namespace supple

@@ -10,6 +10,9 @@
 namespace supple {
 namespace {
 
+/// Well below what a kernel on a GPU can be passed.
+constexpr size_t most_inputs = 200;
+
 /// The position along `axis` at which `condition` changes, if that is all there is to it.
 std::optional<Dim> cut_of(const Cond& condition, const Dim& axis) {
   if (condition == eq(axis, 0) || condition == ne(axis, 0)) return 1;
@@ -24,9 +27,12 @@ std::optional<Dim> cut_of(const Cond& condition, const Dim& axis) {
   return std::ranges::none_of(cut.symbols(), is_index) ? std::optional(cut) : std::nullopt;
 }
 
-/// Adds the pieces of `whole` in which no guard changes along the axis.
-void cut_along(const ops::Compute& whole, int64_t axis, const Analyzer& facts,
+/// Adds the pieces of `whole` that have at most `most_loads`, or in which no guard changes along
+/// the axis.
+void cut_along(const ops::Compute& whole, int64_t axis, size_t most_loads, const Analyzer& facts,
                std::vector<ops::Compute>& pieces) {
+  if (nodes_of_kind(whole.values, Expr::Kind::Load).size() <= most_loads)
+    return pieces.push_back(whole);
   const Dim index = axis_symbol(axis);
   const Dim& extent = whole.shape[axis];
   const Exprs guards = nodes_of_kind(whole.values, Expr::Kind::Guard);
@@ -44,7 +50,7 @@ void cut_along(const ops::Compute& whole, int64_t axis, const Analyzer& facts,
       Shape shape = whole.shape;
       shape[axis] = is_front ? *cut : extent - *cut;
       const Exprs moved = substitute(decided, {{index.name(), is_front ? index : index + *cut}});
-      cut_along({shape, simplify(moved, within(shape, {}))}, axis, facts, pieces);
+      cut_along({shape, simplify(moved, within(shape, {}))}, axis, most_loads, facts, pieces);
     }
     return;
   }
@@ -59,17 +65,19 @@ class Splitter {
 
   Replacement operator()(Rewriter& rewriter, const Call& call) {
     const auto* compute = call.op.as<ops::Compute>();
+    const bool is_crowded = call.args.size() > most_inputs;
     if (compute == nullptr || compute->values.size() != 1 ||
         nodes_of_kind(compute->values, Expr::Kind::Guard).empty() ||
         !nodes_of_kind(compute->values, Expr::Kind::Reduce).empty() ||
-        std::ranges::none_of(call.original.args, [&](const Var& v) { return could_join(v); })) {
+        (!is_crowded &&
+         std::ranges::none_of(call.original.args, [&](const Var& v) { return could_join(v); }))) {
       return unchanged;
     }
     BlockBuilder& b = rewriter.builder();
     for (int64_t axis = 0; axis < compute->shape.size(); ++axis) {
       std::vector<ops::Compute> pieces;
-      cut_along(*compute, axis, b.facts(), pieces);
-      if (pieces.size() < 2 || !has_gain(pieces, call.original.args)) continue;
+      cut_along(*compute, axis, is_crowded ? most_inputs : 0, b.facts(), pieces);
+      if (pieces.size() < 2 || (!is_crowded && !has_gain(pieces, call.original.args))) continue;
       Vars parts;
       for (const ops::Compute& piece : pieces) {
         parts.push_back(emit_compute(b, piece.shape, piece.values, call.args)[0]);

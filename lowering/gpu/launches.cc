@@ -15,6 +15,9 @@ using vm::Register;
 
 namespace {
 
+/// 4 KiB of parameters, less the two that report a fault.
+constexpr size_t most_arguments = 510;
+
 /// A call whose kernels can't fail need not wait to hear of it.
 std::vector<std::string> faults_of(const loops::For& blocks) {
   std::vector<std::string> faults;
@@ -49,6 +52,10 @@ struct Launcher::Call {
 
 void Launcher::emit(const Binding& binding, const std::vector<Register>& buffers) {
   const ops::Launch& launch = *binding.op.as<ops::Launch>();
+  if (const size_t count = buffers.size() + launch.symbols.size(); count > most_arguments) {
+    fail("{} needs a kernel with {} tensors and sizes, but one on a GPU takes at most {}",
+         binding.origin.empty() ? "the model" : binding.origin, count, most_arguments);
+  }
   Call call{binding, *launch.kernel, buffers};
   for (size_t i = 0; i < launch.symbols.size(); ++i) {
     call.values[launch.kernel->symbols[i].name()] = launch.symbols[i];

@@ -49,16 +49,16 @@ Accumulation as_accumulation(const Expr& value, const Expr& total) {
 class Lifter {
  public:
   explicit Lifter(const Kernel& kernel)
-      : kernel_(kernel), inputs_(kernel.count(Buffer::Role::Input)) {}
+      : kernel_(&kernel), inputs_(kernel.count(Buffer::Role::Input)) {}
 
   Lifted run() {
-    expect(inputs_ + kernel_.count(Buffer::Role::Output) == kernel_.buffers.size());
-    execute(kernel_.body);
+    expect(inputs_ + kernel_->count(Buffer::Role::Output) == kernel_->buffers.size());
+    execute(kernel_->body);
     expect(offset_.has_value());
     Lifted lifted;
     const Substitution axes = order_axes(lifted.compute.shape);
-    for (size_t i = 0; i < kernel_.buffers.size(); ++i) {
-      const TensorType& type = kernel_.buffers[i].type;
+    for (size_t i = 0; i < kernel_->buffers.size(); ++i) {
+      const TensorType& type = kernel_->buffers[i].type;
       if (i < inputs_) {
         lifted.sources.push_back({{type.dtype, {element_count(type.shape)}}});
         continue;
@@ -115,6 +115,7 @@ class Lifter {
     const Dim offset = store.offset.substitute(symbols_);
     expect(offset_.value_or(offset) == offset);
     offset_ = offset;
+    ++stores_;
     values_[element_name(store.buffer)] = evaluate(store.value);
   }
 
@@ -139,6 +140,9 @@ class Lifter {
     const Dim index = extent == 1 ? 0 : symbol(fmt::format("_k{}", loops_++));
     symbols_[loop.index.name()] = index;
     if (extent == 1) return execute(loop.body);
+    for (size_t axis = 0; axis < axes_.size(); ++axis) {
+      if (axes_[axis].second == extent && revisit(loop, axis)) return;
+    }
 
     const Values before = values_;
     Values totals;
@@ -170,6 +174,25 @@ class Lifter {
     values_ = std::move(after);
   }
 
+  /// Takes `loop` as another walk along an axis that an earlier loop walked, if that is what it is.
+  bool revisit(const For& loop, size_t axis) try {
+    Lifter trial = *this;
+    trial.symbols_[loop.index.name()] = axes_[axis].first;
+    trial.axes_.erase(trial.axes_.begin() + axis);
+    trial.execute(loop.body);
+    expect(trial.stores_ > stores_);
+    for (auto& [name, value] : trial.values_) {
+      expect(name.starts_with('[') ? values_.contains(name)
+                                   : !values_.contains(name) || values_.at(name) == value);
+    }
+    for (auto& [name, value] : values_) value = trial.values_.at(name);
+    loops_ = trial.loops_;
+    stores_ = trial.stores_;
+    return true;
+  } catch (const Unliftable&) {
+    return false;
+  }
+
   static Expr accumulate(const Expr& initial, const Accumulation& step, const Dim& index,
                          const Dim& extent, const Values& totals) {
     expect(step.fn && std::ranges::none_of(totals, [&](const auto& total) {
@@ -197,7 +220,7 @@ class Lifter {
     })[0];
   }
 
-  const Kernel& kernel_;
+  const Kernel* kernel_;
   size_t inputs_;
   Substitution symbols_;
   Values values_;
@@ -206,6 +229,7 @@ class Lifter {
   /// The index and extent of each loop that `offset_` moves with.
   std::vector<std::pair<Dim, Dim>> axes_;
   int64_t loops_ = 0;
+  int64_t stores_ = 0;
 };
 
 }  // namespace

@@ -14,8 +14,8 @@ struct Lifted {
   Sources sources;
 };
 
-/// Succeeds for one nest whose loops either walk through all the outputs once, or accumulate with
-/// one associative function, in a variable or in the output's element.
+/// Succeeds for a kernel whose loops either walk through all the outputs, each element for itself,
+/// or accumulate with one associative function, in a variable or in the output's element.
 std::optional<Lifted> lift(const loops::Kernel& kernel);
 
 }  // namespace supple::gpu

@@ -119,16 +119,15 @@ void KernelEmitter::emit_threads(const loops::For& loop) {
   b_.CreateAssumption(b_.CreateICmpULT(thread, value(loop.extent)));
   bind(loop.index, thread);
   thread_ = loop.index.name();
-  thread_end_ = new_block();
+
   emit(loop.body);
-  b_.CreateBr(thread_end_);
-  b_.SetInsertPoint(std::exchange(thread_end_, nullptr));
+
   thread_.clear();
   if (needs_barrier(kernel_, loop)) b_.CreateIntrinsic(intrinsic::nvvm_barrier0, {}, {});
 }
 
-/// The first thread to fail fills the record, which the host reads when it next waits. It goes on
-/// at index 0 if there is one, since the others of its block may wait for it.
+/// The first thread to fail fills the record, which the host reads when it next waits. Each goes on
+/// at index 0, since the others of its block may wait for it, and later kernels read its results.
 void KernelEmitter::record_fault(Value* position, Value* extent) {
   Value* record = function_->getArg(function_->arg_size() - 2);
   Value* claim =
@@ -139,10 +138,34 @@ void KernelEmitter::record_fault(Value* position, Value* extent) {
     b_.CreateStore(position, b_.CreateConstGEP1_32(b_.getInt64Ty(), record, 1));
     b_.CreateStore(extent, b_.CreateConstGEP1_32(b_.getInt64Ty(), record, 2));
   });
-  either(b_.CreateICmpSLE(extent, b_.getInt64(0)), [&] {
-    thread_end_ != nullptr ? static_cast<Value*>(b_.CreateBr(thread_end_)) : b_.CreateRetVoid();
-    b_.SetInsertPoint(new_block());
-  });
+}
+
+Value* KernelEmitter::indices_exist(const Dim& dim) {
+  std::vector<Value*> conditions;
+  for (const std::string& name : dim.symbols()) {
+    Value* exists = exists_[name];
+    if (exists != nullptr)
+      conditions.push_back(exists->getType()->isVectorTy() ? any(exists) : exists);
+  }
+  return conditions.empty() ? nullptr : b_.CreateAnd(conditions);
+}
+
+Value* KernelEmitter::load_if_it_exists(int64_t buffer, const Dim& offset) {
+  Value* exists = indices_exist(offset);
+  if (exists == nullptr) return load(buffer, offset);
+  llvm::BasicBlock* before = b_.GetInsertBlock();
+  llvm::BasicBlock* present = new_block();
+  llvm::BasicBlock* after = new_block();
+  b_.CreateCondBr(exists, present, after);
+  b_.SetInsertPoint(present);
+  Value* loaded = load(buffer, offset);
+  present = b_.GetInsertBlock();
+  b_.CreateBr(after);
+  b_.SetInsertPoint(after);
+  llvm::PHINode* result = b_.CreatePHI(loaded->getType(), 2);
+  result->addIncoming(loaded, present);
+  result->addIncoming(llvm::Constant::getNullValue(loaded->getType()), before);
+  return result;
 }
 
 std::optional<Dim> KernelEmitter::own_offset(int64_t buffer, const Dim& offset) const {

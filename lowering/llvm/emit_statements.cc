@@ -191,7 +191,10 @@ void KernelEmitter::emit_masked(Value* lanes, const loops::Body& body) {
   mask_ = outer;
 }
 
-void KernelEmitter::emit(const loops::LetIndex& let) { bind(let.symbol, value(let.value)); }
+void KernelEmitter::emit(const loops::LetIndex& let) {
+  bind(let.symbol, value(let.value));
+  exists_[let.symbol.name()] = indices_exist(let.value);
+}
 
 void KernelEmitter::emit(const loops::CheckIndex& check) {
   std::array sides{value(cast(DType::I64, check.position)),
@@ -222,6 +225,8 @@ void KernelEmitter::emit(const loops::CheckIndex& check) {
   if (on_gpu_)
     checked = b_.CreateSelect(outside, llvm::Constant::getNullValue(checked->getType()), checked);
   bind(check.symbol, resized(checked, index_type_));
+  const bool may_be_empty = on_gpu_ && no_facts_.bounds(check.extent).low.value_or(0) < 1;
+  exists_[check.symbol.name()] = may_be_empty ? value(gt(check.extent, 0)) : nullptr;
 }
 
 void KernelEmitter::emit(const loops::Assign& assign) {
@@ -241,10 +246,13 @@ void KernelEmitter::emit(const loops::Assign& assign) {
 }
 
 void KernelEmitter::emit(const loops::Store& store) {
-  if (store.atomic) return emit_atomic(store);
-  const DType dtype = kernel_.buffers[store.buffer].type.dtype;
-  this->store(store.buffer, own_offset(store.buffer, store.offset).value(),
-              math_.to_memory(dtype, value(store.value)));
+  Value* exists = indices_exist(store.offset);
+  either(exists != nullptr ? exists : b_.getTrue(), [&] {
+    if (store.atomic) return emit_atomic(store);
+    const DType dtype = kernel_.buffers[store.buffer].type.dtype;
+    this->store(store.buffer, own_offset(store.buffer, store.offset).value(),
+                math_.to_memory(dtype, value(store.value)));
+  });
 }
 
 void KernelEmitter::emit(const loops::Window& window) {
@@ -260,7 +268,9 @@ void KernelEmitter::emit(const loops::Window& window) {
   }
   Value* start =
       b_.CreateAddrSpaceCast(address(window.source, value(window.offset)), b_.getPtrTy());
-  buffers_[window.buffer] = b_.CreateSelect(value(window.valid), start, zeros);
+  Value* valid = value(window.valid);
+  if (Value* exists = indices_exist(window.offset)) valid = b_.CreateAnd(valid, exists);
+  buffers_[window.buffer] = b_.CreateSelect(valid, start, zeros);
 }
 
 void KernelEmitter::emit(const loops::Prefetch& prefetch) {

@@ -25,8 +25,8 @@ Value* KernelEmitter::value(const Expr& expr) {
     case Expr::Kind::IndexValue: return resized(value(expr.index()[0]), b_.getInt64Ty());
     case Expr::Kind::Load: {
       const std::optional<Dim> own = own_offset(expr.source(), expr.index()[0]);
-      return math_.from_memory(
-          expr.dtype(), own ? load(expr.source(), *own) : shuffle(expr.source(), expr.index()[0]));
+      return math_.from_memory(expr.dtype(), own ? load_if_it_exists(expr.source(), *own)
+                                                 : shuffle(expr.source(), expr.index()[0]));
     }
     case Expr::Kind::Variable: {
       Value* variable = variables_.at(expr.name());

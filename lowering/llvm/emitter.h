@@ -85,6 +85,9 @@ class KernelEmitter {
   void emit_threads(const loops::For& loop);
   void emit_atomic(const loops::Store& store);
   void record_fault(Value* position, Value* extent);
+  /// Null if every index in `dim` is sure to exist.
+  Value* indices_exist(const Dim& dim);
+  Value* load_if_it_exists(int64_t buffer, const Dim& offset);
   /// Where the element is in this thread's part of the buffer, unless it is another thread's.
   std::optional<Dim> own_offset(int64_t buffer, const Dim& offset) const;
   Value* shuffle(int64_t buffer, const Dim& thread);
@@ -113,9 +116,10 @@ class KernelEmitter {
   Value* mask_ = nullptr;
 
   bool on_gpu_ = false;
-  /// The enclosing Threads loop's index, and where it ends.
+  /// The enclosing Threads loop's index.
   std::string thread_;
-  llvm::BasicBlock* thread_end_ = nullptr;
+  /// For each symbol that comes from a checked index whose extent may be 0, that it is not.
+  std::map<std::string, Value*> exists_;
 };
 
 }  // namespace supple

@@ -95,6 +95,20 @@ TEST(GpuPrograms, OnlyDataThatDecidesASizeForcesAWait) {
   EXPECT_EQ(waits_for("a = abs(x)  sum = reduce_sum(a, axes=[0])  count = cast(sum, to=i64)"), 2);
 }
 
+TEST(GpuPrograms, AnIndexIntoNothingFailsAndLeavesTheDeviceWorking) {
+  const Function function = model(R"(fn main(x: f32[n, 8], at: i64[3], const_w: f32[8, 8]) {
+    rows = gather(x, at)  y = matmul(rows, const_w)  return y })");
+  EXPECT_TRUE(runs_right_on("cuda", function, {{{"n", 0}}, {{"n", 5}}}));
+}
+
+TEST(GpuPrograms, JoinsMoreTensorsThanAKernelCanBePassed) {
+  BlockBuilder b;
+  Vars parts;
+  for (int i = 0; i < 520; ++i) parts.push_back(b.parameter(fmt::format("x{}", i), f32({1})));
+  const Function function = b.finish({b.emit(ops::Concat{0}, parts)});
+  EXPECT_TRUE(runs_right_on("cuda", function, {SymbolValues()}));
+}
+
 TEST(GpuPrograms, SortsWithoutAWait) {
   for (const char* descending : {"false", "true"}) {
     const Function function = model(fmt::format(R"(fn main(x: f32[2, n, w], ties: i32[1, n, 1]) {{
@@ -134,6 +148,11 @@ TEST(BindThreads, AKernelByHandIsScheduledByItsStructure) {
       for k in m { y[at] = y[at] + a[i*m + k] * b[k*m + j] } } })")),
               StartsWith("contraction"));
   EXPECT_THAT(bound_as(calling(R"(parallel for i in n {
+      for j in m { y[i*m + j] = f32(0) }
+      for k in m { var scale = a[i*m + k]
+        for j in m { y[i*m + j] = y[i*m + j] + scale * b[k*m + j] } } })")),
+              StartsWith("contraction"));
+  EXPECT_THAT(bound_as(calling(R"(parallel for i in n {
       var most = cast(f32, index(i))
       for k in m { if k % 2 == 0 { most = max(most, a[i*m + k]) } }
       vector(8) for j in m { y[i*m + j] = a[i*m + j] - most } })")),
@@ -148,6 +167,8 @@ TEST(BindThreads, AnyOtherGetsAThreadPerIteration) {
                 "  for k in m { s = s * b[k] + a[i*m + k] }  y[i*m + j] = s } }"),
         calling("parallel for i in n { if m > 0 { var s = b[0]"
                 "  for j in m { s = s + a[i*m + j]  y[i*m + j] = s } } }"),
+        calling("parallel for i in n { for j in m { y[i*m + j] = a[i*m + j] }  var s = f32(0)"
+                "  for j in m { s = s + y[i*m + j] }  for j in m { y[i*m + j] = s } }"),
         calling("for j in m { parallel for i in (n + 1)/2 { for h in 2 { if 2*i + h < n {"
                 "  row[h] = a[(2*i + h)*m + j]  y[(2*i + h)*m + j] = row[h] } } } }",
                 "local row: f32[2]")}) {

@@ -285,7 +285,7 @@ def test_inspect_describes_the_model():
         "x: f32[rows, 37]",
         cpu,
         report["arena_bytes"],
-        *report["kernels"][0].values(),
+        *(report["kernels"][0][key] for key in ["name", "schedule", "origin"]),
     ]:
         assert expected in text
 
