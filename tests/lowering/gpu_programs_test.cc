@@ -121,6 +121,19 @@ TEST(GpuPrograms, SortsWithoutAWait) {
   }
 }
 
+TEST(GpuPrograms, AFewOfManyArePickedWithoutSorting) {
+  for (const char* descending : {"false", "true"}) {
+    // The roots have NaN among them, and the floors have ties.
+    const Function function = model(fmt::format(R"(fn main(x: f32[2, n, 1]) {{
+      root = sqrt(x)  a = sort_rows(root, count=3, descending={0})
+      whole = floor(x)  b = sort_rows(whole, count=3, descending={0})
+      return a, b }})",
+                                                descending));
+    EXPECT_TRUE(runs_right_on("cuda", function, size_grid(function, {3, 4, 33, 3000})));
+    EXPECT_LE(warm_call(function, {{"n", 3000}}).launches, 30);
+  }
+}
+
 std::string calling(const std::string& body, const std::string& more_buffers = "") {
   return fmt::format(R"(
     kernel own(n, m) {{
