@@ -427,3 +427,13 @@ def test_a_result_may_start_as_an_empty_vector():
             d = Identity(c)  t = Concat<axis=0>(s, x) }>"""
     vm = load(parse("(float[n,3] x, int64 count) => (float[] y)", body))
     np.testing.assert_array_equal(vm.run([x(2, 3), np.array(3)])[0], np.tile(x(2, 3), (3, 1)))
+
+
+def test_a_scan_output_may_not_change_shape_even_with_as_many_elements():
+    body = """last, y = Loop(two, yes, x) <body = step (int64 i, bool go, float[?,?] s)
+                  => (bool again, float[?,?] turned, float[?,?] seen) {
+              again = Identity(go)  turned = Transpose(s)  seen = Identity(s) }>"""
+    model = parse("(float[n,m] x) => (float[?,?,?] y)", body)
+    check(model, [[x(3, 3)]])
+    with refused("the elements of a stacked array differ in size"):
+        load(model).run({"x": x(2, 3)})

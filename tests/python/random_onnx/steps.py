@@ -412,5 +412,9 @@ def loop(m):
         m.grow(m.number(1, 3))
         following = m.floats(x.rank, x.rank) if m.coin(0.3) else m.like(carried)
         goes_on = m.emit("Less", index, 1) if m.coin(0.3) else going
-        body = finish(goes_on, m.emit("Tanh", following), m.pick())
+        following, scanned = m.emit("Tanh", following), m.pick()
+        if any(a.shape != b.shape for a, b in zip(following.arrays, carried.arrays, strict=True)):
+            # ONNX forbids a scan output to change shape, but ONNX Runtime checks only its size.
+            scanned = m.emit("Reshape", scanned, [-1])
+        body = finish(goes_on, following, scanned)
     return m.choice(*m.emit("Loop", trips, np.array(True), x, body=body, outputs=2))
