@@ -1,6 +1,8 @@
 #include "frontends/value.h"
 
 #include "ir/ops.h"
+#include "ir/ops/narrow.h"
+#include "ir/precision.h"
 
 namespace supple::frontends {
 namespace {
@@ -29,14 +31,19 @@ void Value::expect_shape(const std::string& what, const Shape& expected) const {
 Value Value::scalar(double number) const {
   const Tensor tensor = Tensor::uninitialized(dtype(), {});
   tensor.set_float(0, number);
+  if (is_half(dtype()) && tensor.float_at(0) != number)
+    return Value(*builder_, builder_->constant(Tensor::scalar<float>(number))).cast(dtype());
   return {*builder_, builder_->constant(tensor)};
 }
 
-Value Value::cast(DType to) const { return to == dtype() ? *this : apply(ops::Cast{to}); }
-
-Value Value::widened() const {
-  return dtype() == DType::F16 || dtype() == DType::BF16 ? cast(DType::F32) : *this;
+Value Value::cast(DType to) const {
+  if (to == dtype()) return *this;
+  return is_half(to) ? cast(DType::F32).apply(ops::Narrow{to}) : apply(ops::Cast{to});
 }
+
+Value Value::rounded(DType to) const { return is_half(to) ? apply(ops::Cast{to}) : cast(to); }
+
+Value Value::widened() const { return is_half(dtype()) ? cast(DType::F32) : *this; }
 
 Value Value::reshape(const Shape& to) const {
   return to == shape() ? *this : apply(ops::Reshape{to});

@@ -32,8 +32,11 @@ class Value {
   }
   /// A constant of the same element type.
   Value scalar(double number) const;
+  /// As a 16-bit float it is an intermediate, and so keeps the precision of f32.
   Value cast(DType to) const;
-  /// The 16-bit floats as f32, so that a composition rounds only once. Other types stay.
+  /// An explicit cast, which rounds to a 16-bit float too.
+  Value rounded(DType to) const;
+  /// The 16-bit floats as f32, for formulas that mix them with f32 or name literals. Others stay.
   Value widened() const;
 
   Value reshape(const Shape& to) const;

@@ -7,6 +7,7 @@
 #include "ir/limits.h"
 #include "ir/ops/core.h"
 #include "ir/ops/indexing.h"
+#include "ir/precision.h"
 #include "ir/shape_values.h"
 #include "support/interrupt.h"
 
@@ -180,7 +181,7 @@ void BlockBuilder::transaction(const std::function<void()>& attempt) {
 std::optional<Var> BlockBuilder::fold(const Op& op, const Definition& definition,
                                       const Vars& args) {
   const auto& type = std::get<TensorType>(definition.result_types()[0]);
-  if (!is_small(type.shape)) return std::nullopt;
+  if (!is_small(type.shape) || needs_widening(op, definition)) return std::nullopt;
 
   std::vector<Tensor> constants;
   std::vector<std::optional<Shape>> known;

@@ -135,10 +135,7 @@ Operand Definition::pointwise(size_t count,
 Expr Definition::reduce(Fn combiner, const Shape& extents, const Element& element) {
   const Index axes = fresh_indices(extents.size());
   const Expr value = element(axes);
-  // Sums of 16-bit floats would soon stop growing.
-  const DType wide = is_float(value.dtype()) ? std::max(value.dtype(), DType::F32) : value.dtype();
-  return cast(value.dtype(),
-              supple::reduce(simple_reducer(combiner, wide), axes, extents, {cast(wide, value)}));
+  return supple::reduce(simple_reducer(combiner, value.dtype()), axes, extents, {value});
 }
 
 std::vector<Expr> Definition::reduce(

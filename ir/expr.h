@@ -15,7 +15,7 @@ namespace supple {
 using Index = std::vector<Dim>;
 
 /// The scalar functions. The operands of one call share a type, Select's first aside. Integers
-/// wrap. Floats follow IEEE 754, and 16-bit ones are computed in f32 and rounded.
+/// wrap. Floats follow IEEE 754, and 16-bit ones are f32 until a cast or a store rounds them.
 enum class Fn : uint8_t {
   Cast,  ///< to integer: truncates and saturates a float, NaN gives 0; to bool: `!= 0`
   Negate,

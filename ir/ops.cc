@@ -2,6 +2,7 @@
 
 #include "ir/ops/device.h"
 #include "ir/ops/library.h"
+#include "ir/ops/narrow.h"
 #include "ir/ops/room.h"
 #include "ir/ops/staged.h"
 
@@ -28,7 +29,7 @@ const std::vector<Op>& builtin_operators() {
                     AveragePool, BatchNorm, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh,
                     Expm1, Log1p, ShiftLeft, ShiftRight, Lambda, Invoke, AppendRange, Extend,
                     RunBuiltin, Scan, Scatter, SortRows, SuppressBoxes, DrawUniform, RoomFor,
-                    ToHost, ToDevice, CallLibrary, LaunchLibrary, Staged>();
+                    ToHost, ToDevice, CallLibrary, LaunchLibrary, Staged, Narrow>();
   return operators;
 }
 

@@ -1,5 +1,6 @@
 #include "lowering/standard_passes.h"
 
+#include "ir/precision.h"
 #include "lowering/backends.h"
 #include "lowering/levels.h"
 #include "lowering/passes.h"
@@ -82,6 +83,7 @@ std::vector<Pass> standard_passes() {
       passes, Level::Values,
       {
           required({"declare-ranges", declare_given_ranges, "Checks the ranges that --dim gives"}),
+          required({"widen-floats", widen_floats, "Computes on 16-bit floats in f32"}),
           {"simplify-graph", simplify_graph, "Merges and cancels transposes, reshapes and slices"},
           prune,
           {"fold-batch-norms", fold_batch_norms, "Moves batch norms and scales into weights"},

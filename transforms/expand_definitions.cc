@@ -1,4 +1,5 @@
 #include "ir/ops/core.h"
+#include "ir/precision.h"
 #include "ir/rewriter.h"
 #include "transforms/access.h"
 #include "transforms/kernels.h"
@@ -6,7 +7,8 @@
 namespace supple {
 
 Function expand_definitions(const Function& function) {
-  return rewrite(function, [](Rewriter& rewriter, const Call& call) -> Replacement {
+  // A user's pipeline may have added 16-bit arithmetic, or not have widened it.
+  return rewrite(widen_floats(function), [](Rewriter& rewriter, const Call& call) -> Replacement {
     if (!call.original.blocks.empty() || !call.original.binds.empty()) return unchanged;
     BlockBuilder& b = rewriter.builder();
     const Definition definition = b.define(call.op, call.args);

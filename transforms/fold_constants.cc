@@ -2,6 +2,7 @@
 
 #include "ir/interpreter.h"
 #include "ir/ops.h"
+#include "ir/precision.h"
 #include "ir/rewriter.h"
 #include "transforms/dataflow.h"
 #include "transforms/passes.h"
@@ -39,7 +40,10 @@ std::optional<Tensors> try_to_evaluate(const Binding& binding, const Tensors& ar
       const auto shape = static_shape(sizes_of(definition.result_types()[0]));
       if (shape) return Tensors{args[0].reshaped(*shape)};
     }
-    if (definition.result_sources().empty() || bloats(definition, args)) return std::nullopt;
+    if (definition.result_sources().empty() || bloats(definition, args) ||
+        needs_widening(binding.op, definition)) {
+      return std::nullopt;
+    }
     return evaluate(binding.op, args);
   } catch (const Error&) {
     return std::nullopt;  // The failure belongs to the run that gets this far, if any does.

@@ -6,6 +6,7 @@
 #include "frontends/value.h"
 #include "ir/expr_rewrite.h"
 #include "ir/ops.h"
+#include "ir/precision.h"
 #include "ir/rewriter.h"
 
 namespace supple::onnx {
@@ -165,7 +166,9 @@ Vars run_in_turn(BlockBuilder& builder, const Block& row, const Vars& inputs, co
 
 Function map_over_rows(const Function& row, const Dim& rows, const BatchAxes& input_axes,
                        const std::vector<int64_t>& output_axes) {
-  const Block& body = *row.body;
+  // Once operators are Computes, it no longer shows which changes of type round.
+  const Function widened = widen_floats(row);
+  const Block& body = *widened.body;
   BlockBuilder builder(row.name);
   Vars inputs;
   for (const Var& parameter : body.params) {

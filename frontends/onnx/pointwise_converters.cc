@@ -55,7 +55,7 @@ Value cast_to(Node& node, DType to) {
   // These concern the 8-bit floats alone.
   node.ignore("saturate");
   node.ignore("round_mode");
-  return node.input(0).cast(to);
+  return node.input(0).rounded(to);
 }
 
 Value cast(Node& node) {

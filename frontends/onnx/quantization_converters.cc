@@ -49,9 +49,11 @@ Value quantize(Node& node) {
   const DType dtype = dtype_attribute(node, "output_dtype", given ? given->dtype() : DType::U8);
   if (given && given->dtype() != dtype) fail("output_dtype is not the zero point's type");
   const Value zero_point = given ? spread(node, *given) : node.constant(Tensor::zeros(dtype, {}));
-  const DType precision =
-      dtype_attribute(node, "precision", is_float(scale.dtype()) ? scale.dtype() : DType::F64);
-  return to_codes(node.input(0).cast(precision) / scale.cast(precision), zero_point);
+  // A precision that the node asks for rounds as a Cast does. The scale's own type does not.
+  const DType usual = is_float(scale.dtype()) ? std::max(scale.dtype(), DType::F32) : DType::F64;
+  const DType precision = dtype_attribute(node, "precision", usual);
+  const Value steps = node.input(0).rounded(precision) / scale.rounded(precision);
+  return to_codes(steps.rounded(precision), zero_point);
 }
 
 Value dequantize(Node& node) {

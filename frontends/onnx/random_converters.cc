@@ -25,9 +25,9 @@ Value draw(Node& node, const Shape& shape) {
 Value uniform(Node& node, const TensorType& type) {
   const double low = node.real("low", 0);
   const double high = node.real("high", 1);
-  const Value x = (draw(node, type.shape) * (high - low) + low).cast(type.dtype);
+  const Value x = (draw(node, type.shape) * (high - low) + low).rounded(type.dtype);
   // Rounding may reach the upper end, which the range lacks.
-  return where(is_equal(x, x.scalar(high)), x.scalar(low), x);
+  return where(is_equal(x, x.scalar(high).rounded(type.dtype)), x.scalar(low), x);
 }
 
 /// By the Box-Muller transform.

@@ -5,6 +5,7 @@
 #include "frontends/onnx/converters.h"
 #include "frontends/onnx/graph.h"
 #include "ir/ops.h"
+#include "ir/precision.h"
 
 namespace supple::onnx {
 namespace {
@@ -55,8 +56,7 @@ Value range(Node& node) {
   const bool in_double = dtype_numbered(node.integer("stash_type", 1)) == DType::F64;
   const auto operand = [&](size_t position) {
     const Value value = node.input(position).reshape({});
-    const bool is_half = is_float(value.dtype()) && size_of(value.dtype()) == 2;
-    return is_half && in_double ? value.cast(DType::F64) : value.widened();
+    return is_half(value.dtype()) && in_double ? value.cast(DType::F64) : value.widened();
   };
   const Value start = operand(0);
   const Value limit = operand(1);

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "ir/precision.h"
+
 namespace supple::interpreter {
 namespace {
 
@@ -216,7 +218,7 @@ void apply(const Expr& node, Operands operands, std::span<Cell> results) {
   } else {
     apply_to<int64_t>(node, operands, results);
   }
-  narrow(node.dtype(), results);
+  narrow(is_half(node.dtype()) && node.fn() != Fn::Cast ? DType::F32 : node.dtype(), results);
 }
 
 // A tensor may be unaligned, hence memcpy.

@@ -3,6 +3,7 @@
 #include "ir/expr_rewrite.h"
 #include "ir/interpreter.h"
 #include "ir/interpreter/value_lanes.h"
+#include "ir/precision.h"
 #include "support/interrupt.h"
 
 namespace supple {
@@ -67,10 +68,10 @@ class Runs {
   std::vector<IndexNode*> starts_;
 };
 
-Tensor tabulate(const Definition::Stage& stage, const std::vector<Tensor>& sources) {
+Tensor tabulate(const Definition::Stage& stage, DType dtype, const std::vector<Tensor>& sources) {
   const auto shape = static_shape(stage.shape);
   if (!shape) internal_error("the shape {} is not known", to_string(stage.shape));
-  Tensor result = Tensor::uninitialized(stage.value.dtype(), *shape);
+  Tensor result = Tensor::uninitialized(dtype, *shape);
   if (result.size() == 0) return result;
 
   Runs runs(*shape);
@@ -100,7 +101,10 @@ std::vector<Tensor> evaluate(const Op& op, const std::vector<Tensor>& args) {
 
   std::vector<Tensor> sources = args;
   for (const Definition::Stage& stage : definition.stages()) {
-    sources.push_back(interpreter::tabulate(stage, sources));
+    const bool is_result = std::ranges::count(definition.result_sources(), sources.size()) > 0;
+    const DType dtype =
+        is_half(stage.value.dtype()) && !is_result ? DType::F32 : stage.value.dtype();
+    sources.push_back(interpreter::tabulate(stage, dtype, sources));
   }
   std::vector<Tensor> results;
   for (const int64_t source : definition.result_sources()) results.push_back(sources[source]);

@@ -12,6 +12,7 @@
 #include "ir/ops/library.h"
 #include "ir/ops/memory.h"
 #include "ir/ops/room.h"
+#include "ir/precision.h"
 
 namespace supple {
 namespace interpreter {
@@ -415,7 +416,7 @@ std::vector<Tensor> interpret(const Function& function, const std::vector<Tensor
 }
 
 std::vector<Datum> interpret_data(const Function& function, const std::vector<Datum>& inputs) {
-  return interpreter::Interpreter().run(function, inputs);
+  return interpreter::Interpreter().run(widen_floats(function), inputs);
 }
 
 }  // namespace supple

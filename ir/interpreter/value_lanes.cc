@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "ir/precision.h"
+
 namespace supple::interpreter {
 namespace {
 
@@ -285,7 +287,8 @@ ValueNode& ValueGraph::make_load(const Expr& expr, const Scope& scope) {
     internal_error("a load reads source {} of {}", expr.source(), sources_.size());
   }
   const Tensor& tensor = sources_[expr.source()];
-  if (tensor.dtype() != expr.dtype() || tensor.rank() != expr.index().size()) {
+  const bool is_unrounded = is_half(expr.dtype()) && tensor.dtype() == DType::F32;
+  if ((tensor.dtype() != expr.dtype() && !is_unrounded) || tensor.rank() != expr.index().size()) {
     internal_error("a load reads {} as {} at {}", tensor, expr.dtype(), to_string(expr.index()));
   }
   std::vector<IndexNode*> index(tensor.rank());

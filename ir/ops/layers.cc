@@ -195,7 +195,7 @@ Operand BatchNorm::define(Definition& d, const Operand& x, const Operand& scale,
     if (statistic->rank() != 1) fail("{} is not one value per channel", *statistic);
     d.same_dim(x.dim(1), statistic->shape[0], "channel counts");
   }
-  const DType wide = std::max(x.dtype, DType::F32);
+  const DType wide = is_float(x.dtype) ? x.dtype : DType::F32;
   const Operand factor = d.tabulate({x.dim(1)}, [&](const Index& at) {
     return cast(wide, scale(at)) /
            call(Fn::Sqrt, {cast(wide, variance(at)) + literal(wide, epsilon)});

@@ -79,9 +79,7 @@ Operand ReduceMean::define(Definition& d, const Operand& x) const {
   if (axes.empty()) return x;
   const Parted parted(x, axes, keep_axes);
   // The sum and the count may not fit a narrow type, although the mean does.
-  const DType wide = is_float(x.dtype)       ? std::max(x.dtype, DType::F32)
-                     : x.dtype == DType::U64 ? DType::U64
-                                             : DType::I64;
+  const DType wide = is_float(x.dtype) || x.dtype == DType::U64 ? x.dtype : DType::I64;
   return d.tabulate(parted.result_shape(), [&](const Index& at) {
     const Expr total =
         d.sum(parted.extents(), [&](const Index& k) { return cast(wide, x(parted.merge(at, k))); });
@@ -117,15 +115,10 @@ Operand ArgExtreme::define(Definition& d, const Operand& x) const {
 }
 
 Operand Softmax::define(Definition& d, const Operand& x) const {
-  if (x.dtype >= DType::F32) {
-    // The total is at least 1, so its reciprocal is safe, and here it has digits to spare.
-    return normalize_rows(
-        d, x, axis, [&](const RowSum& sum) { return literal(x.dtype, 1) / sum(exponential); },
-        [](const Expr& shifted, const Expr& scale) { return exponential(shifted) * scale; });
-  }
+  // The total is at least 1, so its reciprocal is safe.
   return normalize_rows(
-      d, x, axis, [](const RowSum& sum) { return sum(exponential); },
-      [](const Expr& shifted, const Expr& total) { return exponential(shifted) / total; });
+      d, x, axis, [&](const RowSum& sum) { return literal(x.dtype, 1) / sum(exponential); },
+      [](const Expr& shifted, const Expr& scale) { return exponential(shifted) * scale; });
 }
 
 Operand LogSoftmax::define(Definition& d, const Operand& x) const {

@@ -2,6 +2,8 @@
 
 #include <llvm/IR/Module.h>
 
+#include "ir/precision.h"
+
 namespace supple {
 
 using llvm::Value;
@@ -49,8 +51,8 @@ Value* MathEmitter::apply(const Expr& node, std::span<Value* const> x) {
   Value* result = node.fn() == Fn::Cast ? convert(node.dtype(), from, x[0])
                   : is_float(from)      ? apply_float(node.fn(), x)
                                         : apply_integer(node.fn(), is_signed_integer(from), x);
-  const bool narrow = node.dtype() == DType::F16 || node.dtype() == DType::BF16;
-  return narrow ? from_memory(node.dtype(), to_memory(node.dtype(), result)) : result;
+  const bool rounds = node.fn() == Fn::Cast && is_half(node.dtype());
+  return rounds ? from_memory(node.dtype(), to_memory(node.dtype(), result)) : result;
 }
 
 Value* MathEmitter::convert(DType to, DType from, Value* x) {

@@ -88,9 +88,9 @@ TEST(Pointwise, FloatArithmetic) {
   EXPECT_TRUE(gives(ops::Equal{}, {args[0], args[0]}, bools({1, 1, 1, 0, 1})));
 }
 
-TEST(Pointwise, RoundsToItsTypeAtEveryStep) {
-  for (const auto& [dtype, big] : {std::pair(DType::F16, 2048.0), std::pair(DType::BF16, 256.0),
-                                   std::pair(DType::F32, 0x1p24), std::pair(DType::F64, 0x1p53)}) {
+TEST(Pointwise, RoundsToAtLeastF32AtEveryStep) {
+  for (const auto& [dtype, big] : {std::pair(DType::BF16, 0x1p24), std::pair(DType::F32, 0x1p24),
+                                   std::pair(DType::F64, 0x1p53)}) {
     const Expr x = load(dtype, 0, {0});
     const ops::Compute plus_one_minus_itself{{1}, {x + literal(dtype, 1) - x}};
     EXPECT_TRUE(gives(plus_one_minus_itself, {row({big}, dtype)}, row({0}, dtype)));

@@ -20,6 +20,72 @@ def test_float16_rounds_only_its_result(body, value, expected):
     np.testing.assert_array_equal(y, expected)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "s = Mul(x, x)  y = Sqrt(s)",
+        "s = Pow(x, two)  m = ReduceMean(s)  e = Add(m, zero)  r = Sqrt(e)  y = Max(r, x)",
+        "p = MatMul(x, x)  h = Div(p, two)  y = Sqrt(h)",
+        "p = Gemm(x, x)  h = Div(p, two)  y = Sqrt(h)",
+        'p = Einsum<equation="ij,ij->ij">(x, x)  r = LeakyRelu(p)  y = Sqrt(r)',
+        "i = Unsqueeze(x, first)  k = Transpose<perm=[1,0,2]>(i)  w = Concat<axis=1>(k, k)"
+        " c = Conv(i, w)  h = Div(c, four)  y = Sqrt(h)",
+        "s = Mul(x, x)  l = SplitToSequence(s)  c = ConcatFromSequence<axis=0>(l)  y = Sqrt(c)",
+        "s = Mul(x, x)  w = Cast<to=1>(s)  r = Sqrt(w)  y = Cast<to=10>(r)",
+    ],
+)
+def test_float16_intermediates_do_not_overflow(body):
+    constants = {"zero": np.float16(0), "two": np.float16(2), "four": np.float16(4)}
+    content = models.parse(
+        "(float16[n,n] x) => (float16[] y)", body, **constants, first=np.array([0])
+    )
+    (y,) = supple.VM(supple.compile(content)).run([np.full((2, 2), 300, np.float16)])
+    np.testing.assert_array_equal(y, np.full(y.shape, 300, np.float16), strict=True)
+
+
+@pytest.mark.parametrize("cast", ["Cast<to=10>(s)", "CastLike(s, x)"])
+def test_an_explicit_cast_rounds(cast):
+    body = f"s = Mul(x, x)  r = {cast}  y = Cast<to=1>(r)"
+    x = np.float16([0.1, 300])
+    np.testing.assert_array_equal(
+        run("(float16[n] x) => (float[] y)", body, x), [x[0] * x[0], np.inf]
+    )
+
+
+def test_float16_keeps_an_epsilon_that_it_cannot_hold():
+    content = models.parse(
+        "(float16[n,2] x) => (float16[] y)",
+        "y = LayerNormalization<epsilon=1e-12>(x, scale)",
+        scale=np.ones(2, np.float16),
+    )
+    (y,) = supple.VM(supple.compile(content)).run([np.ones((1, 2), np.float16)])
+    np.testing.assert_array_equal(y, [[0, 0]])
+
+
+def test_a_freed_batch_keeps_float16_intermediates():
+    content = models.parse(
+        "(float16[1,2] x) => (float16[1,2] y)",
+        "r = Reshape(x, column)  p = Gemm(r, x)  m = ReduceMax<axes=[0]>(p)  y = Sqrt(m)",
+        column=np.array([2, 1]),
+    )
+    x = np.float16([[300, 300], [400, 400], [2, 2]])
+    vm = supple.VM(supple.compile(content, shape={"x": "batch,2"}))
+    np.testing.assert_array_equal(vm.run([x])[0], x)
+
+
+def test_float16_sequences_of_the_caller_beside_others():
+    content = models.parse(
+        "(seq(float16[2]) given, float16[2] x) => (seq(float16[2]) longer, float16[2] y)",
+        """s = Mul(x, x)  own = SequenceConstruct(s)  t = SequenceAt(own, first)  y = Sqrt(t)
+           g = SequenceAt(given, first)  sum = Add(g, y)  longer = SequenceInsert(given, sum)""",
+        first=np.array(0),
+    )
+    x = np.float16([300, 400])
+    longer, y = supple.VM(supple.compile(content)).run([[x], x])
+    np.testing.assert_array_equal(y, x, strict=True)
+    np.testing.assert_array_equal(np.stack(longer), np.stack([x, 2 * x]), strict=True)
+
+
 def test_softplus_of_very_negative_numbers():
     x = np.array([-50, -20, -15, 0, 30], np.float32)
     y = run("(float[n] x) => (float[] y)", "y = Softplus(x)", x)
