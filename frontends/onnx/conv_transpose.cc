@@ -2,9 +2,11 @@
 // phase is a plain convolution with those taps. Phases whose taps lie alike are the channels of one
 // Conv. Others don't share it: a weight of 0 for a missing tap would turn an infinity into NaN.
 
+#include <cmath>
 #include <numeric>
 #include <utility>
 
+#include "frontends/onnx/formulas.h"
 #include "frontends/onnx/tabulation.h"
 #include "frontends/onnx/transposed_windows.h"
 #include "frontends/onnx/windows.h"
@@ -190,7 +192,20 @@ Value by_taps(const Geometry& g, const Value& x, const Value& weights) {
     });
   };
   const Shape shape = joined({{x.dim(0), g.groups, weights.dim(1)}, g.crop.sizes});
-  return tabulated({x.widened(), weights.widened()}, shape, element).cast(x.dtype());
+  return tabulated({x, weights}, shape, element);
+}
+
+/// The phases' convolutions pad with zeros, which would turn an infinite weight into NaN.
+Cond are_finite(const Value& weights) {
+  BlockBuilder& builder = weights.builder();
+  if (!is_float(weights.dtype())) return Cond(true);
+  if (const auto known = builder.constant_value(weights.var())) {
+    int64_t finite = 0;
+    while (finite < known->size() && std::isfinite(known->float_at(finite))) ++finite;
+    return Cond(finite == known->size());
+  }
+  const Value each = formulas::is_finite(weights);
+  return builder.read_condition(formulas::min_over(each, axes_between(0, each.rank())).var());
 }
 
 }  // namespace
@@ -214,7 +229,11 @@ Value conv_transpose(Node& node) {
   }
   const Geometry g{groups, window, strides, dilations, crop_of(node, x, spans, strides)};
   const std::vector<Block> blocks = blocks_of(g);
-  const Value y = (blocks.empty() ? by_taps(g, x, weights) : by_phases(g, blocks, x, weights))
+  const Vars grouped = node.builder().if_else(
+      blocks.empty() ? Cond(false) : are_finite(weights),
+      [&] { return Vars{by_phases(g, blocks, x, weights).var()}; },
+      [&] { return Vars{by_taps(g, x, weights).var()}; });
+  const Value y = Value(node.builder(), grouped[0])
                       .reshape(joined({{x.dim(0), groups * weights.dim(1)}, g.crop.sizes}));
   const std::optional<Value> bias = node.optional_input(2);
   return bias ? y + bias->per_channel_of(y) : y;

@@ -182,6 +182,17 @@ def test_a_transposed_convolution_keeps_infinities_in_their_windows(
         np.testing.assert_allclose(vm.run([x, *given])[0], expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("is_constant", [True, False])
+def test_an_infinite_weight_of_a_transposed_convolution_meets_no_padding(is_constant):
+    x, w = np.ones((1, 1, 2), np.float32), np.float32([[[np.inf, 1, 2]]])
+    inputs, weights = ("", {"w": w}) if is_constant else (", float[1,1,3] w", {})
+    content = models.parse(
+        f"(float[1,1,n] x{inputs}) => (float y)", "y = ConvTranspose(x, w)", **weights
+    )
+    [y] = supple.VM(supple.compile(content)).run([x] if is_constant else [x, w])
+    np.testing.assert_array_equal(y, [[[np.inf, np.inf, 3, 2]]])
+
+
 @pytest.mark.parametrize(
     ("name", "dtype", "opset", "bound"),
     [
