@@ -9,6 +9,7 @@
 #include "lowering/gpu/schedules.h"
 #include "lowering/pad_rows.h"
 #include "lowering/passes.h"
+#include "transforms/rare_forms.h"
 #include "transforms/share_constants.h"
 
 namespace supple {
@@ -134,9 +135,10 @@ Exprs order_depth(const Exprs& values, const Contraction& contraction, const Sou
 
 /// Lays the columns out as (batch..., panel, sum, depth..., column in panel), padded with zeros,
 /// so that a thread reads them front to back. Where `in_place` holds, they are read where they lie.
-Vars pack_columns(BlockBuilder& b, Rearranger& rearranger, const ops::Compute& compute,
-                  const Contraction& contraction, int64_t width, Vars args,
-                  const Cond& in_place = Cond(false)) {
+/// Adds them to `args`, and gives the values that read them.
+Exprs pack_columns(BlockBuilder& b, Rearranger& rearranger, const ops::Compute& compute,
+                   const Contraction& contraction, int64_t width, Vars& args,
+                   const Cond& in_place = Cond(false)) {
   const Expr& first = contraction.sums[0];
   const Dim column = axis_symbol(contraction.column_axis);
   const Dim& columns = compute.shape[contraction.column_axis];
@@ -182,17 +184,35 @@ Vars pack_columns(BlockBuilder& b, Rearranger& rearranger, const ops::Compute& c
   });
   for (size_t i = 0; i < values.size(); ++i)
     values[i] = guard(in_place, compute.values[i], values[i]);
-  return emit_compute(b, compute.shape, values, args);
+  return values;
+}
+
+/// Packs constant columns just as a contraction of its own would have them, so that both share
+/// them.
+Exprs pack_rare_columns(BlockBuilder& b, Rearranger& rearranger, const ops::Compute& compute,
+                        const Target& target, Vars& args) {
+  const Sources sources = sources_of(b, args);
+  auto form = match_rare_form(compute.values);
+  auto contraction = form ? match_contraction(compute.shape, form->rare, sources) : std::nullopt;
+  if (!contraction || !has_fixed_columns(*contraction, compute.shape, sources))
+    return compute.values;
+  const Exprs ordered = order_depth(form->rare, *contraction, sources);
+  contraction = match_contraction(compute.shape, ordered, sources).value();
+  const cpu::Tile tile =
+      cpu::choose_tile(target, contraction->rows.dtype(), compute.shape[contraction->column_axis]);
+  form->rare =
+      pack_columns(b, rearranger, {compute.shape, ordered}, *contraction, tile.columns(), args);
+  return form->values();
 }
 
 /// Transposes each constant that is read along the result's innermost axis, to put that axis last.
-Replacement align_constants(BlockBuilder& b, Rearranger& rearranger, const ops::Compute& compute,
-                            Vars args) {
+Exprs align_constants(BlockBuilder& b, Rearranger& rearranger, const ops::Compute& compute,
+                      Vars& args) {
   auto innermost = innermost_axis(compute.shape);
-  if (!innermost) return unchanged;
+  if (!innermost) return compute.values;
   const Dim lane = axis_symbol(*innermost);
   const Sources sources = sources_of(b, args);
-  const Exprs values = transform(compute.values, [&](const Expr& node) {
+  return transform(compute.values, [&](const Expr& node) {
     if (node.kind() != Expr::Kind::Load || !sources[node.source()].constant) return node;
     Index index = node.index();
     const int64_t axis = std::ranges::find(index, lane) - index.begin();
@@ -209,8 +229,37 @@ Replacement align_constants(BlockBuilder& b, Rearranger& rearranger, const ops::
     args.push_back(rearranger.emit(b, shape, load(node.dtype(), 0, original), args[node.source()]));
     return load(node.dtype(), args.size() - 1, index);
   });
-  if (values == compute.values) return unchanged;
-  return emit_compute(b, compute.shape, values, args);
+}
+
+/// The values of `compute`, with what they now read added to `args`.
+Exprs pack(BlockBuilder& b, Rearranger& rearranger, const ops::Compute& compute,
+           const Target& target, Vars& args) {
+  const Sources sources = sources_of(b, args);
+  auto contraction = match_contraction(compute.shape, compute.values, sources);
+  if (!contraction) {
+    const Exprs values = pack_rare_columns(b, rearranger, compute, target, args);
+    return align_constants(b, rearranger, {compute.shape, values}, args);
+  }
+  if (target.has_gpu()) {
+    // A GPU reads any columns in place sooner than it would launch a kernel to pack them.
+    if (!has_fixed_columns(*contraction, compute.shape, sources)) return compute.values;
+    const int64_t width = gpu::panel_width(contraction->rows.dtype(),
+                                           *compute.shape[contraction->column_axis].constant());
+    return pack_columns(b, rearranger, compute, *contraction, width, args);
+  }
+  const cpu::Tile tile =
+      cpu::choose_tile(target, contraction->rows.dtype(), compute.shape[contraction->column_axis]);
+  if (!sources[contraction->columns[0].source()].constant &&
+      cpu::has_tiled_columns(*contraction, compute.shape, sources, tile)) {
+    return compute.values;
+  }
+  const Cond in_place = suits_dot_products(*contraction, compute.shape, sources);
+  if (in_place == Cond(true)) return compute.values;
+  const Exprs values =
+      pad_short_rows(b, compute.shape, order_depth(compute.values, *contraction, sources), args);
+  contraction = match_contraction(compute.shape, values, sources_of(b, args));
+  return pack_columns(b, rearranger, {compute.shape, values}, contraction.value(), tile.columns(),
+                      args, in_place);
 }
 
 }  // namespace
@@ -218,31 +267,10 @@ Replacement align_constants(BlockBuilder& b, Rearranger& rearranger, const ops::
 Function pack_weights(const Function& function, const Target& target) {
   Rearranger rearranger;
   const Function packed = rewrite<ops::Compute>(
-      function, [&](BlockBuilder& b, const ops::Compute& compute, const Vars& args) -> Replacement {
-        const Sources sources = sources_of(b, args);
-        auto contraction = match_contraction(compute.shape, compute.values, sources);
-        if (!contraction) return align_constants(b, rearranger, compute, args);
-        if (target.has_gpu()) {
-          // A GPU reads any columns in place sooner than it would launch a kernel to pack them.
-          if (!has_fixed_columns(*contraction, compute.shape, sources)) return unchanged;
-          const int64_t width = gpu::panel_width(
-              contraction->rows.dtype(), *compute.shape[contraction->column_axis].constant());
-          return pack_columns(b, rearranger, compute, *contraction, width, args);
-        }
-        const cpu::Tile tile = cpu::choose_tile(target, contraction->rows.dtype(),
-                                                compute.shape[contraction->column_axis]);
-        if (!sources[contraction->columns[0].source()].constant &&
-            cpu::has_tiled_columns(*contraction, compute.shape, sources, tile)) {
-          return unchanged;
-        }
-        const Cond in_place = suits_dot_products(*contraction, compute.shape, sources);
-        if (in_place == Cond(true)) return unchanged;
-        Vars read = args;
-        const Exprs values = pad_short_rows(
-            b, compute.shape, order_depth(compute.values, *contraction, sources), read);
-        contraction = match_contraction(compute.shape, values, sources_of(b, read));
-        return pack_columns(b, rearranger, {compute.shape, values}, contraction.value(),
-                            tile.columns(), read, in_place);
+      function, [&](BlockBuilder& b, const ops::Compute& compute, Vars args) -> Replacement {
+        const Exprs values = pack(b, rearranger, compute, target, args);
+        if (values == compute.values) return unchanged;
+        return emit_compute(b, compute.shape, values, args);
       });
   return share_constants(packed);
 }

@@ -10,6 +10,7 @@
 #include "ir/ops/memory.h"
 #include "ir/ops/ordered.h"
 #include "ir/ops/staged.h"
+#include "transforms/rare_forms.h"
 
 namespace supple {
 namespace {
@@ -143,6 +144,7 @@ Dim written_bytes(const Shape& shape, const Exprs& values) {
 
 Cost cost_of_values(const Shape& shape, const Exprs& values,
                     const std::vector<TensorType>& inputs) {
+  if (const auto form = match_rare_form(values)) return cost_of_values(shape, form->usual, inputs);
   // Where the sizes choose between two ways to compute it all, only one of them runs.
   for (const Expr& value : values) {
     if (value.kind() != Expr::Kind::Guard ||

@@ -42,25 +42,13 @@ MinimalFilter::MinimalFilter(int64_t outputs, int64_t taps) : outputs_(outputs),
   points_ = size() == 4 ? std::vector{0.0, 1.0, -1.0} : std::vector{0.0, 0.625, -0.625, 1.5, -1.5};
 }
 
-MinimalFilter MinimalFilter::for_one_output() const {
-  MinimalFilter filter = *this;
-  filter.outputs_ = 1;
-  return filter;
-}
-
 std::vector<double> MinimalFilter::polynomial_without(int64_t skipped) const {
   std::vector<double> product{1};
-  for (int64_t i = 0; i < points_used(); ++i) {
+  for (int64_t i = 0; i < points_.size(); ++i) {
     if (i == skipped) continue;
     product.insert(product.begin(), 0);
     for (size_t j = 0; j + 1 < product.size(); ++j) product[j] -= points_[i] * product[j + 1];
   }
-  return product;
-}
-
-double MinimalFilter::correction(int64_t factor) const {
-  double product = 1;
-  for (size_t i = points_used(); i < points_.size(); ++i) product *= points_[factor] - points_[i];
   return product;
 }
 
@@ -75,13 +63,13 @@ double MinimalFilter::weight(int64_t factor, int64_t tap) const {
 
 Exprs MinimalFilter::transform_inputs(const Exprs& inputs) const {
   Exprs factors{alternate_sum(polynomial_without(0), inputs, 0)};
-  for (int64_t i = 1; i < points_used(); i += 2) {
+  for (int64_t i = 1; i < points_.size(); i += 2) {
     // The polynomials of opposite points differ only in the sign of their odd terms.
     const Expr even = alternate_sum(polynomial_without(i), inputs, 0);
     const Expr odd = alternate_sum(polynomial_without(i), inputs, 1);
     factors.insert(factors.end(), {even + odd, even - odd});
   }
-  if (outputs_ > 1) factors.push_back(alternate_sum(polynomial_without(-1), inputs, 1));
+  factors.push_back(alternate_sum(polynomial_without(-1), inputs, 1));
   return factors;
 }
 
@@ -89,12 +77,12 @@ Exprs MinimalFilter::transform_products(const Exprs& products) const {
   Exprs results;
   for (int64_t power = 0; power < outputs_; ++power) {
     std::vector<Summand> terms;
-    if (power == 0) terms.push_back({correction(0), products.front()});
-    if (power > 0 && power == outputs_ - 1) terms.push_back({1, products.back()});
-    for (int64_t i = 1; i < points_used(); i += 2) {
-      terms.push_back(
-          {correction(i) * std::pow(points_[i], power),
-           power % 2 == 0 ? products[i] + products[i + 1] : products[i] - products[i + 1]});
+    if (power == 0) terms.push_back({1, products.front()});
+    if (power == outputs_ - 1) terms.push_back({1, products.back()});
+    for (int64_t i = 1; i < points_.size(); i += 2) {
+      terms.push_back({std::pow(points_[i], power), power % 2 == 0
+                                                        ? products[i] + products[i + 1]
+                                                        : products[i] - products[i + 1]});
     }
     results.push_back(weighted_sum(terms));
   }

@@ -18,9 +18,6 @@ class MinimalFilter {
   /// `outputs + taps - 1` must be 4 or 6.
   MinimalFilter(int64_t outputs, int64_t taps);
 
-  /// A filter whose weights are the first `taps()` factors of this one's.
-  MinimalFilter for_one_output() const;
-
   int64_t outputs() const { return outputs_; }
   int64_t taps() const { return taps_; }
   int64_t size() const { return outputs_ + taps_ - 1; }
@@ -32,12 +29,8 @@ class MinimalFilter {
   Exprs transform_products(const Exprs& products) const;
 
  private:
-  /// How many of the finite points it uses. With more than one output it uses infinity too.
-  int64_t points_used() const { return outputs_ > 1 ? size() - 1 : size(); }
-  /// The coefficients of the monic polynomial whose roots are those points but `skipped`.
+  /// The coefficients of the monic polynomial whose roots are the points but `skipped`.
   std::vector<double> polynomial_without(int64_t skipped) const;
-  /// Undoes what the unused points have put into a factor's weights.
-  double correction(int64_t factor) const;
 
   int64_t outputs_;
   int64_t taps_;

@@ -1,4 +1,16 @@
+// Computes a convolution with a small window from fewer products, a tile of results at a time.
+//
+//   y = relu(conv(x, w))   =>   spoilt = tiles whose inputs differ too much in size
+//                               v = transform(x)
+//                               m = products(v, transform(w))
+//                               y = relu(spoilt ? conv(x, w) : transform_back(m))
+//
+// The transforms mix all the inputs of a tile, so each result gets the rounding error of the
+// largest, and any NaN or infinity. A tile is therefore summed directly, with the original weights,
+// unless all its inputs are finite and near the scale of each of its windows.
+
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <unordered_map>
 
@@ -7,6 +19,7 @@
 #include "transforms/access.h"
 #include "transforms/kernels.h"
 #include "transforms/minimal_filter.h"
+#include "transforms/rare_forms.h"
 #include "transforms/winograd_plan.h"
 
 namespace supple {
@@ -14,6 +27,13 @@ namespace {
 
 using winograd::Convolution;
 using winograd::Slide;
+
+/// How many times the scale of a window the largest input of its tile may be. A window's scale is
+/// the mean, over its positions, of the largest magnitude among the channels.
+constexpr double most_contrast = 32;
+/// Up to these, no transform or sum overflows.
+constexpr double largest_input = 0x1p64;
+constexpr double largest_weight = 0x1p24;
 
 /// The one of `choices` at `index`.
 Expr choose(const Dim& index, const Exprs& choices) {
@@ -94,7 +114,8 @@ Tensor transform_weights(const Tensor& weights, const std::vector<MinimalFilter>
   return result;
 }
 
-/// Emits the three stages. The first two have the axes (factors..., tiles..., depth or column).
+/// Emits the stages. The transformed inputs and the products have the axes (factors..., tiles...,
+/// depth or column).
 class Transformer {
  public:
   Transformer(const ops::Compute& compute, const Convolution& convolution,
@@ -130,9 +151,12 @@ class Transformer {
     args.push_back(emit_compute(b, joined(tiles_, {compute_.shape[c_.column_axis]}), {product()},
                                 {inputs, b.constant(weights)})[0]);
     const Expr sum = transformed_product(std::ssize(args) - 1);
-    const Exprs values = replace(
+    const Exprs by_tiles = replace(
         compute_.values, [&](const Expr& node) { return node == c_.sums[0] ? sum : Expr(); });
-    return emit_compute(b, compute_.shape, values, args);
+    args.push_back(find_spoilt_tiles(b, args));
+    const RareForm form{load(DType::Bool, std::ssize(args) - 1, own_tile()), by_tiles,
+                        compute_.values};
+    return emit_compute(b, compute_.shape, form.values(), args);
   }
 
  private:
@@ -141,11 +165,76 @@ class Transformer {
     return front;
   }
 
+  const MinimalFilter* filter_along(int64_t axis) const {
+    const auto slide = std::ranges::find(convolution_.slides, axis, &Slide::axis);
+    return slide == convolution_.slides.end() ? nullptr
+                                              : &filters_[slide - convolution_.slides.begin()];
+  }
   int64_t step(int64_t axis) const {
-    for (size_t i = 0; i < filters_.size(); ++i) {
-      if (convolution_.slides[i].axis == axis) return filters_[i].outputs();
+    return filter_along(axis) ? filter_along(axis)->outputs() : 1;
+  }
+  int64_t taps(int64_t axis) const { return filter_along(axis) ? filter_along(axis)->taps() : 1; }
+
+  /// The tile that holds a result.
+  Index own_tile() const {
+    Index tile;
+    for (const int64_t axis : c_.row_axes) tile.push_back(axis_symbol(axis) / step(axis));
+    return tile;
+  }
+
+  /// The largest magnitude over the depth, at each position of the padded input.
+  Var find_peaks(BlockBuilder& b, const Vars& args) const {
+    Shape shape;
+    Substitution at;
+    for (const int64_t axis : c_.row_axes) {
+      at[axis_symbol(axis).name()] = axis_symbol(std::ssize(shape));
+      shape.push_back(compute_.shape[axis] + taps(axis) - 1);
     }
-    return 1;
+    for (const Slide& slide : convolution_.slides) at[c_.sums[0].bound()[slide.tap].name()] = 0;
+    const Expr zero = literal(DType::F32, 0);
+    const Expr input = substitute(c_.rows, at);
+    const bool pads_whole_depth = input.kind() == Expr::Kind::Guard &&
+                                  std::ranges::none_of(convolution_.depth, [&](const Dim& k) {
+                                    return input.condition().uses(k.name());
+                                  });
+    const Expr peak =
+        reduce(simple_reducer(Fn::Max, DType::F32), convolution_.depth, convolution_.depth_extents,
+               {call(Fn::Abs, {pads_whole_depth ? load_in(input) : input})});
+    return emit_compute(b, shape, {pads_whole_depth ? guard(input.condition(), peak, zero) : peak},
+                        args)[0];
+  }
+
+  Var find_spoilt_tiles(BlockBuilder& b, const Vars& args) const {
+    Shape results;
+    Shape window;
+    for (const int64_t axis : c_.row_axes) {
+      results.emplace_back(step(axis));
+      window.emplace_back(taps(axis));
+    }
+    // The peak at a tap of one of the tile's results. Those that overhang stand for the last one.
+    const auto peak = [&](const Index& result, const Index& tap) {
+      Index at;
+      for (size_t i = 0; i < result.size(); ++i) {
+        const Dim position = axis_symbol(i) * results[i] + result[i];
+        at.push_back(min(position, compute_.shape[c_.row_axes[i]] - 1) + tap[i]);
+      }
+      return load(DType::F32, 0, at);
+    };
+    Definition d({}, Analyzer());
+    const auto over_windows = [&](Fn among, Fn within) {
+      return d.reduce(among, results, [&](const Index& result) {
+        return d.reduce(within, window, [&](const Index& tap) { return peak(result, tap); });
+      });
+    };
+    const Expr largest = over_windows(Fn::Max, Fn::Max);
+    const Expr least_total = over_windows(Fn::Min, Fn::Add);
+    const Expr limit =
+        call(Fn::Min, {least_total * literal(DType::F32, most_contrast / estimate(window)),
+                       literal(DType::F32, largest_input)});
+    // A NaN fails the comparison.
+    const Expr is_spoilt = call(Fn::Not, {call(Fn::LessEqual, {largest, limit})});
+    return emit_compute(b, {tiles_.begin() + std::ssize(filters_), tiles_.end()}, {is_spoilt},
+                        {find_peaks(b, args)})[0];
   }
 
   Expr transformed_input() const {
@@ -159,12 +248,12 @@ class Transformer {
       Substitution at = first;
       Cond is_needed;  // the last tile may overhang
       for (size_t i = 0; i < offset.size(); ++i) {
-        const auto [axis, tap, taps] = convolution_.slides[i];
+        const auto [axis, tap, length] = convolution_.slides[i];
         Dim& position = at[axis_symbol(axis).name()];
         position = position + offset[i];
         at[c_.sums[0].bound()[tap].name()] = 0;
-        if (offset[i] >= taps)
-          is_needed = is_needed && lt(position, compute_.shape[axis] + taps - 1);
+        if (offset[i] >= length)
+          is_needed = is_needed && lt(position, compute_.shape[axis] + length - 1);
       }
       const Cond inside = c_.rows.kind() == Expr::Kind::Guard ? c_.rows.condition() : Cond();
       return guard(is_needed && inside.substitute(at), substitute(load_in(c_.rows), at),
@@ -187,9 +276,7 @@ class Transformer {
   }
 
   Expr transformed_product(int64_t source) const {
-    Index tile;
-    for (const int64_t axis : c_.row_axes) tile.push_back(axis_symbol(axis) / step(axis));
-    tile.push_back(axis_symbol(c_.column_axis));
+    const Index tile = joined(own_tile(), {axis_symbol(c_.column_axis)});
     Patch patch(filters_, [&](const Patch::Position& factor) {
       return load(DType::F32, source, joined({factor.begin(), factor.end()}, tile));
     });
@@ -218,27 +305,21 @@ class Winograd {
     const Tensor source =
         b.constant_value(args[convolution->contraction.columns[0].source()]).value();
     const auto planned = plan_.find(source.data());
-    if (planned == plan_.end() || !has_tiles(*convolution, planned->second.size)) return unchanged;
+    if (planned == plan_.end() || !has_tiles(*convolution, planned->second.size) ||
+        !std::ranges::all_of(source.values<float>(),
+                             [](float w) { return std::abs(w) <= largest_weight; })) {
+      return unchanged;
+    }
     const winograd::Choice choice = planned->second;
 
     std::vector<MinimalFilter> filters;
-    std::vector<MinimalFilter> single_filters;
-    for (const Slide& slide : convolution->slides) {
+    for (const Slide& slide : convolution->slides)
       filters.emplace_back(choice.size + 1 - slide.taps, slide.taps);
-      single_filters.push_back(filters.back().for_one_output());
-    }
     const Transformer tiled(compute, *convolution, filters);
-    const Transformer single(compute, *convolution, single_filters);
-    const auto emit = [&](const Transformer& form) {
-      return form.emit(b, args, transformed(source, tiled.gather_weights(), filters));
-    };
     return b.if_else(
-        suits_other_form(*convolution, compute.shape, choice),
-        [&] {
-          return choice.other == winograd::OtherForm::Direct ? b.emit_all(compute, args)
-                                                             : emit(single);
-        },
-        [&] { return emit(tiled); });
+        suits_direct_form(*convolution, compute.shape, choice),
+        [&] { return b.emit_all(compute, args); },
+        [&] { return tiled.emit(b, args, transformed(source, tiled.gather_weights(), filters)); });
   }
 
  private:

@@ -22,16 +22,16 @@ constexpr double streaming_cost = 11;
 constexpr double unhidden_share = 0.3;
 /// The estimate is rough, and the direct form is more exact.
 constexpr double least_gain = 1.2;
-/// Fewer transformed weights than this arrive too soon to repay the code for tiles of one result,
-/// and are few enough to store beside the direct form's.
+/// Fewer transformed weights than this arrive too soon to repay the code of a direct form for few
+/// rows, and are few enough to store for large sizes alone.
 constexpr double many_weights = 1 << 19;
 constexpr double large_extent = 64;
 
 /// What to assume of the sizes that vary.
 enum class Sizes : uint8_t { Typical, Large };
 
-/// Whether each window ends at its own position. Users rely on such a result having nothing from
-/// later positions, which may hold anything, but a tile would mix those in.
+/// Whether each window ends at its own position. Such a model is often run on a growing prefix, and
+/// in a tile, later positions would change how earlier results are rounded.
 bool is_causal(const Expr& rows, const Dim& at, const Dim& tap, int64_t taps) {
   return std::ranges::count(load_in(rows).index(), at + tap - (taps - 1)) > 0;
 }
@@ -195,10 +195,9 @@ Plan make_plan(const Block& body) {
       const int64_t size = std::ranges::min_element(costs, {}, &Costs::value_type::second)->first;
       if (size == 0) continue;
       if (sizes == Sizes::Typical) {
-        plan[weights] = {size,
-                         joined.contains(weights) ? OtherForm::None : OtherForm::SingleResults};
+        plan[weights] = {size, joined.contains(weights) ? Branch::Never : Branch::WithManyWeights};
       } else if (!joined.contains(weights)) {
-        plan.try_emplace(weights, Choice{size, OtherForm::Direct});
+        plan.try_emplace(weights, Choice{size, Branch::Always});
       }
     }
   }
@@ -210,7 +209,7 @@ bool has_tiles(const Convolution& convolution, int64_t size) {
                              [&](const Slide& slide) { return slide.taps < size; });
 }
 
-Cond suits_other_form(const Convolution& convolution, const Shape& shape, const Choice& choice) {
+Cond suits_direct_form(const Convolution& convolution, const Shape& shape, const Choice& choice) {
   double taps = 1;
   double factors = 1;
   double outputs = 1;
@@ -224,25 +223,23 @@ Cond suits_other_form(const Convolution& convolution, const Shape& shape, const 
     positions = positions * shape[slide.axis];
     tiles = tiles * ceil_div(shape[slide.axis], step);
   }
-  const bool is_direct = choice.other == OtherForm::Direct;
-  if (choice.other == OtherForm::None ||
-      (!is_direct && count_weights(convolution, shape, factors) < many_weights)) {
+  if (choice.branch == Branch::Never ||
+      (choice.branch == Branch::WithManyWeights &&
+       count_weights(convolution, shape, factors) < many_weights)) {
     return Cond(false);
   }
-  const auto other_over_tiled = [&](double rows, double tile_count) {
-    const double other = is_direct
-                             ? cost_of_products(convolution, shape, {taps, rows}) / least_gain
-                             : cost_with_transforms(convolution, shape, {taps, rows}) * least_gain;
-    return other / cost_with_transforms(convolution, shape, {factors, tile_count});
+  const auto direct_over_tiled = [&](double rows, double tile_count) {
+    return cost_of_products(convolution, shape, {taps, rows}) / least_gain /
+           cost_with_transforms(convolution, shape, {factors, tile_count});
   };
   constexpr int64_t many_rows = 4096;
   int64_t most_rows = 0;
   while (most_rows < many_rows &&
-         other_over_tiled(most_rows + 1, std::max((most_rows + 1) / outputs, 1.0)) < 1) {
+         direct_over_tiled(most_rows + 1, std::max((most_rows + 1) / outputs, 1.0)) < 1) {
     ++most_rows;
   }
   constexpr int64_t percent = 100;
-  const int64_t position_percent = std::llround(other_over_tiled(many_rows, many_rows) * percent);
+  const int64_t position_percent = std::llround(direct_over_tiled(many_rows, many_rows) * percent);
   return has_few_rows(convolution, shape, most_rows) ||
          lt(positions * position_percent, tiles * percent);
 }

@@ -29,16 +29,12 @@ struct Convolution {
 /// their sum.
 std::optional<Convolution> match_convolution(const ops::Compute& compute, const Sources& sources);
 
-/// What runs at sizes that don't suit the tiles.
-enum class OtherForm : uint8_t {
-  None,
-  SingleResults,  ///< tiles of one result, which need only part of the transformed weights
-  Direct,         ///< with weights of its own
-};
+/// Whether a branch takes the direct form at sizes that don't suit the tiles.
+enum class Branch : uint8_t { Never, WithManyWeights, Always };
 
 struct Choice {
   int64_t size;  ///< of the transforms
-  OtherForm other;
+  Branch branch;
 };
 
 /// By the address of the weights that gain from transforms. All uses of one tensor, as those of
@@ -49,8 +45,8 @@ Plan make_plan(const Block& body);
 /// Whether transforms of that size give several results along each slide.
 bool has_tiles(const Convolution& convolution, int64_t size);
 
-/// When the other form wins: the rows are so few that fetching the weights outlasts the
+/// When the direct form wins: the rows are so few that fetching the weights outlasts the
 /// arithmetic, or they leave the tiles mostly empty.
-Cond suits_other_form(const Convolution& convolution, const Shape& shape, const Choice& choice);
+Cond suits_direct_form(const Convolution& convolution, const Shape& shape, const Choice& choice);
 
 }  // namespace supple::winograd

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "lowering/cpu/rare_sums.h"
 #include "lowering/cpu/schedules.h"
+#include "transforms/rare_forms.h"
 
 namespace supple::cpu {
 namespace {
@@ -109,6 +111,29 @@ Exprs unroll_reductions(const Exprs& values) {
   });
 }
 
+/// The sums that take a whole block's place where its flag is set.
+struct RareBlocks {
+  Expr flag;
+  ops::Compute compute;
+  Contraction contraction;
+};
+
+/// Shrinks `block` until it has one flag.
+std::optional<RareBlocks> match_rare_blocks(const RareForm& form, const Shape& shape,
+                                            const Sources& sources, Offsets& block) {
+  const auto contraction = match_contraction(shape, form.rare, sources);
+  if (!contraction || contraction->sums.size() != 1 || !contraction->batch_axes.empty() ||
+      form.flag.uses(axis_symbol(contraction->column_axis))) {
+    return std::nullopt;
+  }
+  for (const int64_t axis : contraction->row_axes) {
+    const Dim at = axis_symbol(axis);
+    while (substitute(form.flag, {{at.name(), at / block[axis] * block[axis]}}) != form.flag)
+      --block[axis];
+  }
+  return RareBlocks{form.flag, {shape, form.rare}, *contraction};
+}
+
 /// Each task does a block of positions, a vector at a time. A block may overhang the result. It
 /// then computes from zeros what it doesn't store, so that there is one path, without branches.
 class UnrolledNest {
@@ -119,11 +144,12 @@ class UnrolledNest {
         block_(std::move(block)),
         sources_(sources),
         placement_(placement),
+        target_(target),
         lane_axis_(innermost_axis(compute.shape).value()),
         lanes_(count_lanes(compute.values, target)),
         b_(sources, placement.whole, compute.values, lanes_) {}
 
-  loops::Kernel build() {
+  loops::Kernel build(const std::optional<RareBlocks>& rare) {
     Shape tasks;
     for (int64_t axis = 0; axis < lane_axis_; ++axis)
       tasks.push_back(ceil_div(compute_.shape[axis], block_[axis]));
@@ -133,8 +159,15 @@ class UnrolledNest {
         if (compute_.shape[axis] % block_[axis] != 0) overhanging_.push_back(blocks[axis]);
       }
       blocks.resize(block_.size());
+      const Index corner = index_in_block(blocks, block_, Offsets(block_.size()));
       blocks[lane_axis_] = lane();
-      nodes = emit_block(blocks);
+      const Dim is_rare = rare ? read_flag(rare->flag, corner) : 0;
+      b_.branch(
+          eq(is_rare, 0), [&] { nodes = emit_block(blocks); },
+          [&] {
+            emit_rare_sums(b_, rare->compute, rare->contraction, sources_, placement_, target_,
+                           corner, block_);
+          });
     });
     std::erase(block_, 1);
     return b_.finish(
@@ -144,6 +177,13 @@ class UnrolledNest {
 
  private:
   Dim lane() const { return axis_symbol(lane_axis_); }
+
+  Dim read_flag(const Expr& flag, const Index& corner) {
+    const Dim offset = b_.facts().simplify(offset_of(flag, sources_).substitute(at_index(corner)));
+    Dim is_set = symbol("is_rare");
+    b_.append(loops::CheckIndex{is_set, cast(DType::I64, b_.read(flag.source(), offset)), 2});
+    return is_set;
+  }
 
   /// Gives the number of operations.
   size_t emit_block(const Index& blocks) {
@@ -217,6 +257,7 @@ class UnrolledNest {
   Offsets block_;
   const Sources& sources_;
   const Placement& placement_;
+  const Target& target_;
   int64_t lane_axis_;
   int64_t lanes_;
   LoopBuilder b_;
@@ -228,12 +269,14 @@ class UnrolledNest {
 
 bool shares_work_in_blocks(const ops::Compute& compute) {
   const auto lane_axis = innermost_axis(compute.shape);
-  return lane_axis && block_for_guards(compute, *lane_axis);
+  return lane_axis && (match_rare_form(compute.values) || block_for_guards(compute, *lane_axis));
 }
 
-std::optional<loops::Kernel> schedule_unrolled(const ops::Compute& compute, const Sources& sources,
+std::optional<loops::Kernel> schedule_unrolled(const ops::Compute& whole, const Sources& sources,
                                                const Placement& placement, const Target& target,
                                                Choices& choices) {
+  const auto form = match_rare_form(whole.values);
+  const ops::Compute compute{whole.shape, form ? form->usual : whole.values};
   const auto lane_axis = innermost_axis(compute.shape);
   if (lane_axis.value_or(0) == 0 || !nodes_of_kind(compute.values, Expr::Kind::Lookup).empty())
     return {};
@@ -245,7 +288,9 @@ std::optional<loops::Kernel> schedule_unrolled(const ops::Compute& compute, cons
     block = block_for_windows(compute, reductions[0], sources, *lane_axis, choices);
   }
   if (!block) return std::nullopt;
-  return UnrolledNest(compute, *block, sources, placement, target).build();
+  const auto rare = form ? match_rare_blocks(*form, compute.shape, sources, *block) : std::nullopt;
+  if (form && !rare) return std::nullopt;
+  return UnrolledNest(compute, *block, sources, placement, target).build(rare);
 }
 
 }  // namespace supple::cpu

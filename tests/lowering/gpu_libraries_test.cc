@@ -115,7 +115,7 @@ TEST_F(GpuLibraries, ConvolutionsOfEveryKindAreRight) {
   expect_calls(R"(fn main(x: f32[n, 4, t], const_w: f32[6, 4, 5]) {
     y = conv(x, const_w, strides=[2], pad_before=[1], pad_after=[2])  return y })",
                {{{{"n", 1}, {"t", 2}}, 1}, {{{"n", 3}, {"t", 21}}, 1}});
-  // The bias joins the convolution, except with Winograd's algorithm or with groups.
+  // The bias joins the convolution, except with groups, or where another algorithm ranks first.
   const auto layer = [](const char* window, const char* settings) {
     return fmt::format(R"(fn main(x: f32[n, 4, h, w], k: f32[6, {}], b: f32[6, 1, 1]) {{
       c = conv(x, k, pad_before=[2, 1], pad_after=[2, 1], {})  s = add(c, b)  y = relu(s)
@@ -124,7 +124,7 @@ TEST_F(GpuLibraries, ConvolutionsOfEveryKindAreRight) {
   };
   const SymbolValues sizes{{"n", 2}, {"h", 9}, {"w", 12}};
   expect_calls(layer("4, 3, 2", "strides=[2, 3], dilations=[1, 2]"), {{sizes, 2}});
-  expect_calls(layer("4, 3, 3", "groups=1"), {{sizes, 3}});
+  expect_calls(layer("4, 3, 3", "groups=1"), {{sizes, 2}});
   expect_calls(layer("2, 2, 3", "groups=2"), {{sizes, 3}});
   expect_calls(layer("4, 9, 9", "groups=1"), {{sizes, 3}});
   expect_calls(R"(fn main(x: f32[n, 2, d, 5, w], const_w: f32[3, 2, 2, 3, 1], b: f32[3, 1, 1, 1]) {

@@ -3,8 +3,10 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <random>
 
 #include "ir/ops/core.h"
+#include "ir/ops/layers.h"
 #include "tests/lowering/compiled.h"
 #include "transforms/costs.h"
 
@@ -94,7 +96,7 @@ int64_t operations_at(const Function& function, const SymbolValues& sizes) {
   return cost.value().operations.evaluate(sizes);
 }
 
-TEST(Winograd, FewRowsTakeOnlyPartOfTheSameWeights) {
+TEST(Winograd, FewRowsAndSpoiltTilesShareTheOriginalWeights) {
   constexpr int64_t channels = 128;
   const Function function = convolution("n, 128, h, w", "128, 128, 3, 3", padded);
   const auto products_at = [&](int64_t side) {
@@ -104,7 +106,7 @@ TEST(Winograd, FewRowsTakeOnlyPartOfTheSameWeights) {
   EXPECT_EQ(products_at(1), 9);
   EXPECT_THAT(products_at(8),
               ::testing::AllOf(::testing::Ge(4 * 36), ::testing::Lt(8 * 8 * 9 / 2)));
-  EXPECT_EQ(weight_bytes(function), 36 * channels * channels * 4);
+  EXPECT_EQ(weight_bytes(function, {.cpu = "x86-64-v3"}), (36 + 9) * channels * channels * 4);
   EXPECT_TRUE(runs_right_on_cpus(function, images));
 }
 
@@ -209,22 +211,84 @@ TEST(Winograd, ATransformIsNotCutIntoBands) {
   EXPECT_EQ(schedules(function), "unrolled contraction unrolled contraction");
 }
 
-TEST(Winograd, ANanReachesAllItsWindowsAndOnlyItsTiles) {
-  constexpr int64_t side = 16;
-  constexpr int64_t channels = 40;
-  const Function function = convolution("1, 40, h, w", "40, 40, 3, 3", padded);
-  Tensor image = random_tensor(DType::F32, {1, channels, side, side});
-  reinterpret_cast<float*>(image.data())[5 * side + 5] = NAN;
-  const Tensor result = VM(compile(function)).run(std::vector{image})[0];
-  for (int64_t i = 0; i < result.size(); ++i) {
-    const int64_t row = i / side % side;
-    const int64_t column = i % side;
-    const bool in_window = std::abs(row - 5) <= 1 && std::abs(column - 5) <= 1;
-    const bool in_tile = row / 4 == 1 && column / 4 == 1;
-    if (in_window || !in_tile) {
-      ASSERT_EQ(std::isnan(result.float_at(i)), in_window) << row << ", " << column;
-    }
+/// Each result must be that of its own window. `magnitudes` has the same sums of absolute values,
+/// which is the scale that they are rounded at.
+::testing::AssertionResult is_right_at_own_scale(const Tensor& got, const Tensor& expected,
+                                                 const Tensor& magnitudes) {
+  for (int64_t i = 0; i < got.size(); ++i) {
+    const double a = got.float_at(i);
+    const double b = expected.float_at(i);
+    const bool is_right = std::isfinite(b) ? std::abs(a - b) <= 1e-5 * magnitudes.float_at(i)
+                                           : a == b || (std::isnan(a) && std::isnan(b));
+    if (!is_right) return ::testing::AssertionFailure() << a << " for " << b << " at " << i;
   }
+  return ::testing::AssertionSuccess();
+}
+
+/// Puts outliers, and stretches of another scale, into the input of a convolution by tiles.
+void expect_windows_stay_apart(const std::string& image, const std::string& weights,
+                               const std::string& attributes, const SymbolValues& sizes) {
+  const std::string head = fmt::format("fn main(x: f32[{}], const_w: f32[{}])", image, weights);
+  const Function function =
+      model(fmt::format("{} {{ y = conv(x, const_w, {})  return y }}", head, attributes));
+  const Function magnitudes = model(fmt::format(
+      "{} {{ a = abs(x)  w = abs(const_w)  y = conv(a, w, {})  return y }}", head, attributes));
+  ASSERT_THAT(schedules_at(function, sizes), ::testing::HasSubstr("unrolled contraction unrolled"));
+  std::vector<VM> vms;
+  for (const std::string& cpu : runnable_cpus()) vms.emplace_back(compile(function, {.cpu = cpu}));
+
+  std::mt19937 generator;
+  for (const double factor :
+       {double{NAN}, -HUGE_VAL, 1e36, 1e20, 9999.0, 300.0, 30.0, 1e-30, 0.0}) {
+    Tensor x = random_inputs(function, sizes)[0];
+    const int64_t plane = x.size() / x.shape()[0] / x.shape()[1];
+    const int64_t start = generator() % (plane / 2);
+    for (int64_t i = 0; i < x.size(); ++i) {
+      const bool is_in_stretch = i < x.size() / 2 && i % plane >= start + plane / 4;
+      if (is_in_stretch || i == x.size() - 1 - start) x.set_float(i, x.float_at(i) * factor);
+    }
+    const Tensor expected = interpret(function, {x})[0];
+    const Tensor scale = interpret(magnitudes, {x})[0];
+    for (VM& vm : vms) EXPECT_TRUE(is_right_at_own_scale(vm.run(x)[0], expected, scale)) << factor;
+  }
+}
+
+TEST(Winograd, AResultDependsOnlyOnItsWindowInAnImage) {
+  expect_windows_stay_apart("n, 36, h, w", "41, 36, 3, 3", padded,
+                            {{"n", 2}, {"h", 14}, {"w", 11}});
+  expect_windows_stay_apart("n, 48, h, w", "48, 48, 5, 5", "", {{"n", 2}, {"h", 11}, {"w", 9}});
+  expect_windows_stay_apart("n, 128, 6, 6", "128, 128, 3, 3", padded, {{"n", 2}});
+}
+
+TEST(Winograd, AResultDependsOnlyOnItsWindowAlongOneAxis) {
+  expect_windows_stay_apart("n, 128, t", "128, 128, 3", "", {{"n", 2}, {"t", 45}});
+  expect_windows_stay_apart("n, 64, h, w", "128, 64, 2, 3", padded,
+                            {{"n", 2}, {"h", 4}, {"w", 13}});
+}
+
+TEST(Winograd, SpoiltTilesHaveTheWholeEpilogue) {
+  const Function function = model(fmt::format(
+      R"(fn main(x: f32[n, 40, h, w], const_w: f32[40, 40, 3, 3], const_b: f32[40, 1, 1]) {{
+    skip = tanh(x)  c = conv(x, const_w, {})  a = add(c, const_b)  s = add(a, skip)  y = relu(s)
+    return y, c }})",
+      padded));
+  const Tensor x = random_tensor(DType::F32, {2, 40, 9, 10});
+  for (int64_t i = 0; i < x.size(); i += 1001) x.set_float(i, NAN);
+  CompileOptions options{.prove = true};
+  options.on_proof = [](const ProofReport& report) {
+    EXPECT_THAT(report.unknown, ::testing::IsEmpty());
+  };
+  EXPECT_TRUE(
+      all_close(VM(compile(function, options)).run(fenced(x, true)), interpret(function, {x})));
+}
+
+TEST(Winograd, IsNotUsedWithAnInfiniteWeight) {
+  BlockBuilder b;
+  const Tensor weights = random_tensor(DType::F32, {40, 40, 3, 3});
+  weights.set_float(7, HUGE_VAL);
+  const Var x = b.parameter("x", f32({1, 40, symbol("h"), symbol("w")}));
+  const Function function = b.finish({b.emit(ops::Conv{}, x, b.constant(weights))});
+  EXPECT_THAT(transformed_shape(function), ::testing::IsEmpty());
 }
 
 TEST(PaddedRows, FewChannelsAreCopiedOnceAndManyAreReadInPlace) {

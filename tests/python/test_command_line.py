@@ -519,21 +519,21 @@ def test_verify_tries_shapes_within_the_ranges():
 
 
 def test_verify_names_the_first_node_that_differs():
-    # Winograd's tiles carry a NaN further than the windows do.
+    # The interpreter sums from the front, and so loses the ones. Vectors keep most of them.
     Path("m.onnx").write_bytes(
         models.parse(
-            "(float[1,40,h,w] x) => (float[1,40,h,w] y)",
-            "a = Neg(x)  b = Abs(a)  c = Conv<pads=[1,1,1,1]>(b, k)  d = Neg(c)  y = Abs(d)",
-            k=(40, 40, 3, 3),
+            "(float[n,64] x) => (float[n,1] y)",
+            "a = Neg(x)  b = Neg(a)  c = ReduceSum(b, last)  d = Neg(c)  y = Abs(d)",
+            last=np.array([1]),
         )
     )
-    x = normal(1, 40, 9, 9)
-    x[0, 0, 5, 5] = np.nan
+    x = np.ones((2, 64), np.float32)
+    succeed("verify", "m.onnx", *input_flags(x=x))
+    x[:, 0], x[:, 32] = 1e30, -1e30
     done = call("verify", "m.onnx", *input_flags(x=x))
     assert done.returncode == 1
-    assert done.stderr.startswith('error: at h=9 w=9, output "y": ')
-    assert 'the first to differ is node "c" (Conv)' in done.stderr
-    succeed("verify", "m.onnx", *input_flags(x=x), "--disable-pass", "winograd")
+    assert done.stderr.startswith('error: at n=2, output "y": ')
+    assert 'the first to differ is node "c" (ReduceSum)' in done.stderr
 
 
 @pytest.mark.parametrize(

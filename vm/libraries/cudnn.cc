@@ -23,10 +23,11 @@ struct Algorithm {
   size_t workspace_bytes = 0;
 };
 
-/// Fourier transforms and the larger Winograd tiles lose digits, and spread a NaN to its
-/// neighbours.
+/// Fourier transforms and Winograd's tiles spread a NaN, or the rounding error of a large value, to
+/// results whose windows don't hold it.
 bool is_accurate(cudnnConvolutionFwdAlgo_t kind) {
   return kind != CUDNN_CONVOLUTION_FWD_ALGO_FFT && kind != CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING &&
+         kind != CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD &&
          kind != CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED;
 }
 
