@@ -2,6 +2,7 @@
 
 #include "frontends/onnx/converters.h"
 #include "frontends/onnx/formulas.h"
+#include "frontends/onnx/fourier.h"
 #include "ir/ops.h"
 
 namespace supple::onnx {
@@ -15,55 +16,14 @@ Value real_counting(Node& node, const Dim& count) {
   return positions_below(node.builder(), count).cast(DType::F64);
 }
 
-struct Transform {
-  int64_t axis;
-  Dim length;
-  bool inverse = false;
-  bool one_sided = false;
-};
-
-/// (length, 2, 2): the matrices that turn a complex number by each multiple of `turn / length`.
-Value rotations(Node& node, const Dim& length, double turn) {
-  const Value steps = real_counting(node, length);
-  const Value quarters = node.constant(Tensor::of<double>({2, 2}, {0, pi / 2, -pi / 2, 0}));
-  return (laid_along(steps * turn / number_like(steps, length), 0, 3) + quarters).apply(ops::Cos{});
-}
-
-/// The last axis of `x` holds the real part, and perhaps the imaginary one.
-Value fourier(Node& node, const Value& x, const Transform& how) {
-  const Dim parts = x.dim(-1);
-  const Dim& length = how.length;
-  node.builder().check(eq(parts, 1) || eq(parts, 2), "the last axis has size {}, not 1 or 2",
-                       {parts});
-  node.builder().check(ge(length, 1), "the transform's length is {}", {length});
-  const bool to_real = how.one_sided && how.inverse;
-  const Dim side = length / 2 + 1;
-  Shape shape = x.shape();
-  shape[how.axis] = how.one_sided && !how.inverse ? side : length;
-  shape.back() = to_real ? 1 : 2;
-  const Dim terms = min(x.dim(how.axis), to_real ? side : length);
-
-  const Values args{x.cast(DType::F64), rotations(node, length, how.inverse ? 2 * pi : -2 * pi)};
-  const Value y = tabulated(args, shape, [&](Definition& d, const Operands& in, const Index& at) {
-    return d.sum({terms, parts}, [&](const Index& k) {
-      Index from = at;
-      from[how.axis] = k[0];
-      from.back() = k[1];
-      const Expr term = in[0](from) * in[1]({at[how.axis] * k[0] % length, at.back(), k[1]});
-      // A term of one side also stands for its mirror image, unless it is its own.
-      return to_real ? guard(eq(k[0], 0) || eq(k[0] * 2, length), term, term + term) : term;
-    });
-  });
-  return (how.inverse ? y / number_like(y, length) : y).cast(node.input(0).dtype());
-}
-
 Value dft_along(Node& node, int64_t axis) {
   const Value x = node.input(0);
-  Transform how{x.checked_axis(axis), x.dim(axis), node.flag("inverse"), node.flag("onesided")};
+  FourierTransform how{x.checked_axis(axis), x.dim(axis), node.flag("inverse"),
+                       node.flag("onesided")};
   if (how.axis == x.rank() - 1) fail("the last axis holds no signal");
   if (how.inverse && how.one_sided) how.length = (how.length - 1) * 2;
   if (const auto length = node.optional_input(1)) how.length = only_integer(*length);
-  return fourier(node, x, how);
+  return fourier(x, how);
 }
 
 Value dft_by_attribute(Node& node) { return dft_along(node, node.integer("axis", 1)); }
@@ -93,7 +53,8 @@ Value stft(Node& node) {
     window->expect_shape("the window", {length});
     frames = frames * window->widened().unsqueeze(1);
   }
-  return fourier(node, frames, {2, length, false, node.flag("onesided", true)});
+  const FourierTransform how{2, length, false, node.flag("onesided", true)};
+  return fourier(frames, how).cast(node.input(0).dtype());
 }
 
 /// The sum of `coefficients[i] * cos(i * phase)`.
@@ -140,13 +101,13 @@ Value mel_weights(Node& node) {
 
 const Converter table[] = {
     {"BlackmanWindow", 17, blackman},
-    {"DFT", 17, dft_by_attribute, "The time grows with the square of the length."},
+    {"DFT", 17, dft_by_attribute},
     {"DFT", 20, dft, "The axis must be known when compiling."},
     {"HammingWindow", 17, fixed_hamming},
     {"HammingWindow", 29, hamming},
     {"HannWindow", 17, hann},
     {"MelWeightMatrix", 17, mel_weights},
-    {"STFT", 17, stft, "The time grows with the square of the frame's length."},
+    {"STFT", 17, stft},
 };
 
 }  // namespace

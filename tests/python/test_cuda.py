@@ -36,7 +36,8 @@ def on_simulator(test):
     @needs_simulator
     @functools.wraps(test)
     def in_child():
-        call = f"import runpy; runpy.run_path({__file__!r})[{test.__name__!r}].__wrapped__()"
+        path = test.__code__.co_filename
+        call = f"import runpy; runpy.run_path({path!r})[{test.__name__!r}].__wrapped__()"
         done = start(sys.executable, "-c", call, PYTHONPATH=os.pathsep.join(sys.path))
         assert done.returncode == 0, done.stderr
 
