@@ -2,7 +2,28 @@
 
 #include <algorithm>
 
+#include "transforms/access.h"
+
 namespace supple {
+namespace {
+
+/// A size with its values at a few settings, which rule out most comparisons at little cost.
+struct Sampled {
+  Dim size;
+  std::vector<double> values;
+};
+
+Sampled sample(const Dim& size) {
+  Sampled sampled{size};
+  for (const int64_t value : {1, 30, 500}) {
+    SymbolValues settings;
+    for (const std::string& name : size.symbols()) settings[name] = value;
+    sampled.values.push_back(estimate(size, settings));
+  }
+  return sampled;
+}
+
+}  // namespace
 
 bool SizeOrder::covers(const Dim& a, const Dim& b) {
   const Dim difference = a - b;
@@ -53,13 +74,20 @@ bool SizeOrder::holds(const Cond& condition) {
 }
 
 Shape SizeOrder::keep_largest(const Shape& sizes) {
-  Shape kept;
+  std::vector<Sampled> kept;
+  const auto reaches = [&](const Sampled& a, const Sampled& b) {
+    return std::ranges::equal(a.values, b.values, std::greater_equal()) && covers(a.size, b.size);
+  };
   for (const Dim& size : sizes) {
-    if (std::ranges::any_of(kept, [&](const Dim& other) { return covers(other, size); })) continue;
-    std::erase_if(kept, [&](const Dim& other) { return covers(size, other); });
-    kept.push_back(size);
+    const Sampled next = sample(size);
+    if (std::ranges::any_of(kept, [&](const Sampled& other) { return reaches(other, next); }))
+      continue;
+    std::erase_if(kept, [&](const Sampled& other) { return reaches(next, other); });
+    kept.push_back(next);
   }
-  return kept;
+  Shape largest;
+  for (const Sampled& each : kept) largest.push_back(each.size);
+  return largest;
 }
 
 }  // namespace supple
