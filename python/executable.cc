@@ -76,10 +76,10 @@ void from_bytes(Compiled& compiled, const nb::bytes& content) {
   new (&compiled) Compiled{Executable(vm::copy_program({content.c_str(), content.size()}))};
 }
 
-Compiled load(const fs::path& path) {
+Compiled load(const fs::path& path, bool mmap) {
   return {[&] {
     const nb::gil_scoped_release release;
-    return Executable::load(path);
+    return Executable::load(path, {.mmap = mmap});
   }()};
 }
 
@@ -118,8 +118,10 @@ void define_executable(nb::module_& module) {
       .def("__getstate__", to_bytes)
       .def("__setstate__", from_bytes)
       .def("__repr__", describe_signature);
-  module.def("load", load, "path"_a,
-             "Reads a saved executable. It holds native code: load only files that you trust.");
+  module.def("load", load, "path"_a, nb::kw_only(), "mmap"_a = false,
+             "Reads a saved executable. It holds native code: load only files that you trust. "
+             "With mmap=True the weights stay in the file, so that processes share one copy; "
+             "writing to the file, as cp does, then changes the answers or kills the process.");
 }
 
 }  // namespace supple::python

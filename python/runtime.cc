@@ -34,9 +34,16 @@ void raise_error(const std::exception_ptr& thrown, void* type) {
 }
 
 /// Tells contents apart by accident, not against an adversary.
-std::string digest_of(std::string_view bytes) {
+std::string digest_of(const std::function<void(const ByteSink&)>& produce) {
   const nb::gil_scoped_release release;
-  return fmt::format("{:016x}{:x}", checksum_of(bytes), bytes.size());
+  size_t length = 0;
+  const uint64_t checksum = checksum_of([&](const ByteSink& sink) {
+    produce([&](std::string_view piece) {
+      length += piece.size();
+      sink(piece);
+    });
+  });
+  return fmt::format("{:016x}{:x}", checksum, length);
 }
 
 /// Libraries call the default stream 0, but to VMOptions that means none.
@@ -263,8 +270,13 @@ void define_module(nb::module_& module) {
       .def_prop_ro("threads", &SharedVM::threads, "How many threads compute.");
 
   module.def("digest",
-             [](const nb::bytes& content) { return digest_of({content.c_str(), content.size()}); });
-  module.def("digest_file", [](const fs::path& path) { return digest_of(map_file(path).bytes); });
+             [](const nb::bytes& content) {
+    const std::string_view bytes(content.c_str(), content.size());
+    return digest_of([&](const ByteSink& sink) { sink(bytes); });
+  });
+  module.def("digest_file", [](const fs::path& path) {
+    return digest_of([&](const ByteSink& sink) { read_file(path, sink); });
+  });
 }
 
 }  // namespace

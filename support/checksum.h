@@ -1,14 +1,16 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
+#include <functional>
 #include <string_view>
+
+#include "support/file.h"
 
 namespace supple {
 
 /// XXH3, of 64 bits.
 uint64_t checksum_of(std::string_view bytes);
-/// That of the pieces joined.
-uint64_t checksum_of(std::span<const std::string_view> pieces);
+/// That of the pieces which `produce` gives to its sink, joined.
+uint64_t checksum_of(const std::function<void(const ByteSink&)>& produce);
 
 }  // namespace supple

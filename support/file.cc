@@ -31,17 +31,45 @@ size_t length_of(const Descriptor& file) {
   return fstat(file.number(), &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : 0;
 }
 
+Descriptor open_to_read(const fs::path& path) {
+  const int number = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (number < 0) fail_to("read", path);
+  return Descriptor(number);
+}
+
+/// Gives how many bytes it has read, which is less than `length` only at the end of the file.
+size_t read_into(char* buffer, size_t length, const Descriptor& file, const fs::path& path) {
+  size_t filled = 0;
+  while (filled < length) {
+    const ssize_t count = read(file.number(), buffer + filled, length - filled);
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) fail_to("read", path);
+    if (count > 0) filled += count;
+  }
+  return filled;
+}
+
 std::string read_all(const Descriptor& file, const fs::path& path) {
   // Pipes and the files of /proc don't know their length, so it is only a first guess.
   std::string bytes(length_of(file) + 4096, '\0');
   size_t filled = 0;
-  while (ssize_t count = read(file.number(), &bytes[filled], bytes.size() - filled)) {
-    if (count < 0 && errno != EINTR) fail_to("read", path);
-    if (count > 0) filled += count;
-    if (filled == bytes.size()) bytes.resize(2 * filled);
-  }
+  while ((filled += read_into(&bytes[filled], bytes.size() - filled, file, path)) == bytes.size())
+    bytes.resize(2 * filled);
   bytes.resize(filled);
   return bytes;
+}
+
+SharedBytes load(const Descriptor& file, const fs::path& path, size_t length) {
+  std::shared_ptr<void> memory =
+      with_context(fmt::format("cannot read \"{}\"", path.string()),
+                   [&] { return allocate_aligned(static_cast<int64_t>(length)); });
+  auto* start = static_cast<char*>(memory.get());
+  return {{start, read_into(start, length, file, path)}, std::move(memory)};
+}
+
+SharedBytes load_all(const Descriptor& file, const fs::path& path) {
+  const size_t length = length_of(file);
+  return length > 0 ? load(file, path, length) : copy_bytes(read_all(file, path));
 }
 
 /// The regular file, existing or not, that `path` leads to. Nothing for what must not be replaced:
@@ -94,27 +122,36 @@ void replace(const fs::path& target, const fs::path& path, const Producer& produ
 
 }  // namespace
 
-std::string read_file(const fs::path& path) {
-  Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file.is_open()) fail_to("read", path);
-  return read_all(file, path);
+std::string read_file(const fs::path& path) { return read_all(open_to_read(path), path); }
+
+void read_file(const fs::path& path, const ByteSink& sink) {
+  const Descriptor file = open_to_read(path);
+  std::string piece(128 << 10, '\0');
+  while (const size_t length = read_into(piece.data(), piece.size(), file, path))
+    sink({piece.data(), length});
 }
 
-MappedFile map_file(const fs::path& path) {
-  Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file.is_open()) fail_to("read", path);
-  size_t length = length_of(file);
+SharedBytes copy_bytes(std::string_view bytes) {
+  std::shared_ptr<void> memory = allocate_aligned(std::ssize(bytes));
+  auto* start = static_cast<char*>(memory.get());
+  return {{start, bytes.copy(start, bytes.size())}, std::move(memory)};
+}
+
+SharedBytes load_file(const fs::path& path) { return load_all(open_to_read(path), path); }
+
+SharedBytes load_file(const fs::path& path, size_t offset, size_t length) {
+  const Descriptor file = open_to_read(path);
+  if (lseek(file.number(), static_cast<off_t>(offset), SEEK_SET) < 0) fail_to("read", path);
+  return load(file, path, length);
+}
+
+SharedBytes map_file(const fs::path& path) {
+  const Descriptor file = open_to_read(path);
+  const size_t length = length_of(file);
   void* start = mmap(nullptr, length, PROT_READ, MAP_PRIVATE, file.number(), 0);
-  if (start != MAP_FAILED) {
-    return {{static_cast<const char*>(start), length},
-            {start, [length](void* memory) { munmap(memory, length); }}};
-  }
-  // A pipe or an empty file can't be mapped.
-  std::string bytes = read_all(file, path);
-  std::shared_ptr<void> memory = allocate_aligned(static_cast<int64_t>(bytes.size()));
-  auto* copy = static_cast<char*>(memory.get());
-  bytes.copy(copy, bytes.size());
-  return {{copy, bytes.size()}, memory};
+  if (start == MAP_FAILED) return load_all(file, path);  // a pipe, or an empty file
+  return {{static_cast<const char*>(start), length},
+          {start, [length](void* memory) { munmap(memory, length); }}};
 }
 
 void write_file(const fs::path& path, const Producer& produce) {

@@ -10,16 +10,26 @@ namespace supple {
 
 // Each of these throws an Error that names the path and the system's reason.
 
-std::string read_file(const std::filesystem::path& path);
+using ByteSink = std::function<void(std::string_view)>;
 
-/// A file's bytes, mapped read-only for as long as `owner` lives.
-struct MappedFile {
+std::string read_file(const std::filesystem::path& path);
+/// Gives the bytes to `sink` in pieces, and so needs little memory.
+void read_file(const std::filesystem::path& path, const ByteSink& sink);
+
+/// Read-only bytes that last for as long as `owner` does.
+struct SharedBytes {
   std::string_view bytes;
   std::shared_ptr<void> owner;
 };
-MappedFile map_file(const std::filesystem::path& path);
 
-using ByteSink = std::function<void(std::string_view)>;
+/// A copy in this process's own memory, which is aligned for tensors.
+SharedBytes copy_bytes(std::string_view bytes);
+SharedBytes load_file(const std::filesystem::path& path);
+/// Up to `length` bytes of a regular file, from `offset` on.
+SharedBytes load_file(const std::filesystem::path& path, size_t offset, size_t length);
+/// The file's own pages, which processes share. They change if the file is written to, and reading
+/// them kills the process if it is cut short.
+SharedBytes map_file(const std::filesystem::path& path);
 
 /// Writes what `produce` gives to its sink. `path` gets all of it, or stays as it was.
 void write_file(const std::filesystem::path& path,

@@ -32,6 +32,7 @@ struct CompileCommand {
   bool time_passes = false;
   bool dump_passes = false;
   bool verify_each = false;
+  bool mmap = false;  ///< where `model` is an executable
 };
 
 struct OptCommand {

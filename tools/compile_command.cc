@@ -109,7 +109,7 @@ Executable compile_showing_progress(const Function& function, CompileOptions opt
 }
 
 Executable executable_of(const CompileCommand& command, std::FILE* reports) {
-  if (!is_model_name(command.model)) return Executable::load(command.model);
+  if (!is_model_name(command.model)) return Executable::load(command.model, {.mmap = command.mmap});
   const Function function = model_of(command);
   return compile_showing_progress(function, options_of(command, function, reports));
 }

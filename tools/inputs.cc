@@ -83,7 +83,7 @@ std::map<std::string, Tensor> read_inputs(std::span<const vm::Port> ports,
     std::string name = assignment.substr(0, split);
     std::string path = assignment.substr(split + 1);
     if (inputs.contains(name)) fail("input \"{}\" is given twice", name);
-    MappedFile file = map_file(path);
+    SharedBytes file = load_file(path);
     inputs[name] = with_context(fmt::format("cannot read \"{}\"", path),
                                 [&] { return parse_npy(file.bytes); });
   }

@@ -301,6 +301,8 @@ void add_call_options(CLI::App& app, CallOptions& options) {
   app.add_option("--trace", options.trace, "Write the kernels of one call as a Chrome trace")
       ->type_name("OUT.json")
       ->check(unless_empty);
+  app.add_flag("--mmap", options.model.mmap,
+               "Map a compiled model's weights instead of reading them, to share them");
   add_file(app, options.model, "Refuse other sizes of a symbol");
 }
 

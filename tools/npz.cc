@@ -115,7 +115,7 @@ std::string format_npz(const std::vector<NamedTensor>& tensors) {
 }  // namespace
 
 std::vector<NamedTensor> read_npz(const std::filesystem::path& path) {
-  MappedFile file = map_file(path);
+  SharedBytes file = load_file(path);
   return with_context(fmt::format("cannot read \"{}\"", path.string()),
                       [&] { return parse_npz(file.bytes); });
 }

@@ -149,15 +149,27 @@ struct supple_vm {
 using supple::guarded;
 using supple::present;
 
+namespace {
+
+supple_status load(const char* path, supple::LoadOptions options, supple_executable** executable) {
+  return guarded([&] {
+    present(executable, "executable");
+    *executable = new supple_executable(supple::Executable::load(present(path, "path"), options));
+  });
+}
+
+}  // namespace
+
 const char* supple_version() { return supple::version(); }
 
 const char* supple_last_error() { return supple::last_error.c_str(); }
 
 supple_status supple_load(const char* path, supple_executable** executable) {
-  return guarded([&] {
-    present(executable, "executable");
-    *executable = new supple_executable(supple::Executable::load(present(path, "path")));
-  });
+  return load(path, {}, executable);
+}
+
+supple_status supple_load_mmap(const char* path, supple_executable** executable) {
+  return load(path, {.mmap = true}, executable);
 }
 
 supple_status supple_load_bytes(const void* bytes, size_t size, supple_executable** executable) {

@@ -75,6 +75,9 @@ const char* supple_last_error(void);
 
 /* An executable holds native code: load only what you trust. */
 supple_status supple_load(const char* path, supple_executable** executable);
+/* Maps the weights from the file instead of reading them, so that processes share one copy. Writing
+ * to the file, as cp does, then changes the answers or kills the process. */
+supple_status supple_load_mmap(const char* path, supple_executable** executable);
 supple_status supple_load_bytes(const void* bytes, size_t size, supple_executable** executable);
 /* Its VMs go on working. Null is allowed, as in the other functions that free. */
 void supple_executable_free(supple_executable* executable);

@@ -24,8 +24,8 @@ Executable::Executable(vm::Program program) : state_(std::make_shared<State>()) 
   state_->program = std::move(program);
 }
 
-Executable Executable::load(const std::filesystem::path& path) {
-  MappedFile file = map_file(path);
+Executable Executable::load(const std::filesystem::path& path, const LoadOptions& options) {
+  const SharedBytes file = options.mmap ? map_file(path) : load_file(path);
   return with_context(fmt::format("cannot load \"{}\"", path.string()),
                       [&] { return Executable(vm::read_program(file)); });
 }

@@ -9,13 +9,19 @@ namespace vm {
 struct Program;
 }
 
+struct LoadOptions {
+  /// Maps the weights from the file instead of reading them, so that processes share one copy.
+  /// Writing to the file, as `cp` does, then changes the answers or kills the process.
+  bool mmap = false;
+};
+
 /// A compiled model. It is immutable, and copies share it, also between threads.
 class Executable {
  public:
   explicit Executable(vm::Program program);
 
   /// The file holds native code: load only what you trust.
-  static Executable load(const std::filesystem::path& path);
+  static Executable load(const std::filesystem::path& path, const LoadOptions& options = {});
   void save(const std::filesystem::path& path) const;
 
   const vm::Program& program() const;

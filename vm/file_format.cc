@@ -220,13 +220,14 @@ void write_program(const Program& program, const ByteSink& sink) {
   header(format_version, length + checksum_bytes);
   body.insert(body.begin(), {magic, header.bytes()});
 
-  for (std::string_view piece : body) sink(piece);
+  auto write_body = [&](const ByteSink& to) { std::ranges::for_each(body, to); };
+  write_body(sink);
   Writer trailer;
-  trailer(checksum_of(body));
+  trailer(checksum_of(write_body));
   sink(trailer.bytes());
 }
 
-Program read_program(const MappedFile& file) {
+Program read_program(const SharedBytes& file) {
   Reader reader = open_verified(file.bytes);
   return with_context("the file is damaged", [&] {
     Program program;
@@ -239,11 +240,6 @@ Program read_program(const MappedFile& file) {
   });
 }
 
-Program copy_program(std::string_view bytes) {
-  const std::shared_ptr<void> copy = allocate_aligned(std::ssize(bytes));
-  char* start = static_cast<char*>(copy.get());
-  std::ranges::copy(bytes, start);
-  return read_program({{start, bytes.size()}, copy});
-}
+Program copy_program(std::string_view bytes) { return read_program(copy_bytes(bytes)); }
 
 }  // namespace supple::vm

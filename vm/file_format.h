@@ -21,8 +21,8 @@ inline constexpr uint64_t format_version = 2;
 /// The same program always gives the same bytes.
 void write_program(const Program& program, const ByteSink& sink);
 
-/// The weights refer to `file`, and keep it mapped.
-Program read_program(const MappedFile& file);
+/// The weights refer to `file`, and keep it alive.
+Program read_program(const SharedBytes& file);
 /// The weights refer to a copy of `bytes`.
 Program copy_program(std::string_view bytes);
 

@@ -31,17 +31,17 @@ std::vector<int64_t> sizes_at(const Json& entry, const char* key) {
   return list->get<std::vector<int64_t>>();
 }
 
-Tensor read_tensor(const Json& entry, const MappedFile& data) {
+Tensor read_tensor(const Json& entry, std::string_view data) {
   const auto dtype = entry.find("dtype");
   if (dtype == entry.end() || !dtype->is_string()) fail("it has no element type");
   const std::vector<int64_t> span = sizes_at(entry, "data_offsets");
   if (span.size() != 2 || span[0] > span[1]) fail("its offsets are not a start and an end");
-  if (span[1] > std::ssize(data.bytes)) {
+  if (span[1] > std::ssize(data)) {
     fail("the file is truncated: the tensor ends at byte {} of the data, which has {}", span[1],
-         data.bytes.size());
+         data.size());
   }
-  char* start = const_cast<char*>(data.bytes.data()) + span[0];
-  const Tensor tensor(dtype_called(*dtype), sizes_at(entry, "shape"), start, data.owner);
+  char* start = const_cast<char*>(data.data()) + span[0];
+  const Tensor tensor(dtype_called(*dtype), sizes_at(entry, "shape"), start);
   if (tensor.bytes() != span[1] - span[0])
     fail("it is {}, but has {} bytes", tensor, span[1] - span[0]);
   if (tensor.dtype() == DType::Bool) {
@@ -51,11 +51,11 @@ Tensor read_tensor(const Json& entry, const MappedFile& data) {
                    [](char c) { return c != 0; });
     return flags;
   }
-  const bool is_aligned = reinterpret_cast<uintptr_t>(start) % size_of(tensor.dtype()) == 0;
-  return is_aligned ? tensor : tensor.clone();
+  // A view would let the smallest tensor that an executable keeps hold the whole file in memory.
+  return tensor.clone();
 }
 
-StateDict parse_safetensors(const MappedFile& file) {
+StateDict parse_safetensors(const SharedBytes& file) {
   refuse_lfs_pointer(file.bytes);
   uint64_t length = 0;
   constexpr size_t start = sizeof length;
@@ -71,7 +71,7 @@ StateDict parse_safetensors(const MappedFile& file) {
   const Json header = Json::parse(file.bytes.substr(start, length), nullptr, false);
   if (!header.is_object()) fail("the file is damaged: its header is not valid JSON");
 
-  const MappedFile data{file.bytes.substr(start + length), file.owner};
+  const std::string_view data = file.bytes.substr(start + length);
   StateDict tensors;
   for (const auto& item : header.items()) {
     if (item.key() == "__metadata__") continue;
@@ -84,7 +84,7 @@ StateDict parse_safetensors(const MappedFile& file) {
 }  // namespace
 
 StateDict read_safetensors(const std::filesystem::path& path) {
-  const MappedFile file = map_file(path);
+  const SharedBytes file = load_file(path);
   return with_context(fmt::format("\"{}\"", path.string()),
                       [&] { return parse_safetensors(file); });
 }

@@ -10,7 +10,7 @@ namespace supple::nn {
 
 using StateDict = std::map<std::string, Tensor>;
 
-/// The tensors of a safetensors file, by name. They are read-only, and keep the file mapped.
+/// The tensors of a safetensors file, by name.
 StateDict read_safetensors(const std::filesystem::path& path);
 
 /// The file gets all of them, or stays as it was.

@@ -37,21 +37,27 @@ bool lies_within(const fs::path& file, const fs::path& folder) {
 
 }  // namespace
 
-MappedFile ExternalData::read(const std::map<std::string, std::string>& entries,
-                              size_t usual_length) {
+SharedBytes ExternalData::read(const std::map<std::string, std::string>& entries,
+                               size_t usual_length) {
   const auto location = entries.find("location");
   if (location == entries.end()) fail("its external data has no location");
-  const MappedFile& file = open(location->second);
+  File& file = open(location->second);
   const size_t offset = number_at(entries, "offset").value_or(0);
   const size_t length = number_at(entries, "length").value_or(usual_length);
-  if (offset > file.bytes.size() || length > file.bytes.size() - offset) {
+  if (offset > file.size || length > file.size - offset) {
     fail("\"{}\" is truncated: it has {} bytes, but {} are needed from offset {}", location->second,
-         file.bytes.size(), length, offset);
+         file.size, length, offset);
   }
-  return {file.bytes.substr(offset, length), file.owner};
+  SharedBytes& part = file.parts[{offset, length}];
+  if (!part.owner) part = load_file(file.path, offset, length);
+  // Tensors of two versions of the file would make a model that is neither.
+  std::error_code ignored;
+  if (part.bytes.size() != length || fs::last_write_time(file.path, ignored) != file.changed)
+    fail("\"{}\" changed while it was being read", location->second);
+  return part;
 }
 
-const MappedFile& ExternalData::open(const std::string& location) {
+ExternalData::File& ExternalData::open(const std::string& location) {
   if (const auto found = files_.find(location); found != files_.end()) return found->second;
   if (!model_) fail("its data is in the file \"{}\", so the model must be given by path", location);
 
@@ -67,9 +73,10 @@ const MappedFile& ExternalData::open(const std::string& location) {
   if (fs::exists(real, ignored) && !fs::is_regular_file(real, ignored)) {
     fail("its data is in \"{}\", which is not a regular file", location);
   }
-  MappedFile file = map_file(path);
-  with_context(fmt::format("\"{}\"", location), [&] { refuse_lfs_pointer(file.bytes); });
-  return files_[location] = std::move(file);
+  const SharedBytes start = load_file(path, 0, 64);
+  with_context(fmt::format("\"{}\"", location), [&] { refuse_lfs_pointer(start.bytes); });
+  return files_[location] = {path, fs::file_size(path, ignored),
+                             fs::last_write_time(path, ignored)};
 }
 
 std::vector<std::string> ExternalData::locations() const {

@@ -25,7 +25,7 @@ Function import_model(onnx::Model model, const ImportOptions& options) {
 }  // namespace
 
 Function import_onnx(const std::filesystem::path& path, const ImportOptions& options) {
-  const MappedFile file = map_file(path);
+  const SharedBytes file = load_file(path);
   onnx::Model model = with_context(fmt::format("\"{}\"", path.string()),
                                    [&] { return onnx::parse_model(file.bytes, path); });
   return import_model(std::move(model), options);

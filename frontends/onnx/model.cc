@@ -107,7 +107,7 @@ size_t byte_count(DType dtype, const std::vector<int64_t>& shape) {
   return bytes;
 }
 
-Tensor from_bytes(DType dtype, const std::vector<int64_t>& shape, const MappedFile& data) {
+Tensor from_bytes(DType dtype, const std::vector<int64_t>& shape, const SharedBytes& data) {
   if (const size_t needed = byte_count(dtype, shape); data.bytes.size() != needed) {
     fail("its shape needs {} bytes, but it has {}", needed, data.bytes.size());
   }
@@ -355,7 +355,7 @@ Model parse_model(std::string_view bytes, const std::optional<std::filesystem::p
 }
 
 std::vector<std::string> data_locations(const std::filesystem::path& model) {
-  proto::ModelProto source = parse_proto(map_file(model).bytes);
+  proto::ModelProto source = parse_proto(load_file(model).bytes);
   Reader reader(model);
   reader.read_model(source);
   return reader.external_data().locations();

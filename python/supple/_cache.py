@@ -23,7 +23,7 @@ def compile_or_load(model: str | os.PathLike[str] | bytes, sizes: Mapping[str, i
     folder = _folder()
     if folder is None or _has_plugins():
         return _compile(model, sizes)
-    content = digest(model) if isinstance(model, bytes) else digest_file(model)
+    content = _digest(model)
     # Which files hold the model's external data is known only from an earlier compile.
     index = folder / f"{content}.json"
     with contextlib.suppress(OSError, ValueError, TypeError, Error):
@@ -37,6 +37,9 @@ def compile_or_load(model: str | os.PathLike[str] | bytes, sizes: Mapping[str, i
     entry = _entry(folder, model, content, locations, sizes)
     executable = _compile(model, sizes)
     try:
+        # Under the old key, the result would answer for the old model from now on.
+        if _entry(folder, model, _digest(model), locations, sizes) != entry:
+            raise Error("its files changed during the compile")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         executable.save(entry)
         index.write_text(json.dumps(locations))
@@ -44,6 +47,10 @@ def compile_or_load(model: str | os.PathLike[str] | bytes, sizes: Mapping[str, i
     except (OSError, Error) as error:
         warnings.warn(f"the compiled model was not cached: {error}", stacklevel=3)
     return executable
+
+
+def _digest(model: str | os.PathLike[str] | bytes) -> str:
+    return digest(model) if isinstance(model, bytes) else digest_file(model)
 
 
 def _compile(model: str | os.PathLike[str] | bytes, sizes: Mapping[str, int]) -> Executable:

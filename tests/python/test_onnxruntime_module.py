@@ -143,6 +143,17 @@ def test_the_cache_follows_external_data(tmp_path, compiles):
     assert len(compiles) == 2
 
 
+def test_a_model_that_is_replaced_during_the_compile_is_not_cached(tmp_path, monkeypatch):
+    path, real = tmp_path / "m.onnx", supple.compile
+    path.write_bytes(models.lookup())
+    with monkeypatch.context() as patch:
+        patch.setattr(supple, "compile", lambda p: path.write_bytes(models.mlp()) and real(p))
+        with pytest.warns(UserWarning, match="changed during the compile"):
+            ort.InferenceSession(path)
+    path.write_bytes(models.lookup())
+    assert [x.name for x in ort.InferenceSession(path).get_inputs()] == ["pixels", "ids"]
+
+
 @pytest.mark.parametrize("pattern", ["*.supple", "*.json"])
 def test_a_damaged_entry_is_replaced(cache, compiles, pattern):
     ort.InferenceSession(models.lookup())

@@ -99,6 +99,16 @@ def test_one_for_another_version_is_refused(smooth):
     assert "built for Supple 0.0.1" in error_of("opt", smooth, "--plugin", "old.so")
 
 
+def test_a_loaded_plugin_may_be_overwritten(smooth):
+    script = f"""if True:
+        import os, shutil, numpy as np, supple
+        supple.load_plugin(shutil.copy("{PLUGINS}/squareplus.so", "live.so"))
+        os.truncate("live.so", 0)
+        np.save("y.npy", supple.VM(supple.compile("{smooth}")).run([np.load("x.npy")])[0])"""
+    subprocess.run([sys.executable, "-c", script], env=models.environment(), check=True)
+    assert_close(np.load("y.npy"), np.load("expected.npy"))
+
+
 def test_python_loads_them(smooth, tmp_path):
     script = f"""if True:
         import numpy as np, supple, supple.onnxruntime

@@ -113,11 +113,16 @@ int64_t count_entries(const ScratchFolder& folder) {
 
 TEST(File, ReadsBackWhatWasWritten) {
   ScratchFolder folder;
-  for (size_t length : {10000, 0, 5}) {
+  for (size_t length : {300000, 0, 5}) {
     std::string bytes(length, 'x');
     write_file(folder / "a", bytes);
     EXPECT_EQ(read_file(folder / "a"), bytes);
     EXPECT_EQ(map_file(folder / "a").bytes, bytes);
+    EXPECT_EQ(load_file(folder / "a").bytes, bytes);
+    EXPECT_EQ(load_file(folder / "a", 2, 100).bytes.size(), std::clamp<size_t>(length, 2, 102) - 2);
+    std::string joined;
+    read_file(folder / "a", [&](std::string_view piece) { joined += piece; });
+    EXPECT_EQ(joined, bytes);
   }
   EXPECT_EQ(count_entries(folder), 1);
 }
@@ -176,7 +181,7 @@ TEST(File, WritingKeepsLinksPermissionsAndMappings) {
   fs::create_symlink("target", folder / "link");
   write_file(folder / "link", "first");
   fs::permissions(folder / "target", fs::perms::owner_all);
-  MappedFile mapped = map_file(folder / "link");
+  SharedBytes mapped = map_file(folder / "link");
   write_file(folder / "link", "second");
 
   EXPECT_TRUE(fs::is_symlink(folder / "link"));

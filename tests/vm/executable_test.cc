@@ -1,3 +1,5 @@
+#include <fstream>
+
 #include "tests/vm/programs.h"
 #include "vm/file_format.h"
 
@@ -107,7 +109,7 @@ TEST(FileFormat, RoundTripsToTheSameBytes) {
   }
 }
 
-TEST(FileFormat, MapsAlignedWeights) {
+TEST(FileFormat, LoadsAlignedWeights) {
   ScratchFolder folder;
   Program program = program_with_weights();
   Executable(program).save(folder / "a");
@@ -118,6 +120,25 @@ TEST(FileFormat, MapsAlignedWeights) {
     EXPECT_EQ(reinterpret_cast<uintptr_t>(weights[k].data()) % 64, 0);
     EXPECT_EQ(weights[k].owner(), weights[0].owner());
   }
+}
+
+TEST(FileFormat, OnlyMappedWeightsFollowTheirFile) {
+  ScratchFolder folder;
+  const Program program = program_with_weights();
+  Executable(program).save(folder / "a");
+  const Executable loaded = Executable::load(folder / "a");
+  const Executable mapped = Executable::load(folder / "a", {.mmap = true});
+  auto is_intact = [&](const Executable& executable) {
+    return std::ranges::equal(executable.program().weights, program.weights, &Tensor::identical);
+  };
+  EXPECT_TRUE(is_intact(mapped));
+
+  const std::string noise(std::filesystem::file_size(folder / "a"), 'x');
+  std::ofstream(folder / "a") << noise;
+  EXPECT_TRUE(is_intact(loaded));
+  EXPECT_FALSE(is_intact(mapped));
+  std::filesystem::resize_file(folder / "a", 0);
+  EXPECT_TRUE(is_intact(loaded));
 }
 
 TEST(FileFormat, RefusesEveryFlippedByteAndEveryCut) {
