@@ -20,10 +20,12 @@ void append(SymbolNames& names, const SymbolNames& more) {
 template <class Collect>
 const SymbolNames& list_once(arith::LazySymbols& symbols, const Collect& collect) {
   std::call_once(symbols.once, [&] {
-    SymbolNames& names = symbols.names;
+    SymbolNames names;
     collect(names);
     std::sort(names.begin(), names.end());
     names.erase(std::unique(names.begin(), names.end()), names.end());
+    // A child that is forked in here starts again, and must not build on what it finds.
+    std::construct_at(&symbols.names, std::move(names));
   });
   return symbols.names;
 }

@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "arith/nodes.h"
+#include "support/fork.h"
 #include "support/interrupt.h"
 
 namespace supple::arith {
@@ -161,7 +162,7 @@ std::atomic<int64_t> calls = 0;
 }  // namespace
 
 Solution solve(std::span<const Cond> conditions) {
-  static std::mutex mutex;
+  static ForkSafe<> mutex;
   static std::unordered_map<std::vector<Cond>, Solution, ListHash> cache;
   poll_interrupt();
   ++calls;

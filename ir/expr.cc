@@ -7,6 +7,8 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "support/fork.h"
+
 namespace supple {
 namespace {
 
@@ -103,7 +105,7 @@ SymbolNames free_symbols(const Expr::Node& node) {
 
 Expr::Expr(Node node) {
   struct Table {
-    std::recursive_mutex mutex;  // dropping a candidate below may run the deleter
+    ForkSafe<std::recursive_mutex> mutex;  // dropping a candidate below may run the deleter
     std::unordered_multimap<size_t, std::pair<const Shared*, std::weak_ptr<const Shared>>> nodes;
   };
   static Table& table = *new Table;  // never destroyed: expressions may outlive static objects

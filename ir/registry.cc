@@ -5,6 +5,7 @@
 
 #include "ir/ops.h"
 #include "ir/text/printing.h"
+#include "support/fork.h"
 
 namespace supple {
 namespace {
@@ -14,7 +15,7 @@ struct Registry {
     for (const Op& op : builtin_operators()) operators.emplace(op.name(), op);
   }
 
-  std::mutex mutex;
+  ForkSafe<> mutex;
   std::map<std::string_view, Op> operators;
 };
 

@@ -4,12 +4,13 @@
 #include <mutex>
 
 #include "lowering/backends.h"
+#include "support/fork.h"
 
 namespace supple {
 namespace {
 
 struct Registry {
-  std::mutex mutex;
+  ForkSafe<> mutex;
   std::vector<Backend> backends = builtin_backends();
 };
 

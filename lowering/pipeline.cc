@@ -6,12 +6,13 @@
 #include <mutex>
 
 #include "lowering/standard_passes.h"
+#include "support/fork.h"
 
 namespace supple {
 namespace {
 
 struct Standard {
-  std::mutex mutex;
+  ForkSafe<> mutex;
   Pipeline pipeline{standard_passes()};
 };
 

@@ -7,6 +7,8 @@
 #include <string>
 
 #include "support/error.h"
+#include "support/fork.h"
+#include "support/shared_library.h"
 #include "vm/version.h"
 
 namespace supple {
@@ -20,6 +22,7 @@ void register_plugin(void* library) {
   if (std::string_view(built_for()) != version())
     fail("it was built for Supple {}, but this is {}\nnote: build it again", built_for(),
          version());
+  detach_from_file(library);
   run();
 }
 
@@ -27,7 +30,7 @@ void register_plugin(void* library) {
 
 void load_plugin(const std::filesystem::path& path) {
   // One plugin may load another.
-  static std::recursive_mutex mutex;
+  static ForkSafe<std::recursive_mutex> mutex;
   // With the error of each, if it had one.
   static std::map<void*, std::string> loaded;
   const std::scoped_lock lock(mutex);

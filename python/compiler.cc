@@ -35,7 +35,6 @@ struct Job {
   std::optional<ProofReport> proof;
 
   Executable run(const std::function<Function()>& read) {
-    const InterruptibleWork work;
     // Python's threads may run meanwhile, but the compiler makes no promise about two at once.
     static Turns compiling;
     const Turns::Held turn(compiling, "the compiler");

@@ -1,16 +1,19 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cmath>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <thread>
 
 #include "support/error.h"
+#include "support/fork.h"
 #include "support/interrupt.h"
 
 namespace supple::python {
@@ -31,6 +34,8 @@ class InterruptibleWork {
   static void find_main_thread() {
     const auto thread = nanobind::module_::import_("threading").attr("main_thread")();
     main_thread = nanobind::cast<uint64_t>(thread.attr("ident"));
+    // In a child, Python makes the thread that forked the main one.
+    pthread_atfork(nullptr, nullptr, [] { main_thread = PyThread_get_thread_ident(); });
   }
 
  private:
@@ -40,21 +45,28 @@ class InterruptibleWork {
   std::optional<InterruptScope> polling_;
 };
 
-/// A lock for which a thread can wait in InterruptibleWork.
+/// A lock for which a thread waits in InterruptibleWork. In a forked child it is free.
 class Turns {
  public:
+  /// Made with the GIL, which it releases while it lives.
   class Held {
    public:
+    /// For work that is too brief to be worth releasing the GIL, unless it has to wait.
+    struct Briefly {};
+
     /// `what` names the locked thing, for a callback that would wait for its own thread.
-    Held(Turns& turns, const char* what, std::optional<double> most_seconds = {}) : turns_(turns) {
-      if (turns.holder_.load(std::memory_order_relaxed) == std::this_thread::get_id())
-        fail("a pass or a signal handler can't use {} while it interrupts that", what);
-      if (!turns.mutex_.try_lock()) wait(what, most_seconds);
-      turns.holder_.store(std::this_thread::get_id(), std::memory_order_relaxed);
+    Held(Turns& turns, const char* what, std::optional<double> most_seconds = {})
+        : turns_(turns.in_this_process()), generation_(turns.generation_) {
+      take(what, most_seconds);
+    }
+    Held(Turns& turns, const char* what, Briefly /*unused*/)
+        : turns_(turns.in_this_process()), generation_(turns.generation_) {
+      if (!turns.mutex_.try_lock()) take(what, {});
     }
     Held(const Held&) = delete;
     Held& operator=(const Held&) = delete;
     ~Held() {
+      if (generation_ != process_generation()) return;  // a callback has forked
       turns_.holder_.store({}, std::memory_order_relaxed);
       turns_.mutex_.unlock();
     }
@@ -62,6 +74,14 @@ class Turns {
     double seconds_waited() const { return waited_; }
 
    private:
+    void take(const char* what, std::optional<double> most_seconds) {
+      if (turns_.holder_.load(std::memory_order_relaxed) == std::this_thread::get_id())
+        fail("a pass or a signal handler can't use {} while it interrupts that", what);
+      work_.emplace();
+      if (!turns_.mutex_.try_lock()) wait(what, most_seconds);
+      turns_.holder_.store(std::this_thread::get_id(), std::memory_order_relaxed);
+    }
+
     void wait(const char* what, std::optional<double> most_seconds) {
       using Seconds = std::chrono::duration<double>;
       const auto start = std::chrono::steady_clock::now();
@@ -78,10 +98,19 @@ class Turns {
     }
 
     Turns& turns_;
+    uint64_t generation_;
+    std::optional<InterruptibleWork> work_;
     double waited_ = 0;
   };
 
  private:
+  /// Needs the GIL. A thread that held the lock at a fork does not exist in the child.
+  Turns& in_this_process() {
+    if (generation_ != process_generation()) std::construct_at(this);
+    return *this;
+  }
+
+  uint64_t generation_ = process_generation();
   std::timed_mutex mutex_;
   std::atomic<std::thread::id> holder_;
 };

@@ -11,6 +11,7 @@
 #include "python/interrupts.h"
 #include "python/module.h"
 #include "support/checksum.h"
+#include "vm/cpu_count.h"
 #include "vm/file_format.h"
 #include "vm/inputs.h"
 #include "vm/outputs.h"
@@ -103,19 +104,17 @@ class SharedVM {
   int threads() const { return vm_.threads(); }
 
  private:
-  /// Waits for other threads' calls, and runs `action` without the GIL.
+  /// Waits for other threads' calls, and runs `action`.
   template <class Action>
   std::invoke_result_t<Action> in_turn(const Action& action) {
-    const InterruptibleWork work;
-    const Turns::Held turn(turns_, "this VM");
+    const Turns::Held turn(turns_, "this VM", Turns::Held::Briefly());
     return action();
   }
 
-  /// The same for a call of the model. The wait counts towards `timeout`.
+  /// The same for a call of the model, without the GIL. The wait counts towards `timeout`.
   template <class Action>
   std::invoke_result_t<Action> call(const DeviceArrays& on_device, std::optional<double> timeout,
                                     const Action& action) {
-    const InterruptibleWork work;
     const Turns::Held turn(turns_, "this VM", timeout);
     vm_.set_time_limit(timeout ? *timeout - turn.seconds_waited() : 0);
     for (void* stream : on_device.streams()) vm_.order_after(stream);
@@ -269,8 +268,8 @@ void define_module(nb::module_& module) {
            "heap_bytes, and needed_bytes, which is what counts against the limit.")
       .def_prop_ro("threads", &SharedVM::threads, "How many threads compute.");
 
-  module.def("digest",
-             [](const nb::bytes& content) {
+  module.def("usable_cpus", vm::usable_cpus);
+  module.def("digest", [](const nb::bytes& content) {
     const std::string_view bytes(content.c_str(), content.size());
     return digest_of([&](const ByteSink& sink) { sink(bytes); });
   });

@@ -19,6 +19,25 @@ T* pointer(int64_t address) {
   return reinterpret_cast<T*>(address);
 }
 
+/// Counts steps of a few nanoseconds, and polls after many.
+class Pacer {
+ public:
+  explicit Pacer(const std::function<void()>& poll) : poll_(poll) {}
+
+  void count(int64_t steps = 1) {
+    if ((left_ -= steps) >= 0) [[likely]]
+      return;
+    left_ = steps_per_poll;
+    poll_();
+  }
+
+ private:
+  static constexpr int64_t steps_per_poll = 1 << 17;
+
+  const std::function<void()>& poll_;
+  int64_t left_ = steps_per_poll;
+};
+
 /// An integer that orders as the element does, with NaN last and both zeros alike.
 int64_t sort_key(const Tensor& x, int64_t position) {
   if (!is_float(x.dtype()))
@@ -29,7 +48,7 @@ int64_t sort_key(const Tensor& x, int64_t position) {
 }
 
 /// The scratch memory holds an index for each row, and then a key for each element.
-void sort_rows(Arguments a, int64_t* scratch) {
+void sort_rows(Arguments a, int64_t* scratch, Pacer& pacer) {
   const int64_t batches = a[2];
   const int64_t rows = a[3];
   const int64_t width = a[4];
@@ -40,6 +59,7 @@ void sort_rows(Arguments a, int64_t* scratch) {
   const std::span<int64_t> order(scratch, rows);
   int64_t* keys = scratch + rows;
   auto before = [&](int64_t i, int64_t j) {
+    pacer.count(1 + width);
     for (int64_t k = 0; k < width; ++k) {
       if (keys[i * width + k] != keys[j * width + k])
         return keys[i * width + k] < keys[j * width + k];
@@ -47,8 +67,10 @@ void sort_rows(Arguments a, int64_t* scratch) {
     return i < j;
   };
   for (int64_t batch = 0; batch < batches; ++batch) {
-    for (int64_t i = 0; i < rows * width; ++i)
+    for (int64_t i = 0; i < rows * width; ++i) {
+      pacer.count();
       keys[i] = sort_key(x, batch * rows * width + i) ^ flip;
+    }
     std::iota(order.begin(), order.end(), 0);
     std::nth_element(order.begin(), order.begin() + kept - 1, order.end(), before);
     std::sort(order.begin(), order.begin() + kept, before);
@@ -80,7 +102,7 @@ struct Box {
 };
 
 /// The scratch memory holds an index for each box, and then as many boxes.
-void suppress_boxes(Arguments a, int64_t* scratch) {
+void suppress_boxes(Arguments a, int64_t* scratch, Pacer& pacer) {
   const float overlap_limit = *pointer<float>(a[2]);
   const float score_limit = *pointer<float>(a[3]);
   auto* next = pointer<int64_t>(a[4]);
@@ -95,10 +117,15 @@ void suppress_boxes(Arguments a, int64_t* scratch) {
       if (scores[i] > score_limit) scratch[found++] = i;
     }
     const std::span<int64_t> candidates(scratch, found);
-    std::ranges::sort(candidates, std::less(), [&](int64_t i) { return std::pair(-scores[i], i); });
+    pacer.count(1 + count);
+    std::ranges::sort(candidates, [&](int64_t i, int64_t j) {
+      pacer.count();
+      return std::pair(-scores[i], i) < std::pair(-scores[j], j);
+    });
     int64_t taken = 0;
     for (const int64_t i : candidates) {
       if (taken >= a[9]) break;
+      pacer.count(1 + taken);
       const Box box(boxes + 4 * i);
       auto hides = [&](const Box& better) { return better.overlap(box) > overlap_limit; };
       if (std::any_of(chosen, chosen + taken, hides)) continue;
@@ -109,13 +136,15 @@ void suppress_boxes(Arguments a, int64_t* scratch) {
   *pointer<int64_t>(a[5]) = (next - pointer<int64_t>(a[4])) / 3;
 }
 
-void draw_uniform(Arguments a, BuiltinState& state) {
+void draw_uniform(Arguments a, BuiltinState& state, Pacer& pacer) {
   const uint64_t seed = a[3] != 0 ? a[2] : std::random_device()();
   // Scrambling the seed keeps the draws of neighbouring seeds apart.
   std::mt19937_64 bits(std::mt19937_64(seed)() + state.draws++);
   // The middles of 2^52 equal steps.
-  std::generate_n(pointer<double>(a[0]), a[1],
-                  [&] { return (static_cast<double>(bits() >> 12) + 0.5) * 0x1p-52; });
+  std::generate_n(pointer<double>(a[0]), a[1], [&] {
+    pacer.count();
+    return (static_cast<double>(bits() >> 12) + 0.5) * 0x1p-52;
+  });
 }
 
 }  // namespace
@@ -136,13 +165,14 @@ int64_t scratch_bytes(Builtin builtin, std::span<const int64_t> arguments) {
 }
 
 void run_builtin(Builtin builtin, std::span<const int64_t> arguments, BuiltinState& state,
-                 void* scratch) {
+                 void* scratch, const std::function<void()>& poll) {
+  Pacer pacer(poll);
   const auto own = scratch ? nullptr : allocate_aligned(scratch_bytes(builtin, arguments));
   auto* words = static_cast<int64_t*>(scratch ? scratch : own.get());
   switch (builtin) {
-    case Builtin::SortRows: return sort_rows(arguments, words);
-    case Builtin::SuppressBoxes: return suppress_boxes(arguments, words);
-    case Builtin::DrawUniform: return draw_uniform(arguments, state);
+    case Builtin::SortRows: return sort_rows(arguments, words, pacer);
+    case Builtin::SuppressBoxes: return suppress_boxes(arguments, words, pacer);
+    case Builtin::DrawUniform: return draw_uniform(arguments, state, pacer);
   }
 }
 

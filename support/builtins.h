@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
+
+#include "support/interrupt.h"
 
 /// The few operations that sort or draw, and so are host code and not generated kernels. The VM and
 /// the interpreter share them.
@@ -26,8 +29,9 @@ struct BuiltinState {
 
 int64_t argument_count(Builtin builtin);
 int64_t scratch_bytes(Builtin builtin, std::span<const int64_t> arguments);
-/// Works in `scratch`, which has `scratch_bytes` and is aligned, or else in memory of its own.
+/// Works in `scratch`, which has `scratch_bytes` and is aligned, or else in memory of its own. It
+/// calls `poll` about once a millisecond, and ends with what that throws.
 void run_builtin(Builtin builtin, std::span<const int64_t> arguments, BuiltinState& state,
-                 void* scratch = nullptr);
+                 void* scratch = nullptr, const std::function<void()>& poll = poll_interrupt);
 
 }  // namespace supple

@@ -102,8 +102,8 @@ supple_status supple_run_into(supple_vm* vm, const supple_tensor* inputs, size_t
 /* Frees what supple_run made, and zeroes the struct. It leaves a tensor of your own alone. */
 void supple_tensor_free(supple_tensor* tensor);
 
-/* Makes the call in progress, if any, fail before its next kernel or iteration. Any thread may call
- * it. */
+/* Makes the call in progress, if any, fail. On a CPU that also ends the running kernel; on a GPU it
+ * takes effect at the next iteration. Any thread may call it. */
 void supple_cancel(supple_vm* vm);
 /* Ends each later call in the same way once it has taken so long. 0 means no limit. */
 supple_status supple_set_time_limit(supple_vm* vm, double seconds);

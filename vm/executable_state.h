@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 
+#include "support/fork.h"
 #include "vm/cuda/loaded_program.h"
 #include "vm/executable.h"
 #include "vm/kernel_library.h"
@@ -20,7 +21,7 @@ struct Executable::State {
   vm::cuda::LoadedProgram* on_device(int ordinal);
 
   vm::Program program;
-  std::mutex loading;
+  ForkSafe<> loading;
   std::optional<vm::KernelLibrary> library;
   std::map<int, vm::cuda::LoadedProgram> devices;
 };

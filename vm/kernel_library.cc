@@ -3,10 +3,13 @@
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include <cerrno>
 #include <system_error>
 
+#include "support/descriptor.h"
+#include "support/fork.h"
 #include "support/target.h"
 
 namespace supple::vm {
@@ -38,6 +41,16 @@ void expose_math_library() {
   if (!libm) fail("cannot load {}", LIBM_SO);
 }
 
+/// The dynamic loader knows a library by its path, and would hand out an earlier one if the
+/// descriptor's number were all that told them apart. So the path also spells the file's inode.
+std::string unique_path(const Descriptor& file) {
+  struct stat status{};
+  fstat(file.number(), &status);
+  std::string path = "/proc/self/fd/";
+  for (ino_t bits = status.st_ino; bits != 0; bits /= 2) path += bits % 2 == 1 ? "./" : "/";
+  return path + std::to_string(file.number());
+}
+
 }  // namespace
 
 KernelLibrary::KernelLibrary(const Program& program) {
@@ -46,12 +59,12 @@ KernelLibrary::KernelLibrary(const Program& program) {
   if (program.library.empty()) return;
   expose_math_library();
 
-  const Descriptor& image = image_.emplace(memfd_create("supple-kernels", MFD_CLOEXEC));
+  const Descriptor image(memfd_create("supple-kernels", MFD_CLOEXEC));
   if (!image.is_open() || !image.write(program.library)) {
     fail("cannot load the kernels: {}", std::generic_category().message(errno));
   }
-  std::string path = fmt::format("/proc/self/fd/{}", image.number());
-  handle_.reset(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL));
+  const ForkDelay loader_in_use;
+  handle_.reset(dlopen(unique_path(image).c_str(), RTLD_NOW | RTLD_LOCAL));
   if (!handle_) fail("cannot load the kernels: {}", dlerror());
 
   for (size_t i = 0; i < functions_.size(); ++i) {
@@ -63,6 +76,9 @@ KernelLibrary::KernelLibrary(const Program& program) {
   }
 }
 
-void KernelLibrary::Unload::operator()(void* handle) const { dlclose(handle); }
+void KernelLibrary::Unload::operator()(void* handle) const {
+  const ForkDelay loader_in_use;
+  dlclose(handle);
+}
 
 }  // namespace supple::vm

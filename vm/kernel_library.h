@@ -1,11 +1,9 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <span>
 #include <vector>
 
-#include "support/descriptor.h"
 #include "vm/program.h"
 
 namespace supple::vm {
@@ -24,9 +22,6 @@ class KernelLibrary {
     void operator()(void* handle) const;
   };
 
-  // The dynamic loader knows a library by its path, /proc/self/fd/N, and would hand this one out
-  // again if N were reused. So the descriptor is declared first, to be closed last.
-  std::optional<Descriptor> image_;
   std::unique_ptr<void, Unload> handle_;
   std::vector<KernelFunction> functions_;
 };

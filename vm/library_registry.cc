@@ -2,6 +2,7 @@
 #include <mutex>
 
 #include "support/error.h"
+#include "support/fork.h"
 #include "vm/libraries/open.h"
 #include "vm/library_calls.h"
 
@@ -9,7 +10,7 @@ namespace supple {
 namespace {
 
 struct Registry {
-  std::mutex mutex;
+  ForkSafe<> mutex;
   std::map<std::string, LibraryOpener> openers{{"onednn", vm::libraries::open_onednn},
                                                {"cublas", vm::libraries::open_cublas},
                                                {"cudnn", vm::libraries::open_cudnn}};

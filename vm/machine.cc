@@ -72,7 +72,7 @@ Machine::Machine(const Program& program, std::span<const KernelFunction> kernels
       owners_(values_.size()),
       outputs_(program.outputs, values_, memory_, device_.get()),
       libraries_(program, device_.get(), memory_, options.threads),
-      pool_(options.threads) {
+      pool_(options.threads, [this] { poll_cancellation(); }) {
   if (!options.shape_log.empty()) shape_log_.emplace(options.shape_log, program.inputs);
   size_t most_operands = 0;
   for (const Instruction& instruction : program.code) {
@@ -207,6 +207,13 @@ void Machine::set_tracing(bool enabled) {
   trace_.clear();
 }
 
+void Machine::take_settings_of(const Machine& other) {
+  time_limit_ = other.time_limit_;
+  builtin_state_ = other.builtin_state_;
+  set_profiling(!other.profile_.empty());
+  set_tracing(other.trace_start_.has_value());
+}
+
 void Machine::note_run(int32_t kernel, double seconds) {
   if (!profile_.empty()) {
     profile_[kernel].calls += 1;
@@ -245,10 +252,11 @@ void Machine::call_library(Operands operands) {
 }
 
 void Machine::call_builtin(Operands operands) {
+  poll_cancellation();
   const auto builtin = static_cast<Builtin>(operands[0]);
   const std::span<const int64_t> arguments = gather_arguments(operands.subspan(1));
   const Owner scratch = memory_.allocate(Use::Scratch, scratch_bytes(builtin, arguments));
-  run_builtin(builtin, arguments, builtin_state_, scratch->data);
+  run_builtin(builtin, arguments, builtin_state_, scratch->data, [this] { poll_cancellation(); });
 }
 
 void Machine::append_to_array(Operands operands) {

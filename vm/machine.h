@@ -42,7 +42,8 @@ class Machine {
   const std::vector<KernelProfile>& profile() const { return profile_; }
   void set_tracing(bool enabled);
   const std::vector<KernelEvent>& trace() const { return trace_; }
-  int threads() const { return pool_.threads(); }
+  /// Goes on where `other` was, which may be stuck in the middle of a call.
+  void take_settings_of(const Machine& other);
 
  private:
   using Clock = std::chrono::steady_clock;

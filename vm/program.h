@@ -102,7 +102,9 @@ struct Instruction {
 
 /// Computes share `part` of `parts`; the shares are independent and may run at once. Returns 0, or
 /// 1 plus an index into the kernel's `faults`, with that message's two values left in `details`.
-/// On entry, the third word of `details` is the address of the thread's own memory.
+/// On entry, `details` holds the address of a function `int32_t should_stop(void*)` or 0, its
+/// argument, and the address of the thread's own memory. Once that function says so, the kernel may
+/// return with its work undone.
 using KernelFunction = int32_t (*)(const int64_t* arguments, int64_t part, int64_t parts,
                                    int64_t* details);
 

@@ -9,7 +9,11 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <exception>
 #include <optional>
+#include <utility>
+
+#include "support/fork.h"
 
 namespace supple::vm {
 namespace {
@@ -21,20 +25,17 @@ using Clock = std::chrono::steady_clock;
 constexpr int64_t least_cycles_per_part = 4000;
 /// Taking a further part of a share costs much less, but each call of a kernel starts cold.
 constexpr int64_t least_cycles_per_piece = 8000;
+/// A long part runs in slices of a few milliseconds, between which the launch can be stopped.
+constexpr int64_t cycles_per_slice = 1 << 23;
+/// A kernel multiplies its number of tasks by the number of a slice, which must not overflow.
+constexpr int64_t most_slices = 1 << 20;
+constexpr Clock::duration poll_while_waiting_after = 2ms;
 /// After this long, a spinning thread offers its core to others between polls.
 constexpr Clock::duration yield_after = 25us;
 constexpr Clock::duration sleep_after = 200us;
 constexpr size_t stack_bytes = 2 << 20;
 /// Two cache lines, because processors fetch them in pairs.
 constexpr size_t interference_bytes = 128;
-
-/// Goes up in the child at each fork, which leaves all other threads behind.
-std::atomic<uint64_t> process_generation = 1;
-
-void count_forks() {
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(nullptr, nullptr, [] { ++process_generation; });
-}
 
 void relax() {
 #if defined(__x86_64__)
@@ -46,7 +47,7 @@ void relax() {
 
 /// Polls `ready` until it holds or `patience` runs out, and returns whether it held.
 template <class Condition>
-bool spin_until(Condition ready, Clock::duration patience = Clock::duration::max()) {
+bool spin_until(Condition ready, Clock::duration patience) {
   constexpr int polls_per_clock_reading = 64;
   std::optional<Clock::time_point> start;
   while (true) {
@@ -96,6 +97,49 @@ class alignas(interference_bytes) ThreadPool::Share {
   std::atomic<Range> left_;
 };
 
+/// Whether the present launch is to end early. Only the pool's caller polls; workers read its
+/// answer.
+class alignas(interference_bytes) ThreadPool::Stop {
+ public:
+  /// A kernel gets one of the two below as `should_stop`.
+  using Question = int32_t (*)(void* stop);
+
+  explicit Stop(std::function<void()> poll) : poll_(std::move(poll)) {}
+
+  bool is_possible() const { return poll_ != nullptr; }
+
+  static int32_t ask_as_worker(void* stop) noexcept {
+    return static_cast<Stop*>(stop)->requested_.load(std::memory_order_relaxed) ? 1 : 0;
+  }
+
+  static int32_t ask_as_caller(void* stop) noexcept {
+    Stop& self = *static_cast<Stop*>(stop);
+    try {
+      if (self.poll_ && !self.reason_) self.poll_();
+    } catch (...) {
+      self.request(std::current_exception());
+    }
+    return ask_as_worker(stop);
+  }
+
+  void request(std::exception_ptr reason) {
+    reason_ = std::move(reason);
+    requested_.store(true, std::memory_order_relaxed);
+  }
+
+  /// For when no thread is in the kernel any more.
+  void raise_if_requested() {
+    if (!reason_) return;
+    requested_.store(false, std::memory_order_relaxed);
+    std::rethrow_exception(std::exchange(reason_, nullptr));
+  }
+
+ private:
+  std::atomic<bool> requested_ = false;
+  std::function<void()> poll_;
+  std::exception_ptr reason_;
+};
+
 struct ThreadPool::Job {
   KernelFunction kernel = nullptr;
   const int64_t* arguments = nullptr;
@@ -103,23 +147,31 @@ struct ThreadPool::Job {
   int16_t threads = 1;
   int8_t pieces = 1;
   bool backwards = false;
+  int32_t slices = 0;  ///< of each part; 0 in a launch that is too short to need stopping
 
-  KernelOutcome run(int thread, Share* shares) const {
-    if (pieces == 1) return run_part(thread);
+  KernelOutcome run(int thread, Share* shares, Stop* stop, Stop::Question should_stop) const {
+    if (pieces == 1) return run_part(thread, stop, should_stop);
     KernelOutcome outcome;
     for (int i = 0; i < threads; ++i) {
       const int owner = (thread + i) % threads;
       while (const std::optional<int> piece = shares[owner].take(backwards == (i == 0))) {
-        keep_first_failure(outcome, run_part(owner * pieces + *piece));
+        keep_first_failure(outcome, run_part(owner * pieces + *piece, stop, should_stop));
       }
     }
     return outcome;
   }
 
-  KernelOutcome run_part(int part) const {
-    std::array<int64_t, 3> details{0, 0, reinterpret_cast<int64_t>(memory)};
-    const int32_t status = kernel(arguments, part, int64_t{threads} * pieces, details.data());
-    return {status, part, {details[0], details[1]}};
+  /// A part's slices are the same tasks in the same order, so slicing changes no result.
+  KernelOutcome run_part(int part, Stop* stop, Stop::Question should_stop) const {
+    const int64_t count = std::max(slices, 1);
+    for (int64_t slice = 0; slice < count && (slices == 0 || should_stop(stop) == 0); ++slice) {
+      std::array details{reinterpret_cast<int64_t>(should_stop), reinterpret_cast<int64_t>(stop),
+                         reinterpret_cast<int64_t>(memory)};
+      const int32_t status =
+          kernel(arguments, part * count + slice, count * threads * pieces, details.data());
+      if (status != 0) return {status, part, {details[0], details[1]}};
+    }
+    return {};
   }
 };
 
@@ -127,9 +179,10 @@ struct ThreadPool::Job {
 class ThreadPool::Worker {
  public:
   /// If the system refuses a thread, this worker's parts all go back to the caller.
-  void start(int number, Share* shares) {
+  void start(int number, Share* shares, Stop* stop) {
     number_ = number;
     shares_ = shares;
+    stop_ = stop;
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, stack_bytes);
@@ -158,13 +211,12 @@ class ThreadPool::Worker {
 
   /// Runs the offered part on this thread, unless the worker has started it.
   void take_back() {
-    if (phase_.load(std::memory_order_relaxed) == Phase::Offered && claim(Phase::Idle)) run();
+    if (phase_.load(std::memory_order_relaxed) == Phase::Offered && claim(Phase::Idle))
+      run(Stop::ask_as_caller);
   }
 
-  const KernelOutcome& await() const {
-    spin_until([&] { return phase_.load(std::memory_order_acquire) == Phase::Idle; });
-    return outcome_;
-  }
+  bool is_idle() const { return phase_.load(std::memory_order_acquire) == Phase::Idle; }
+  const KernelOutcome& outcome() const { return outcome_; }
 
  private:
   enum class Phase : uint8_t { Idle, Offered, Running, Stopping };
@@ -174,7 +226,9 @@ class ThreadPool::Worker {
     return phase_.compare_exchange_strong(expected, next, std::memory_order_acquire);
   }
 
-  void run() { outcome_ = job_.run(number_, shares_); }
+  void run(Stop::Question should_stop) {
+    outcome_ = job_.run(number_, shares_, stop_, should_stop);
+  }
 
   void serve() {
     Phase seen = Phase::Idle;
@@ -189,7 +243,7 @@ class ThreadPool::Worker {
       __builtin_prefetch(last_arguments);
       if (claim(Phase::Running)) {
         last_arguments = job_.arguments;
-        run();
+        run(Stop::ask_as_worker);
         phase_.store(Phase::Idle, std::memory_order_release);
       }
     }
@@ -214,46 +268,68 @@ class ThreadPool::Worker {
   alignas(interference_bytes) std::atomic<uint32_t> asleep_ = 0;
   int number_ = 0;
   Share* shares_ = nullptr;
+  Stop* stop_ = nullptr;
   bool has_thread_ = false;
   pthread_t thread_{};
 };
 
-ThreadPool::ThreadPool(int threads)
-    : threads_(threads), shares_(std::make_unique<Share[]>(threads)) {
-  count_forks();
-}
+ThreadPool::ThreadPool(int threads, std::function<void()> poll)
+    : threads_(threads),
+      shares_(std::make_unique<Share[]>(threads)),
+      stop_(std::make_unique<Stop>(std::move(poll))) {}
 
 ThreadPool::~ThreadPool() {
-  if (started_in_ != process_generation) return;
+  if (started_in_ != process_generation()) return;
   for (int i = 0; i < threads_ - 1; ++i) workers_[i].stop();
 }
 
 void ThreadPool::start_workers() {
   workers_ = std::make_unique<Worker[]>(threads_ - 1);
-  for (int i = 0; i < threads_ - 1; ++i) workers_[i].start(i + 1, shares_.get());
-  started_in_ = process_generation;
+  for (int i = 0; i < threads_ - 1; ++i) workers_[i].start(i + 1, shares_.get(), stop_.get());
+  started_in_ = process_generation();
 }
 
 KernelOutcome ThreadPool::launch(KernelFunction kernel, const int64_t* arguments, int64_t work,
                                  const LaunchOptions& options) {
   Job job{kernel, arguments, options.memory.start};
-  if (work < 2 * least_cycles_per_part) return job.run_part(0);
+  const KernelOutcome outcome = work < 2 * least_cycles_per_part
+                                    ? job.run_part(0, stop_.get(), Stop::ask_as_caller)
+                                    : share_out(job, work, options);
+  stop_->raise_if_requested();
+  return outcome;
+}
+
+KernelOutcome ThreadPool::share_out(Job& job, int64_t work, const LaunchOptions& options) {
   job.threads = static_cast<int16_t>(std::min<int64_t>(work / least_cycles_per_part, threads_));
   job.backwards = options.backwards;
   if (job.threads > 1 || job.backwards) {
     job.pieces = static_cast<int8_t>(
         std::clamp<int64_t>(work / job.threads / least_cycles_per_piece, 1, options.most_pieces));
   }
+  if (work > job.threads * cycles_per_slice && stop_->is_possible()) {
+    const int64_t in_all = std::min(work / cycles_per_slice, most_slices);
+    job.slices = static_cast<int32_t>(in_all / job.threads / job.pieces + 1);
+  }
   for (int i = 0; i < job.threads && job.pieces > 1; ++i) shares_[i].reset(job.pieces);
-  if (job.threads > 1 && started_in_ != process_generation.load(std::memory_order_relaxed))
-    start_workers();
+  if (job.threads > 1 && started_in_ != process_generation()) start_workers();
 
   std::span<Worker> helpers(workers_.get(), job.threads - 1);
   for (Worker& worker : helpers) worker.offer(job, options.memory);
-  KernelOutcome result = job.run(0, shares_.get());
+  KernelOutcome result = job.run(0, shares_.get(), stop_.get(), Stop::ask_as_caller);
   for (Worker& worker : helpers) worker.take_back();
-  for (const Worker& worker : helpers) keep_first_failure(result, worker.await());
+  for (const Worker& worker : helpers) keep_first_failure(result, await(worker));
   return result;
+}
+
+KernelOutcome ThreadPool::await(const Worker& worker) {
+  while (!spin_until([&] { return worker.is_idle(); }, poll_while_waiting_after)) {
+    Stop::ask_as_caller(stop_.get());
+    if (started_in_ == process_generation()) continue;
+    stop_->request(std::make_exception_ptr(
+        Error("a signal handler forked during this call, so only the parent can finish it")));
+    return {};
+  }
+  return worker.outcome();
 }
 
 }  // namespace supple::vm

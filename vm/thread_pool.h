@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "vm/program.h"
@@ -41,7 +42,9 @@ class ThreadPool {
   static constexpr int most_pieces = 16;
 
   /// The other threads start with the first launch that needs them, and again after a fork.
-  explicit ThreadPool(int threads);
+  /// During a long launch, the calling thread calls `poll` every few milliseconds. What that throws
+  /// ends the launch, once the other threads have left the kernel too.
+  explicit ThreadPool(int threads, std::function<void()> poll = {});
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
@@ -56,13 +59,17 @@ class ThreadPool {
  private:
   class Worker;
   class Share;
+  class Stop;
   struct Job;
 
   void start_workers();
+  KernelOutcome share_out(Job& job, int64_t work, const LaunchOptions& options);
+  KernelOutcome await(const Worker& worker);
 
   int threads_;
   std::unique_ptr<Worker[]> workers_;  ///< for the shares from 1 on
   std::unique_ptr<Share[]> shares_;
+  std::unique_ptr<Stop> stop_;
   uint64_t started_in_ = 0;  ///< the generation of the process that has their threads
 };
 

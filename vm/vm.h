@@ -56,7 +56,8 @@ struct KernelEvent {
 
 /// Runs an executable, one call at a time. For calls at once, give each thread its own VM.
 ///
-/// Kernels also run on the calling thread, and may use up to 512 KiB of its stack.
+/// Kernels also run on the calling thread, and may use up to 512 KiB of its stack. A forked child
+/// can use a VM for the CPU, also one that another thread was running.
 class VM {
  public:
   /// Throws Error if this processor lacks a feature that the executable needs, if it needs a device
@@ -89,8 +90,8 @@ class VM {
   void release_memory();
   MemoryUsage memory_usage() const;
 
-  /// Makes the call in progress, if any, throw Error before its next kernel or iteration. Any
-  /// thread may call this.
+  /// Makes the call in progress, if any, throw Error. On a CPU that also ends the running kernel;
+  /// on a GPU it takes effect at the next iteration. Any thread may call this.
   void cancel();
   /// Ends each later call in the same way once it has taken so long. 0 means no limit.
   void set_time_limit(double seconds);

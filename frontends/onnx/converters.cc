@@ -4,13 +4,14 @@
 #include <mutex>
 
 #include "frontends/onnx/custom.h"
+#include "support/fork.h"
 
 namespace supple::onnx {
 namespace {
 
 /// Lists, since rows and their names must stay where they are.
 struct Registry {
-  std::mutex mutex;
+  ForkSafe<> mutex;
   std::list<std::string> names;
   std::list<Converter> rows;
 };

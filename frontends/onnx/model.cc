@@ -11,6 +11,7 @@
 
 #include "frontends/onnx/external_data.h"
 #include "ir/limits.h"
+#include "support/fork.h"
 #include "support/wrong_files.h"
 
 namespace supple::onnx {
@@ -332,6 +333,7 @@ void refuse_other_formats(std::string_view bytes) {
 
 proto::ModelProto parse_proto(std::string_view bytes) {
   refuse_other_formats(bytes);
+  const ForkDelay protobuf_in_use;
   proto::ModelProto source;
   google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
                                                 static_cast<int>(bytes.size()));

@@ -12,6 +12,7 @@
 #include <mutex>
 
 #include "support/error.h"
+#include "support/fork.h"
 #include "support/interrupt.h"
 
 namespace supple {
@@ -82,9 +83,11 @@ std::vector<std::string> make_each(
   std::vector<std::string> made(count);
   std::atomic<size_t> next = 0;
   auto work = [&] {
-    const auto machine = create_machine();
+    std::unique_ptr<llvm::TargetMachine> machine;
     for (size_t i = next++; i < count; i = next++) {
       poll_interrupt();
+      const ForkDelay llvm_in_use;
+      if (!machine) machine = create_machine();
       llvm::LLVMContext context;
       made[i] = make(i, *empty_module(context, *machine), *machine);
     }

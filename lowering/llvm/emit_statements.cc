@@ -35,6 +35,7 @@ llvm::Function* KernelEmitter::emit() {
     return b_.CreateLoad(
         type, b_.CreateConstGEP1_32(b_.getInt64Ty(), function_->getArg(Arguments), position));
   });
+  start_countdown();
   emit(kernel_.body);
   b_.CreateRet(b_.getInt32(0));
   return function_;
@@ -65,10 +66,14 @@ void KernelEmitter::bind_arguments(const std::function<Value*(unsigned, llvm::Ty
   for (const Dim& each : kernel_.symbols)
     bind(each, resized(argument(next++, b_.getInt64Ty()), index_type_));
   for (const auto& [buffer, offset] : off_stack.offsets) {
-    Value* memory = b_.CreateLoad(
-        b_.getPtrTy(), b_.CreateConstGEP1_32(b_.getInt64Ty(), function_->getArg(Details), 2));
+    Value* memory = load_detail(2);
     buffers_[buffer] = b_.CreateGEP(b_.getInt8Ty(), memory, value(offset));
   }
+}
+
+Value* KernelEmitter::load_detail(unsigned position) {
+  return b_.CreateLoad(
+      b_.getPtrTy(), b_.CreateConstGEP1_32(b_.getInt64Ty(), function_->getArg(Details), position));
 }
 
 int64_t KernelEmitter::own_size(const loops::Buffer& buffer) {
@@ -93,7 +98,7 @@ void KernelEmitter::emit(const loops::For& loop) {
     emit(loop.body);
   };
   switch (loop.kind) {
-    case Kind::Serial: return repeat(index(0), value(loop.extent), iteration);
+    case Kind::Serial: return repeat_stoppably(loop, value(loop.extent), iteration);
     case Kind::Parallel: return emit_parallel(loop);
     case Kind::Vector: return emit_vector(loop);
     case Kind::Blocks: return emit_blocks(loop);
@@ -156,7 +161,8 @@ void KernelEmitter::emit_vector(const loops::For& loop) {
   Value* done = zero;
   if (no_facts_.bounds(loop.extent).high.value_or(INT64_MAX) > loop.width) {
     Value* vectors = value(max(loop.extent, 0) / loop.width);
-    repeat(zero, vectors, [&](Value* i) { emit_lanes(loop, b_.CreateNSWMul(i, width), nullptr); });
+    repeat_stoppably(loop, vectors,
+                     [&](Value* i) { emit_lanes(loop, b_.CreateNSWMul(i, width), nullptr); });
     if (loop.extent % loop.width == 0) return;
     done = b_.CreateMul(vectors, width);
   }

@@ -31,6 +31,8 @@ class KernelEmitter {
   // Statements, in emit_statements.cc.
   void begin_function(llvm::FunctionType* type);
   void bind_arguments(const std::function<Value*(unsigned, llvm::Type*)>& argument);
+  /// One of the addresses that a vm::KernelFunction finds in `details`.
+  Value* load_detail(unsigned position);
   void bind(const Dim& symbol, Value* bound);
   void emit(const loops::Body& body);
   void emit(const loops::For& loop);
@@ -52,6 +54,12 @@ class KernelEmitter {
       const std::function<void()>& if_false = [] {});
   llvm::BasicBlock* new_block();
   llvm::AllocaInst* stack_slot(llvm::Type* type, int64_t alignment = 0);
+
+  // Loops that can be stopped, in emit_long_loops.cc.
+  void start_countdown();
+  void repeat_stoppably(const loops::For& loop, Value* trips,
+                        const std::function<void(Value*)>& body);
+  void count_down(Value* steps);
 
   // Values and memory, in emit_values.cc.
   Value* index(int64_t number) const { return llvm::ConstantInt::getSigned(index_type_, number); }
@@ -115,6 +123,9 @@ class KernelEmitter {
   std::string lane_;
   unsigned width_ = 0;
   Value* mask_ = nullptr;
+
+  /// The steps that are left until the kernel asks whether to stop. Null if it never asks.
+  Value* countdown_ = nullptr;
 
   bool on_gpu_ = false;
   /// The enclosing Threads loop's index.

@@ -10,6 +10,7 @@
 #include "lowering/llvm/native_code.h"
 #include "support/descriptor.h"
 #include "support/file.h"
+#include "support/fork.h"
 
 LLD_HAS_DRIVER(elf)
 
@@ -58,7 +59,7 @@ std::string link_library(const std::vector<std::string>& objects) {
   arguments.reserve(words.size());
   for (const std::string& word : words) arguments.push_back(word.c_str());
 
-  static std::mutex lld_is_not_reentrant;
+  static ForkSafe<> lld_is_not_reentrant;
   const std::lock_guard lock(lld_is_not_reentrant);
   std::string messages;
   llvm::raw_string_ostream log(messages);

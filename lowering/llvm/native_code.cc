@@ -8,6 +8,7 @@
 
 #include "lowering/llvm/backend.h"
 #include "lowering/llvm/emitter.h"
+#include "support/fork.h"
 
 namespace supple {
 namespace {
@@ -54,6 +55,7 @@ void emit_kernel(const loops::Kernel& kernel, const Target& target, llvm::Module
 }  // namespace
 
 Target find_target(const std::string& cpu) {
+  const ForkDelay llvm_in_use;
   if (cpu.empty()) {
     Target host = describe(host_architecture(), llvm::sys::getHostCPUName().str(), host_features());
     if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0)
@@ -88,6 +90,7 @@ std::string build_library(const std::vector<loops::KernelRef>& kernels, const Ta
 
 std::string list_library(const std::vector<loops::KernelRef>& kernels, const Target& target,
                          Listing listing) {
+  const ForkDelay llvm_in_use;
   return list_together(kernels.size(), *create_machine(target), listing,
                        [&](size_t i, llvm::Module& module, llvm::TargetMachine& machine) {
                          emit_kernel(*kernels[i], target, module, machine);

@@ -11,6 +11,7 @@
 
 #include "lowering/llvm/backend.h"
 #include "lowering/llvm/emitter.h"
+#include "support/fork.h"
 
 namespace supple {
 namespace {
@@ -97,6 +98,7 @@ std::vector<std::string> build_ptx(const std::vector<gpu::Entry>& entries,
 
 std::string list_ptx(const std::vector<gpu::Entry>& entries, const std::string& architecture,
                      Listing listing) {
+  const ForkDelay llvm_in_use;
   return list_together(entries.size(), *create_machine(architecture), listing,
                        [&](size_t i, llvm::Module& module, llvm::TargetMachine& machine) {
                          emit_entry(entries[i], module, machine);

@@ -12,6 +12,7 @@ from typing import Any, SupportsIndex
 
 from numpy.typing import ArrayLike
 
+from supple import _fork
 from supple._pipeline import Pipeline
 from supple._runtime import VM, Error, Executable, Port, load
 from supple._runtime import version as __version__
@@ -110,7 +111,8 @@ def compile(
         raise Error("pad_value and trust_padding need pad=True")
 
     # Only here, since it loads LLVM, Z3 and protobuf, which running a model does not need.
-    from supple._compiler import Job
+    with _fork.importing:
+        from supple._compiler import Job
 
     job = Job()
     job.set_target(target, arch)
@@ -173,19 +175,22 @@ def from_torch(
         Error: No exporter gives a model that agrees with PyTorch. The message names the axis.
     """
     try:
-        import onnxscript  # noqa: F401
+        with _fork.converting:
+            import onnxscript  # noqa: F401
 
-        from supple._torch.convert import convert
+            from supple._torch.convert import convert
     except ModuleNotFoundError as error:
         raise Error(
             f'from_torch needs the package "{error.name}"\nnote: pip install torch onnx onnxscript'
         ) from None
-    return convert(model, example_inputs, example_kwargs, dynamic_shapes, options)
+    with _fork.converting:
+        return convert(model, example_inputs, example_kwargs, dynamic_shapes, options)
 
 
 def load_plugin(path: str | os.PathLike[str]) -> None:
     """Adds a plugin's operators and passes to this process. Load only code that you trust."""
-    from supple import _compiler
+    with _fork.importing:
+        from supple import _compiler
 
     _compiler.load_plugin(path)
 
@@ -201,7 +206,8 @@ def _as_libraries(offload: Iterable[str] | str) -> list[str]:
     names = offload.split(",") if isinstance(offload, str) else list(offload)
     if names == ["none"]:
         return []
-    from supple._compiler import backend_names
+    with _fork.importing:
+        from supple._compiler import backend_names
 
     *others, last = backend_names()
     for name in names:

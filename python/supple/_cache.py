@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import supple
+from supple import _fork
 from supple._runtime import Error, Executable, digest, digest_file, load, version
 
 # Beyond this, the entries that were used longest ago go.
@@ -61,7 +62,8 @@ def _compile(model: str | os.PathLike[str] | bytes, sizes: Mapping[str, int]) ->
 
 
 def _data_locations(model: str | os.PathLike[str] | bytes) -> list[str]:
-    from supple._compiler import data_locations
+    with _fork.importing:
+        from supple._compiler import data_locations
 
     if isinstance(model, bytes):
         return []

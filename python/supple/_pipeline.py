@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
+from supple import _fork
+
 TextPass = Callable[[str], str | None]
 
 
@@ -14,7 +16,8 @@ class Pipeline:
     """
 
     def __init__(self) -> None:
-        from supple import _compiler
+        with _fork.importing:
+            from supple import _compiler
 
         self._native = _compiler.Pipeline.standard()
         # The native passes only borrow these.

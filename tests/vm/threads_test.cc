@@ -115,6 +115,69 @@ TEST(ThreadPool, OthersTakeOverThePiecesOfAThreadThatIsHeldUp) {
   EXPECT_EQ(done_meanwhile, 7);
 }
 
+TEST(ThreadPool, SlicesALongLaunchIntoTheSameTasks) {
+  for (const int threads : {1, 3}) {
+    for (const int64_t work : {much_work, INT64_MAX}) {
+      int polls = 0;
+      ThreadPool pool(threads, [&] { ++polls; });
+      constexpr int64_t tasks = 1001;
+      std::vector<int> counts(tasks);
+      auto body = [&](int64_t part, int64_t parts) {
+        for (int64_t i = tasks * part / parts; i < tasks * (part + 1) / parts; ++i) ++counts[i];
+      };
+      launch(pool, work, body, {.most_pieces = threads});
+      EXPECT_THAT(counts, Each(1));
+      if (threads == 1) {
+        EXPECT_GT(polls, 100);
+      }
+    }
+  }
+}
+
+TEST(ThreadPool, AShortLaunchDoesNotPoll) {
+  ThreadPool pool(1, [] { ADD_FAILURE(); });
+  launch(pool, 1 << 20, [](int64_t, int64_t parts) { EXPECT_EQ(parts, 1); });
+}
+
+TEST(ThreadPool, APollThatThrowsEndsTheLaunchOnAllThreads) {
+  for (const int threads : {1, 3}) {
+    std::atomic<int64_t> slices = 0;
+    bool stops = true;
+    ThreadPool pool(threads, [&] {
+      if (stops && slices > 0) fail("enough");
+    });
+    auto slowly = [&](int64_t, int64_t) {
+      ++slices;
+      std::this_thread::sleep_for(1ms);
+    };
+    EXPECT_EQ(message_of([&] { launch(pool, INT64_MAX, slowly); }), "enough");
+    EXPECT_LT(slices, 100000);
+
+    stops = false;
+    slices = 0;
+    std::atomic<int64_t> expected = 0;
+    launch(pool, much_work, [&](int64_t, int64_t parts) {
+      ++slices;
+      expected = parts;
+    });
+    EXPECT_EQ(slices, expected);
+  }
+}
+
+TEST(ThreadPool, TheCallerPollsWhileOnlyAWorkerIsInTheKernel) {
+  static std::atomic<bool> started;
+  started = false;
+  ThreadPool pool(2, [] { fail("enough"); });
+  auto kernel = [](const int64_t*, int64_t part, int64_t, int64_t* details) {
+    while (part == 0 && !started) sched_yield();
+    started = true;
+    const auto should_stop = reinterpret_cast<int32_t (*)(void*)>(details[0]);
+    while (part == 1 && should_stop(reinterpret_cast<void*>(details[1])) == 0) sched_yield();
+    return 0;
+  };
+  EXPECT_EQ(message_of([&] { pool.launch(kernel, nullptr, 1 << 20); }), "enough");
+}
+
 TEST(ThreadPool, GivesEachPartToTheSameThreadEveryTime) {
   ThreadPool pool(3);
   ASSERT_TRUE(uses_all_its_threads(pool));

@@ -1,6 +1,9 @@
 #include <atomic>
+#include <mutex>
 #include <thread>
 
+#include "support/interrupt.h"
+#include "tests/support/child.h"
 #include "tests/vm/allocations.h"
 #include "tests/vm/programs.h"
 
@@ -313,6 +316,34 @@ TEST(VM, ATimeLimitAlsoStopsCodeWithoutLoops) {
   EXPECT_THAT(message_of([&] { vm.run(floats({8})); }), ::testing::HasSubstr("time limit"));
   vm.set_time_limit(0);
   EXPECT_FLOAT_EQ(vm.run(floats({8}))[0].float_at(0), 2);
+}
+
+TEST(VM, ServesAChildAfterAnotherThreadsCallMetAFork) {
+  // Without input it loops for ever, and takes blocks from the pool and returns them.
+  auto make = [] {
+    return std::make_unique<VM>(machine_for(program_of(
+        {vector_port("x", x)}, {vector_port("y", x)},
+        {{Allocate, {a, 99}}, {Allocate, {b, 9}}, {Release, {a, b}}, {JumpIfZero, {n, 0}}})));
+  };
+  std::array vms{make(), make()};
+  std::atomic<int> running = 0;
+  auto run_until_cancelled = [&](VM* vm) {
+    std::once_flag once;
+    const InterruptScope scope([&] { std::call_once(once, [&] { ++running; }); });
+    EXPECT_THROW(vm->run(floats({})), Error);
+  };
+  const std::jthread first(run_until_cancelled, vms[0].get());
+  const std::jthread second(run_until_cancelled, vms[1].get());
+  while (running < 2) std::this_thread::yield();
+  for (int round = 0; round < 20; ++round) {
+    EXPECT_TRUE(holds_in_a_child([&] {
+      vms[1].reset();
+      const bool is_right = vms[0]->run(floats({4}))[0].float_at(0) == 4;
+      vms[0]->release_memory();
+      return is_right && vms[0]->memory_usage().held_bytes == 0;
+    }));
+  }
+  for (const auto& vm : vms) vm->cancel();
 }
 
 TEST(VM, ManyShareOneExecutable) {

@@ -3,6 +3,7 @@
 #include <mutex>
 #include <vector>
 
+#include "support/fork.h"
 #include "vm/cuda/context.h"
 #include "vm/program.h"
 
@@ -29,7 +30,7 @@ class LoadedProgram {
   Context context_;
   Owned<Address> weights_;
   std::vector<int64_t> offsets_;
-  std::mutex loading_;
+  ForkSafe<> loading_;
   std::vector<Owned<Module>> modules_;
 };
 

@@ -7,7 +7,9 @@
 #include <cstring>
 #include <map>
 #include <optional>
+#include <utility>
 
+#include "support/fork.h"
 #include "support/tensor.h"
 
 namespace supple::vm::libraries::onednn {
@@ -153,6 +155,9 @@ class Plan : public LibraryPlan {
   }
 
   void run(std::span<void* const> tensors, void* workspace, void* /*stream*/) override {
+    // oneDNN sets up some of the code that the process shares only when a primitive first runs.
+    std::optional<ForkDelay> setting_up;
+    if (!std::exchange(has_run_, true)) setting_up.emplace();
     const ThreadScope scope(context_.threads);
     void* weights = reorder_ ? reordered(tensors[1], workspace) : tensors[1];
     void* bias = tensors.size() > 3 ? tensors[2] : nullptr;
@@ -179,6 +184,7 @@ class Plan : public LibraryPlan {
   Primitive compute_;
   std::optional<Primitive> reorder_;
   bool constant_weights_;
+  bool has_run_ = false;
   const void* copied_from_ = nullptr;
   std::shared_ptr<void> copy_;
   int64_t scratchpad_offset_ = 0;
@@ -190,6 +196,7 @@ class OneDnn : public Library {
   explicit OneDnn(int threads) : context_{.threads = threads} {}
 
   std::unique_ptr<LibraryPlan> plan(const LibraryCall& call) override {
+    const ForkDelay primitive_cache_in_use;
     const ThreadScope scope(context_.threads);
     return std::make_unique<Plan>(context_, describe(call), call);
   }
@@ -207,6 +214,7 @@ namespace supple::vm::libraries {
 
 std::unique_ptr<Library> open_onednn([[maybe_unused]] const LibraryOptions& options) {
 #ifdef SUPPLE_HAS_ONEDNN_2
+  const ForkDelay setting_up;
   const onednn::ThreadScope scope(options.threads);
   return std::make_unique<onednn::OneDnn>(options.threads);
 #else

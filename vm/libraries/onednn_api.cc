@@ -40,6 +40,8 @@ void dismiss_team() {
   if (std::exchange(leads_team, false)) openmp().pause_resource_all(OpenMp::pause_soft);
 }
 
+[[maybe_unused]] const int registered = pthread_atfork(dismiss_team, nullptr, nullptr);
+
 }  // namespace
 
 const Api& api() {
@@ -52,7 +54,6 @@ void check(dnnl_status_t status, const char* action) {
 }
 
 ThreadScope::ThreadScope(int threads) : previous_(openmp().get_max_threads()) {
-  [[maybe_unused]] static const int registered = pthread_atfork(dismiss_team, nullptr, nullptr);
   leads_team = leads_team || threads > 1;
   openmp().set_num_threads(threads);
 }
