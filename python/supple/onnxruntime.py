@@ -17,8 +17,9 @@ from typing import Any
 
 import numpy as np
 
-from supple import _cache
-from supple._runtime import VM, Error, Port
+from supple import _cache, _fork
+from supple._runtime import Error, Port
+from supple._vm_pool import VMPool
 
 __all__ = [
     "ExecutionMode",
@@ -146,9 +147,7 @@ class InferenceSession:
         self._inputs = {port.name: port for port in self._executable.inputs}
         self._positions = {port.name: i for i, port in enumerate(self._executable.outputs)}
         self._absent = {p.name: None for p in self._inputs.values() if "optional" in p.kind}
-        self._threads = self._options.intra_op_num_threads
-        # A call takes a VM from here, so that several can run at once.
-        self._idle = [VM(self._executable, self._threads)]
+        self._vms = VMPool(self._executable, self._options.intra_op_num_threads)
 
     def run(
         self,
@@ -162,14 +161,7 @@ class InferenceSession:
         for name, value in input_feed.items():
             if not isinstance(value, np.ndarray) and name in self._inputs:
                 feed[name] = _as_input(value, self._inputs[name])
-        try:
-            vm = self._idle.pop()
-        except IndexError:
-            vm = VM(self._executable, self._threads)
-        try:
-            outputs = vm.run(feed)
-        finally:
-            self._idle.append(vm)
+        outputs = self._vms.run(feed)
         return [outputs[i] for i in positions] if positions else outputs
 
     def get_inputs(self) -> list[NodeArg]:
@@ -204,7 +196,8 @@ class InferenceSession:
 
     def get_modelmeta(self) -> ModelMetadata:
         """Reads the model again, which needs the `onnx` package."""
-        import onnx
+        with _fork.importing:
+            import onnx
 
         if isinstance(self._model, bytes):
             model = onnx.load_from_string(self._model)
