@@ -30,7 +30,7 @@ using winograd::Slide;
 
 /// How many times the scale of a window the largest input of its tile may be. A window's scale is
 /// the mean, over its positions, of the largest magnitude among the channels.
-constexpr double most_contrast = 32;
+constexpr double most_contrast = 16;
 /// Up to these, no transform or sum overflows.
 constexpr double largest_input = 0x1p64;
 constexpr double largest_weight = 0x1p24;
