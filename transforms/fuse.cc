@@ -36,6 +36,7 @@ class BlockPlanner {
       : block_(block), plan_(plan), ids_(ids), bound_symbols_(bound_symbols) {}
 
   void run() {
+    find_formulas();
     for (const Var& result : block_.results) pinned_at_[result] = block_.bindings.size();
     for (size_t position = block_.bindings.size(); position-- > 0;) {
       const Binding& binding = block_.bindings[position];
@@ -52,13 +53,31 @@ class BlockPlanner {
   }
 
  private:
-  Group group_of(size_t position) {
-    const Binding& binding = block_.bindings[position];
-    const ops::Compute& compute = *binding.op.as<ops::Compute>();
-    Exprs values = transform(compute.values, [&](const Expr& node) {
+  Exprs values_of(const Binding& binding) const {
+    return transform(binding.op.as<ops::Compute>()->values, [&](const Expr& node) {
       if (node.kind() != Expr::Kind::Load) return node;
       return load(node.dtype(), ids_.at(binding.args[node.source()]), node.index());
     });
+  }
+
+  /// This alone goes forwards, since a mask's last step does not show that it reads no data.
+  void find_formulas() {
+    for (const Binding& binding : block_.bindings) {
+      if (!binding.op.is<ops::Compute>() || binding.results.size() != 1) continue;
+      const Expr value = replace(values_of(binding), [&](const Expr& node) {
+        const bool is_known = node.kind() == Expr::Kind::Load && formulas_.contains(node.source());
+        return is_known ? substitute(formulas_.at(node.source()), at_index(node.index())) : Expr();
+      })[0];
+      if (is_formula_of_positions(value, plan_.sources))
+        formulas_.emplace(ids_.at(binding.results[0]), value);
+    }
+  }
+
+  Group group_of(size_t position) {
+    const Binding& binding = block_.bindings[position];
+    const ops::Compute& compute = *binding.op.as<ops::Compute>();
+    const auto formula = formulas_.find(ids_.at(binding.results[0]));
+    Exprs values = formula != formulas_.end() ? Exprs{formula->second} : values_of(binding);
     // Inlining must not capture another Compute's indices.
     values = rename_bound(values, [&] { return symbol(fmt::format("_r{}", bound_symbols_++)); });
     Group group{{compute.shape, values}, {}, {position}};
@@ -69,7 +88,7 @@ class BlockPlanner {
   void place(size_t position, const Group& producer) {
     if (producer.outputs.size() == 1) {
       const int64_t source = producer.outputs[0];
-      if (is_free(producer.kernel.values[0])) {
+      if (is_free(producer.kernel.values[0], plan_.sources)) {
         for (const size_t reader : std::set(readers_[source])) absorb(reader, producer, false);
       } else if (!readers_[source].empty()) {
         merge_readers(source);
@@ -95,7 +114,8 @@ class BlockPlanner {
     auto fused = inline_producer(producer.kernel, source, group.kernel, plan_.sources);
     if (!fused) return false;
     group.kernel.values = *fused;
-    if (!is_free(producer.kernel.values[0])) group.members.insert(*producer.members.begin());
+    if (!is_free(producer.kernel.values[0], plan_.sources))
+      group.members.insert(*producer.members.begin());
     set_group(reader, group);
     return true;
   }
@@ -177,6 +197,8 @@ class BlockPlanner {
   std::unordered_map<Var, int64_t>& ids_;
   int64_t& bound_symbols_;
   std::map<size_t, Group> groups_;
+  /// The sources that depend on positions alone, in terms of those.
+  std::unordered_map<int64_t, Expr> formulas_;
   /// The groups that load from each source.
   std::unordered_map<int64_t, std::set<size_t>> readers_;
   /// The first position where something other than a Compute needs a value in memory.

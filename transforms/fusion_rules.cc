@@ -1,6 +1,7 @@
 #include "transforms/fusion_rules.h"
 
 #include <algorithm>
+#include <array>
 
 namespace supple {
 namespace {
@@ -12,6 +13,11 @@ constexpr double most_cheap_repeats = 3;
 
 bool has_reduction(const Exprs& values) {
   return !nodes_of_kind(values, Expr::Kind::Reduce).empty();
+}
+
+int64_t count_axes_used(const Expr& value) {
+  return std::ranges::count_if(value.symbols(),
+                               [](const std::string& name) { return name.starts_with("_i"); });
 }
 
 /// One addition or the like on one large tensor: no dearer to repeat than to store and reload.
@@ -84,7 +90,25 @@ bool has_one_row(const Tabulation& kernel, const Sources& sources) {
 
 }  // namespace
 
-bool is_free(const Expr& value) {
+bool is_formula_of_positions(const Expr& value, const Sources& sources) {
+  constexpr size_t most_nodes = 24;
+  constexpr std::array cheap{Fn::Cast,     Fn::Not,   Fn::Add,   Fn::Subtract,
+                             Fn::Multiply, Fn::Equal, Fn::Less,  Fn::LessEqual,
+                             Fn::And,      Fn::Or,    Fn::Select};
+  const Exprs nodes = post_order({value});
+  return nodes.size() <= most_nodes && std::ranges::all_of(nodes, [&](const Expr& node) {
+           if (node.kind() == Expr::Kind::Load) {
+             // A short range of positions has been folded into a constant.
+             return sources[node.source()].constant && is_integer(node.dtype()) &&
+                    count_axes_used(node) <= 1;
+           }
+           if (node.kind() == Expr::Kind::Apply) return std::ranges::count(cheap, node.fn()) > 0;
+           return node.kind() == Expr::Kind::Literal || node.kind() == Expr::Kind::IndexValue;
+         });
+}
+
+bool is_free(const Expr& value, const Sources& sources) {
+  if (count_axes_used(value) > 1 && is_formula_of_positions(value, sources)) return true;
   return value.kind() == Expr::Kind::Load || value.kind() == Expr::Kind::Literal ||
          value.kind() == Expr::Kind::IndexValue ||
          (value.is(Fn::Cast) && value.operands()[0].kind() == Expr::Kind::IndexValue);
@@ -97,7 +121,8 @@ bool is_small_and_pointwise(const Exprs& values) {
 std::optional<Exprs> inline_producer(const Tabulation& producer, int64_t source,
                                      const Tabulation& consumer, const Sources& sources) {
   const Expr& value = producer.values[0];
-  if (!is_free(value) && repeats_work(producer, source, consumer, sources)) return std::nullopt;
+  if (!is_free(value, sources) && repeats_work(producer, source, consumer, sources))
+    return std::nullopt;
   if (has_reduction({value}) && is_read_conditionally(source, consumer.values)) return std::nullopt;
   if (reorders_reduction(producer, source, consumer, sources)) return std::nullopt;
 

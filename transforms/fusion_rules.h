@@ -12,8 +12,12 @@ struct Tabulation {
   Exprs values;
 };
 
-/// Whether `value` only re-indexes one tensor, or reads none: any reader may repeat it for free.
-bool is_free(const Expr& value);
+/// Whether `value` is a few cheap operations on positions alone, as a causal mask is.
+bool is_formula_of_positions(const Expr& value, const Sources& sources);
+
+/// Whether any reader may repeat `value` for free: it only re-indexes one tensor, or it is such a
+/// formula, which would take quadratic memory to store.
+bool is_free(const Expr& value, const Sources& sources);
 
 /// Whether one kernel should compute all of `values`, which need not have anything in common.
 bool is_small_and_pointwise(const Exprs& values);
