@@ -1,7 +1,5 @@
 // Attention, and the other layers that carry a decoder's state.
 
-#include <limits>
-
 #include "frontends/onnx/converters.h"
 #include "frontends/onnx/formulas.h"
 #include "ir/ops.h"
@@ -10,8 +8,6 @@ namespace supple::onnx {
 namespace {
 
 using namespace formulas;
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 int64_t head_count(Node& node, const std::string& name) {
   return required(node.attribute<int64_t>(name), name);
@@ -43,56 +39,112 @@ Value by_head(Node& node, size_t position, const std::string& count_name) {
   return x;
 }
 
-/// What attn_mask adds to the scores. Keys past its end are masked.
-Value mask_as_bias(const Value& mask, const Value& scores) {
-  if (mask.rank() == 0) fail("attn_mask has no axes");
-  const Value hidden = scores.scalar(-infinity);
-  const Value bias = mask.dtype() == DType::Bool ? where(mask, scores.scalar(0), hidden)
-                                                 : mask.cast(scores.dtype());
-  const Dim keys = scores.dim(-1);
-  scores.builder().check(le(mask.dim(-1), keys), "attn_mask covers {} keys, but there are {}",
-                         {mask.dim(-1), keys});
-  Shape after(mask.rank(), 0);
-  after.back() = keys - mask.dim(-1);
-  const Value padded =
-      after.back() == 0 ? bias : bias.apply(ops::Pad{Shape(mask.rank(), 0), after}, hidden);
-  return stretched(padded, scores.shape(), "attn_mask");
-}
+/// What decides which keys a query sees.
+struct Masking {
+  /// It is (batch, heads, queries, first keys). The keys past its end are hidden.
+  std::optional<Value> mask;
+  /// How many slots of the cache each sequence uses. Its queries are at the last of those.
+  std::optional<Value> lengths;
+  /// Without lengths, the position of the first query.
+  Dim past;
+  /// How far before and after its own position a query sees.
+  std::optional<int64_t> left_reach;
+  std::optional<int64_t> right_reach;
 
-struct Bias {
-  std::optional<Value> value;
-  bool may_hide_all_keys = false;
+  /// The scores with the mask added, and minus infinity for hidden keys whatever those hold. It is
+  /// one tabulation, so that no part of it becomes a tensor of (queries, keys).
+  Value applied_to(const Value& scores) const {
+    Values args{scores};
+    if (mask) args.push_back(*mask);
+    if (lengths) args.push_back(*lengths);
+    return tabulated(args, scores.shape(), [&](Definition&, const Operands& in, const Index& at) {
+      const Expr hidden = lowest(scores.dtype());
+      Expr score = in[0](at);
+      const auto hide_if_less = [&](const Expr& a, const Expr& b) {
+        score = where(call(Fn::Less, {a, b}), hidden, score);
+      };
+      if (mask) {
+        const Expr given = in[1](at);
+        const Expr bias =
+            guard(lt(at[3], mask->dim(3)),
+                  given.dtype() == DType::Bool ? where(given, literal(scores.dtype(), 0), hidden)
+                                               : cast(scores.dtype(), given),
+                  hidden);
+        score = where(call(Fn::Equal, {bias, hidden}), hidden, score + bias);
+      }
+      const Expr key = index_value(at[3]);
+      Expr query = index_value(past + at[2]);
+      if (lengths) {
+        const Expr length = in.back()({at[0]});
+        hide_if_less(length, index_value(at[3] + 1));
+        query = length + index_value(at[2] - scores.dim(2));
+      }
+      if (left_reach) hide_if_less(index_value(*left_reach), query - key);
+      if (right_reach) hide_if_less(index_value(*right_reach), key - query);
+      return score;
+    });
+  }
 };
 
-Bias attention_bias(Node& node, const Value& scores, const Dim& past) {
-  Bias bias;
-  if (const auto mask = node.optional_input(3)) bias = {mask_as_bias(*mask, scores), true};
-  const auto allow_only = [&](const Value& allowed) {
-    bias.value = where(allowed, bias.value.value_or(scores.scalar(0)), scores.scalar(-infinity));
-  };
-
-  const Value key = positions_below(node.builder(), scores.dim(3));
-  Value offset = number_like(key, past);
-  if (const auto given = node.optional_input(6)) {
-    if (node.optional_input(4)) fail("it has both past_key and nonpad_kv_seqlen");
-    given->expect_shape("nonpad_kv_seqlen", {scores.dim(0)});
-    const Value lengths = laid_along(*given, 0, 4);
-    offset = lengths - number_like(key, scores.dim(2));
-    allow_only(key < lengths);
-    bias.may_hide_all_keys = true;
-  }
-  const Value query = positions_below(node.builder(), scores.dim(2)).unsqueeze(1) + offset;
-  if (node.flag("is_causal")) allow_only(is_at_most(key, query));
-  const auto limit = [&](const std::string& name, const Value& from, const Value& to) {
+Masking masking_of(Node& node, const Value& queries, const Dim& keys, const Dim& past) {
+  const auto reach = [&](const std::string& name) {
     const int64_t size = node.integer(name, -1);
     if (size < -1) fail("{} is {}", name, size);
-    if (size == -1) return;
-    allow_only(is_at_most(to - from, number_like(key, size)));
-    bias.may_hide_all_keys = true;
+    return size == -1 ? std::nullopt : std::optional(size);
   };
-  limit("left_window_size", key, query);
-  limit("right_window_size", query, key);
-  return bias;
+  Masking masking{.lengths = node.optional_input(6),
+                  .past = past,
+                  .left_reach = reach("left_window_size"),
+                  .right_reach = reach("right_window_size")};
+  if (node.flag("is_causal")) masking.right_reach = 0;
+  if (masking.lengths) {
+    if (node.optional_input(4)) fail("it has both past_key and nonpad_kv_seqlen");
+    masking.lengths->expect_shape("nonpad_kv_seqlen", {queries.dim(0)});
+  }
+  if (const auto mask = node.optional_input(3)) {
+    if (mask->rank() == 0) fail("attn_mask has no axes");
+    node.builder().check(le(mask->dim(-1), keys), "attn_mask covers {} keys, but there are {}",
+                         {mask->dim(-1), keys});
+    masking.mask = stretched(*mask, with_axis(queries.shape(), 3, mask->dim(-1)), "attn_mask");
+  }
+  return masking;
+}
+
+/// A weight of 0 does not hide a NaN or an infinity, so unused slots must be zeros themselves.
+Value without_unused_slots(const Value& values, const Value& lengths) {
+  return tabulated({values, lengths}, values.shape(),
+                   [&](Definition&, const Operands& in, const Index& at) {
+                     return where(call(Fn::Less, {index_value(at[2]), in[1]({at[0]})}), in[0](at),
+                                  literal(values.dtype(), 0));
+                   });
+}
+
+/// A softmax over the keys, computed in `precision`. A query that sees no key gets zeros.
+Value attention_weights(const Value& scores, DType precision) {
+  const auto define = [&](Definition& d, const Operands& in) {
+    const Shape& shape = in[0].shape;
+    const Shape rows = axes_from(shape, 0, 3);
+    const Expr one = literal(precision, 1);
+    const Operand peak = d.tabulate(rows, [&](const Index& row) {
+      const Expr largest = d.reduce(Fn::Max, {shape[3]},
+                                    [&](const Index& key) { return in[0](joined({row, key})); });
+      const Expr sees_none = call(Fn::Equal, {largest, lowest(largest.dtype())});
+      return cast(precision, where(sees_none, literal(largest.dtype(), 0), largest));
+    });
+    const auto term = [&](const Index& at) {
+      return call(Fn::Exp, {cast(precision, in[0](at)) - peak(axes_from(at, 0, 3))});
+    };
+    const Operand scale = d.tabulate(rows, [&](const Index& row) {
+      const Expr total =
+          d.sum({shape[3]}, [&](const Index& key) { return term(joined({row, key})); });
+      // The total is 0, or else at least 1.
+      return one / call(Fn::Max, {total, one});
+    });
+    return d.tabulate(shape, [&](const Index& at) {
+      return cast(scores.dtype(), term(at) * scale(axes_from(at, 0, 3)));
+    });
+  };
+  return {scores.builder(), scores.builder().compute({scores.var()}, define)};
 }
 
 Values attention(Node& node) {
@@ -109,26 +161,26 @@ Values attention(Node& node) {
     keys = concat({node.input(4), keys}, 2);
     values = concat({node.input(5), values}, 2);
   }
-  const auto for_queries = [&](const Value& x) {
-    return repeat_heads(x.cast(queries.dtype()), queries.dim(1));
-  };
-
-  const std::optional<double> scale = node.attribute<double>("scale");
-  const Value scores =
-      attention_scores(scale == 0 ? queries * 0 : queries, for_queries(keys), scale.value_or(0));
-  const double cap = node.real("softcap", 0);
-  const Value capped = cap > 0 ? (scores / cap).apply(ops::Tanh{}) * cap : scores;
-  const Bias bias = attention_bias(node, scores, past);
-  const Value biased = bias.value ? capped + *bias.value : capped;
-  const DType precision =
-      std::max(biased.dtype(), dtype_attribute(node, "softmax_precision", dtype));
-  Value weights = biased.cast(precision).apply(ops::Softmax{3}).cast(biased.dtype());
-  if (bias.value && bias.may_hide_all_keys) {
-    const Value best = max_over(*bias.value, {bias.value->rank() - 1});
-    weights = where(is_equal(best, best.scalar(-infinity)), weights.scalar(0), weights);
+  const Masking masking = masking_of(node, queries, keys.dim(2), past);
+  // No slot past the longest sequence is read, unless the scores are an output.
+  const bool trims = masking.lengths && !node.has_output(3);
+  const Dim slots = trims ? min(upper_bound_of(*masking.lengths), keys.dim(2)) : keys.dim(2);
+  const Value used_keys = keys.slice(2, 0, slots).cast(queries.dtype());
+  Value used_values = values.slice(2, 0, slots).cast(queries.dtype());
+  if (masking.lengths && (!trims || queries.dim(0) != 1)) {
+    used_values = without_unused_slots(used_values, *masking.lengths);
   }
 
-  const Value y = matmul(weights, for_queries(values)).cast(dtype);
+  const std::optional<double> scale = node.attribute<double>("scale");
+  const Value scores = attention_scores(scale == 0 ? queries * 0 : queries,
+                                        repeat_heads(used_keys, queries.dim(1)), scale.value_or(0));
+  const double cap = node.real("softcap", 0);
+  const Value capped = cap > 0 ? (scores / cap).apply(ops::Tanh{}) * cap : scores;
+  const Value biased = masking.applied_to(capped);
+  const Value weights = attention_weights(
+      biased, std::max(biased.dtype(), dtype_attribute(node, "softmax_precision", dtype)));
+
+  const Value y = matmul(weights, repeat_heads(used_values, queries.dim(1))).cast(dtype);
   const Values stages{scores, capped, biased, weights};
   const int64_t shown = node.integer("qk_matmul_output_mode", 0);
   if (shown < 0 || shown >= std::ssize(stages)) fail("qk_matmul_output_mode is {}", shown);
@@ -282,7 +334,8 @@ Values causal_conv(Node& node) {
 }
 
 const Converter table[] = {
-    {"Attention", 23, attention},
+    {"Attention", 23, attention,
+     "The largest nonpad_kv_seqlen becomes a size, so a GPU may have to wait for it."},
     {"CausalConvWithState", 27, causal_conv},
     {"LinearAttention", 27, linear_attention},
     {"RotaryEmbedding", 23, rotary_embedding},
