@@ -35,7 +35,7 @@ Value dft(Node& node) {
 }
 
 Value stft(Node& node) {
-  Value signal = node.input(0).widened();
+  Value signal = node.input(0);
   // PyTorch leaves out the last axis of a real signal.
   signal = signal.rank() == 2 ? signal.unsqueeze(2) : with_rank(signal, 3, "the signal");
   const Dim step = only_integer(node.input(1));
@@ -51,7 +51,8 @@ Value stft(Node& node) {
   });
   if (window) {
     window->expect_shape("the window", {length});
-    frames = frames * window->widened().unsqueeze(1);
+    // In f64 the products are exact, so a faint bin's phase is not that of rounding errors.
+    frames = frames.cast(DType::F64) * window->cast(DType::F64).unsqueeze(1);
   }
   const FourierTransform how{2, length, false, node.flag("onesided", true)};
   return fourier(frames, how).cast(node.input(0).dtype());

@@ -98,8 +98,8 @@ def test_frames_of_a_real_signal(length):
     x[1, 500] = np.nan
     vm = compiled("float[b,t,1] x", "y = STFT(x, hop, window)", hop=7, window=window)
     (y,) = vm.run([x])
-    frames = np.lib.stride_tricks.sliding_window_view(x[..., 0], length, axis=1)[:, ::7] * window
+    frames = np.lib.stride_tricks.sliding_window_view(as_complex(x), length, 1)[:, ::7] * window
     is_spoilt = np.isnan(frames).any(-1)
     assert np.isnan(y[is_spoilt][..., 0]).all()
-    assert_equals(y[~is_spoilt], np.fft.rfft(frames[~is_spoilt].astype(np.float64)))
+    assert_equals(y[~is_spoilt], np.fft.rfft(frames[~is_spoilt]))
     assert_is_plus_zero(y[~is_spoilt][:, [0, -1], 1])
