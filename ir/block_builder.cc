@@ -1,11 +1,13 @@
 #include "ir/block_builder.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ir/expr_rewrite.h"
 #include "ir/interpreter.h"
 #include "ir/limits.h"
 #include "ir/ops/core.h"
+#include "ir/ops/fits.h"
 #include "ir/ops/indexing.h"
 #include "ir/precision.h"
 #include "ir/shape_values.h"
@@ -43,6 +45,31 @@ void check_rank(const Type& type) {
   const size_t rank =
       array != nullptr && array->element ? array->element->shape.size() : sizes_of(type).size();
   if (rank > limits::rank) fail("a tensor may have {} axes, but one has {}", limits::rank, rank);
+}
+
+/// Passes multiply the sizes out, and by then an overflow could not be blamed on a node.
+void check_bytes(const Type& type) {
+  const auto* tensor = std::get_if<TensorType>(&type);
+  if (tensor == nullptr) return;
+  const auto magnitude = [](int64_t number) { return std::abs(static_cast<double>(number)); };
+  auto bytes = static_cast<double>(size_of(tensor->dtype));
+  for (const Dim& size : tensor->shape) {
+    double largest = magnitude(size.constant_term());
+    for (const Term& term : size.terms()) largest = std::max(largest, magnitude(term.coefficient));
+    bytes *= largest;
+  }
+  if (bytes >= 0x1p63) fail("the size of {} overflows 64 bits", *tensor);
+}
+
+/// Those of `values` that could overflow, each once.
+Shape unbounded(const Shape& values, const Analyzer& facts) {
+  Shape open;
+  for (const Dim& value : values) {
+    if (value.is_symbol() || std::ranges::count(open, value) > 0) continue;
+    const Interval range = facts.bounds(value);
+    if (!range.low || !range.high) open.push_back(value);
+  }
+  return open;
 }
 
 }  // namespace
@@ -126,6 +153,10 @@ Vars BlockBuilder::emit_all(const Op& op, const Vars& args) {
     append_check({requirement.condition, prefix + requirement.message, requirement.values});
   }
   if (op.is<ops::Check>()) return {};
+  if (const auto* fits = resolved.as<ops::Fits>()) {
+    const Shape open = unbounded(fits->values, facts());
+    return open.empty() ? Vars() : append({.op = ops::Fits{open}}, {});
+  }
   if (!definition.requirements().empty()) {
     // Under its checks' facts, the binding comes out as it will when a pass copies it.
     resolved = resolve(resolved);
@@ -198,6 +229,7 @@ std::optional<Var> BlockBuilder::fold(const Op& op, const Definition& definition
     // A Compute is what a ShapeValue is lowered to, so it must stay one.
     if (is_float(type.dtype) || op.is<ops::ShapeValue>() || op.is<ops::Compute>()) return {};
     if (auto tracked = track_contents(definition, known)) {
+      if (!tracked->steps.empty()) emit_all(ops::Fits{tracked->steps}, {});
       check(tracked->needs, "a size does not fit the i32 in which the model computes it");
       return emit(ops::ShapeValue{tracked->values, *static_shape(type.shape), type.dtype});
     }
@@ -379,6 +411,7 @@ Type BlockBuilder::simplify(const Type& type) const {
 
 Vars BlockBuilder::append(Binding binding, const std::vector<Type>& types) {
   std::ranges::for_each(types, check_rank);
+  std::ranges::for_each(types, check_bytes);
   for (const Dim& symbol : binding.binds) declare(symbol);
   for (const Type& type : types) binding.results.emplace_back("", simplify(type));
   binding.origin = origin_;

@@ -1,6 +1,7 @@
 #include "ir/ops.h"
 
 #include "ir/ops/device.h"
+#include "ir/ops/fits.h"
 #include "ir/ops/library.h"
 #include "ir/ops/narrow.h"
 #include "ir/ops/room.h"
@@ -29,7 +30,7 @@ const std::vector<Op>& builtin_operators() {
                     AveragePool, BatchNorm, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh,
                     Expm1, Log1p, ShiftLeft, ShiftRight, Lambda, Invoke, AppendRange, Extend,
                     RunBuiltin, Scan, Scatter, SortRows, SuppressBoxes, DrawUniform, RoomFor,
-                    ToHost, ToDevice, CallLibrary, LaunchLibrary, Staged, Narrow>();
+                    ToHost, ToDevice, CallLibrary, LaunchLibrary, Staged, Narrow, Fits>();
   return operators;
 }
 

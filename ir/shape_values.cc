@@ -15,7 +15,8 @@ Dim magnitude(const Dim& x) { return max(x, -x); }
 
 /// Expressions are rearranged as if they could not overflow: `n % 9 * (n % 9) % 9` loses its inner
 /// remainders, and a comparison becomes a difference. So a hash, or a sentinel such as INT64_MAX,
-/// is left to be computed as written. So is an expression that keeps growing.
+/// is left to be computed as written. So is an expression that keeps growing. Any other overflows
+/// only at sizes so large that the call may as well be refused.
 bool is_tame(const Dim& value) {
   constexpr int64_t most_parts = 1000;
   if (value.constant()) return true;
@@ -44,6 +45,7 @@ class Tracker {
       : definition_(definition), facts_(definition.facts()), arguments_(arguments) {}
 
   const Cond& needs() const { return needs_; }
+  const Shape& steps() const { return steps_; }
 
   Known element(int64_t source, const Index& index) {
     if (source >= arguments_.size()) {
@@ -73,7 +75,9 @@ class Tracker {
           if (!known || !is_tame(*known)) return std::nullopt;
           operands.push_back(*known);
         }
-        return fitting(apply(expr, operands), expr.dtype());
+        const Known result = fitting(apply(expr, operands), expr.dtype());
+        if (result && may_overflow(expr, operands)) steps_.push_back(*result);
+        return result;
       }
       case Expr::Kind::Guard: {
         auto taken = facts_.simplify(expr.condition().map(bind)).constant();
@@ -138,6 +142,14 @@ class Tracker {
     }
   }
 
+  /// `fitting` sees to narrower types.
+  bool may_overflow(const Expr& expr, const Shape& x) const {
+    if (size_of(expr.dtype()) < sizeof(int64_t)) return false;
+    if (expr.is(Fn::Divide)) return facts_.bounds(x[1]).low.value_or(-1) < 0;
+    return expr.is(Fn::Add) || expr.is(Fn::Subtract) || expr.is(Fn::Multiply) ||
+           expr.is(Fn::Negate) || expr.is(Fn::Abs);
+  }
+
   Dim truncating_divide(const Dim& a, const Dim& b) const {
     if (facts_.proves(ge(a, 0) && ge(b, 0))) return a / b;
     const Dim quotient = magnitude(a) / magnitude(b);
@@ -168,6 +180,7 @@ class Tracker {
   const Analyzer& facts_;
   const std::vector<std::optional<Shape>>& arguments_;
   Cond needs_;
+  Shape steps_;
 };
 
 }  // namespace
@@ -182,7 +195,7 @@ std::optional<TrackedContents> track_contents(const Definition& definition,
     if (!element) return std::nullopt;
     contents.push_back(*element);
   }
-  return TrackedContents{contents, tracker.needs()};
+  return TrackedContents{contents, tracker.needs(), tracker.steps()};
 }
 
 }  // namespace supple

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "vm/validate.h"
+
 namespace supple {
 
 using vm::Opcode;
@@ -44,7 +46,30 @@ Register Assembler::compute(Opcode opcode, std::vector<int32_t> operands) {
   const Register result = fresh();
   operands.insert(operands.begin(), result);
   emit(opcode, std::move(operands));
+  if (vm::may_overflow(opcode)) note_origin(result);
   return result;
+}
+
+void Assembler::note_origin(Register result) {
+  if (blame_.origin.empty()) return;
+  const auto [entry, added] = origins_.try_emplace(blame_.origin, program_.messages.size());
+  if (added) program_.messages.push_back(blame_.origin);
+  program_.registers[result] = 1 + entry->second;
+}
+
+void Assembler::blaming(Blame blame, const std::function<void()>& body) {
+  std::swap(blame_, blame);
+  body();
+  blame_ = std::move(blame);
+}
+
+/// The term with the most factors is the likeliest to have overflowed.
+const std::string& Assembler::origin_of(const Dim& dim) const {
+  const Term& largest = *std::ranges::max_element(dim.terms(), {}, [](const Term& term) {
+    return std::pair(term.factors.size(), term.coefficient);
+  });
+  const auto found = blame_.by_product->find(Term{1, largest.factors}.to_dim());
+  return found != blame_.by_product->end() ? found->second : blame_.origin;
 }
 
 void Assembler::move(const std::vector<Register>& targets, std::vector<Register> sources) {
@@ -64,7 +89,10 @@ Register Assembler::value(const Dim& dim) {
     if (found == symbols_.end()) internal_error("the symbol {} has no register", dim);
     return found->second;
   }
-  return compute_once(dim);
+  if (blame_.by_product == nullptr) return compute_once(dim);
+  Register result = 0;
+  blaming({origin_of(dim), blame_.by_product}, [&] { result = compute_once(dim); });
+  return result;
 }
 
 Register Assembler::value(const Cond& condition) {

@@ -30,6 +30,14 @@ class Assembler {
   vm::Register value(const Cond& condition);
   std::vector<vm::Register> values(const std::vector<Dim>& dims);
 
+  /// Who an overflow in the arithmetic that follows is blamed on.
+  struct Blame {
+    std::string origin;
+    /// For a formula that serves many nodes: whom to blame instead, by the product in a term.
+    const std::unordered_map<Dim, std::string>* by_product = nullptr;
+  };
+  void blaming(Blame blame, const std::function<void()>& body);
+
   /// Gives the program's last kernel its formulas, and the places of their symbols.
   void note_cost(const loops::Cost& cost);
 
@@ -49,6 +57,8 @@ class Assembler {
   using Formula = std::variant<Dim, Cond>;
 
   vm::Register constant(int64_t value);
+  void note_origin(vm::Register result);
+  const std::string& origin_of(const Dim& dim) const;
   vm::Register compute_once(const Formula& formula);
   vm::Register evaluate(const Cond& condition);
   vm::Register evaluate(const Dim& dim);
@@ -57,6 +67,9 @@ class Assembler {
   vm::Program& program_;
   std::map<int64_t, vm::Register> constants_;
   std::map<std::string, vm::Register> symbols_;
+  Blame blame_;
+  /// Where the program's messages have each origin.
+  std::map<std::string, int64_t> origins_;
   std::vector<std::unordered_map<Formula, vm::Register>> known_;
 };
 

@@ -5,11 +5,13 @@
 
 #include "ir/ops/core.h"
 #include "ir/ops/device.h"
+#include "ir/ops/fits.h"
 #include "ir/ops/library.h"
 #include "ir/ops/memory.h"
 #include "ir/ops/room.h"
 #include "lowering/arena_formula.h"
 #include "lowering/assembler.h"
+#include "lowering/kernel_formulas.h"
 #include "lowering/native_kernels.h"
 #include "lowering/releases.h"
 #include "lowering/thread_memory.h"
@@ -39,10 +41,32 @@ Shape sizes_for(const Shape& symbols, const Vars& declared, const Vars& actual) 
        op.name());
 }
 
+/// For each product in the size of a view, the origin of the view that has the most of it.
+std::unordered_map<Dim, std::string> origins_by_product(const Block& body) {
+  std::unordered_map<Dim, std::string> origins;
+  std::unordered_map<Dim, int64_t> most;
+  for_each_binding(body, [&](const Binding& binding) {
+    if (!binding.op.is<ops::View>()) return;
+    const Dim bytes = binding.results[0].tensor().bytes();
+    for (const Dim& size : {bytes, ops::aligned_bytes(bytes)}) {
+      for (const Term& term : size.terms()) {
+        const Dim product = Term{1, term.factors}.to_dim();
+        if (term.coefficient <= most[product]) continue;
+        most[product] = term.coefficient;
+        origins[product] = binding.origin;
+      }
+    }
+  });
+  return origins;
+}
+
 class BytecodeEmitter {
  public:
   BytecodeEmitter(const Function& function, bool has_device)
-      : has_device_(has_device), flow_(*function.body), releases_(*function.body) {}
+      : has_device_(has_device),
+        flow_(*function.body),
+        releases_(*function.body),
+        view_origins_(origins_by_product(*function.body)) {}
 
   Bytecode run(const Function& function) {
     const Block& body = *function.body;
@@ -52,9 +76,12 @@ class BytecodeEmitter {
     emit(body);
     for (size_t i = 0; i < body.results.size(); ++i) {
       const Var& result = body.results[i];
-      program_.outputs.push_back(port(function.result_names[i], result.type(),
-                                      registers_.at(result),
-                                      [&](const Dim& size) { return a_.value(size); }));
+      const std::string& name = function.result_names[i];
+      const Binding* producer = flow_.producer(result);
+      a_.blaming({producer != nullptr ? producer->origin : ""}, [&] {
+        program_.outputs.push_back(port(name, result.type(), registers_.at(result),
+                                        [&](const Dim& size) { return a_.value(size); }));
+      });
     }
     a_.emit(Opcode::Return, {});
     program_.arena = describe_arena(function);
@@ -138,12 +165,14 @@ class BytecodeEmitter {
     auto graph = graphs.begin();
     for (size_t i = 0; i < block.bindings.size(); ++i) {
       if (graph != graphs.end() && graph->first == i) a_.emit(Opcode::BeginGraph, {});
-      emit(block.bindings[i]);
+      const Binding& binding = block.bindings[i];
+      const bool plans = binding.op.is<ops::Arena>() || binding.op.is<ops::RoomFor>();
+      a_.blaming({binding.origin, plans ? &view_origins_ : nullptr}, [&] { emit(binding); });
       if (graph != graphs.end() && graph->second == i) {
         a_.emit(Opcode::EndGraph, {});
         ++graph;
       }
-      release(releases_.after(block.bindings[i]));
+      release(releases_.after(binding));
     }
   }
 
@@ -182,7 +211,10 @@ class BytecodeEmitter {
     const Registers args = registers(binding.args);
     if (const auto* test = op.as<ops::Check>()) {
       check(a_.value(test->condition), test->message, a_.values(test->values));
+    } else if (const auto* fits = op.as<ops::Fits>()) {
+      a_.values(fits->values);
     } else if (const auto* launch = op.as<ops::Launch>()) {
+      a_.values(formulas_to_check(*launch));
       emit_launch(binding, *launch);
     } else if (const auto* offloaded = op.as<ops::LaunchLibrary>()) {
       emit_library_call(binding, *offloaded);
@@ -393,6 +425,7 @@ class BytecodeEmitter {
   bool has_device_;
   Dataflow flow_;
   Releases releases_;
+  std::unordered_map<Dim, std::string> view_origins_;
   vm::Program program_;
   Assembler a_{program_};
   gpu::Launcher launcher_{a_, program_};

@@ -6,6 +6,7 @@
 #include "ir/kernel.h"
 #include "ir/ops/core.h"
 #include "ir/ops/device.h"
+#include "ir/ops/fits.h"
 #include "ir/ops/library.h"
 #include "ir/ops/memory.h"
 #include "ir/ops/room.h"
@@ -22,7 +23,7 @@ bool is_one_of(const Op& op) {
 bool has_bytecode(const Op& op) {
   using namespace ops;
   return op.effect() == Effect::Mutates ||
-         is_one_of<Constant, Check, ReadInteger, If, Loop, Lambda, Invoke, EmptyArray, Append,
+         is_one_of<Constant, Check, Fits, ReadInteger, If, Loop, Lambda, Invoke, EmptyArray, Append,
                    AppendRange, ReadArray, View, Extend, RoomFor, ToHost>(op);
 }
 

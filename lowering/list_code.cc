@@ -58,8 +58,12 @@ std::string list_bytecode(const Function& lowered, const Target& target) {
   for (const vm::Port& port : program.inputs) listing += port_text("input", port);
   for (const vm::Port& port : program.outputs) listing += port_text("output", port);
   listing += "registers start at 0, but for these:\n";
-  for (size_t i = 0; i < program.registers.size(); ++i) {
-    if (program.registers[i] != 0) listing += fmt::format("  r{} = {}\n", i, program.registers[i]);
+  std::vector<int64_t> constants = program.registers;
+  for (const auto& [opcode, operands] : program.code) {
+    if (vm::may_overflow(opcode)) constants[operands[0]] = 0;
+  }
+  for (size_t i = 0; i < constants.size(); ++i) {
+    if (constants[i] != 0) listing += fmt::format("  r{} = {}\n", i, constants[i]);
   }
   listing += "code:\n";
   for (size_t at = 0; at < program.code.size(); ++at) {

@@ -1,3 +1,4 @@
+#include "ir/ops/fits.h"
 #include "ir/rewriter.h"
 #include "transforms/dataflow.h"
 #include "transforms/passes.h"
@@ -42,7 +43,8 @@ class Repeats {
     for (const Binding& binding : block.bindings) {
       if (holds_effect(binding, Effect::Mutates)) ++mutations_;
       for (const auto& inner : binding.blocks) scan(*inner);
-      if (binding.op.effect() != Effect::None || !binding.blocks.empty()) continue;
+      const bool may_merge = binding.op.effect() == Effect::None || binding.op.is<ops::Fits>();
+      if (!may_merge || !binding.blocks.empty()) continue;
 
       Computation computation = computation_of(binding);
       const auto [entry, is_new] = available_.emplace(computation, &binding);

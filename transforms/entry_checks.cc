@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "ir/ops/core.h"
+#include "ir/ops/fits.h"
 #include "transforms/input_symbols.h"
 #include "transforms/passes.h"
 
@@ -78,8 +79,9 @@ EntryChecks split_entry_checks(const Function& function, const SymbolNames& padd
   Block rest{body.params, body.binds, {}, body.results};
   for (const Binding& binding : body.bindings) {
     const auto* check = binding.op.as<ops::Check>();
-    const SymbolNames symbols = check != nullptr ? binding.op.symbols() : SymbolNames();
-    const bool on_sizes = check != nullptr && are_input_symbols(function, symbols);
+    const bool refuses = check != nullptr || binding.op.is<ops::Fits>();
+    const SymbolNames symbols = refuses ? binding.op.symbols() : SymbolNames();
+    const bool on_sizes = refuses && are_input_symbols(function, symbols);
     const bool on_data = check != nullptr && !on_sizes && !padded.empty() && early.has(symbols) &&
                          std::ranges::none_of(symbols, is_working) &&
                          survives_growth(check->condition, padded);

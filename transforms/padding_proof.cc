@@ -5,6 +5,7 @@
 
 #include "ir/expr_rewrite.h"
 #include "ir/ops.h"
+#include "ir/ops/fits.h"
 #include "transforms/dataflow.h"
 #include "transforms/input_symbols.h"
 #include "transforms/paired_runs.h"
@@ -90,6 +91,7 @@ class Prover {
   void visit(const Block& block, Place place) {
     for (const Dim& size : block.binds) place.runs.declare(size);
     for (const Binding& binding : block.bindings) {
+      if (binding.op.is<ops::Fits>()) continue;
       if (place.in_both_runs != Cond(true) && needs_real_data(binding)) {
         object(culprit(binding) + " is not known to be harmless in the steps that padding adds");
       }

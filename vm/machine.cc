@@ -15,6 +15,18 @@ double seconds_since(std::chrono::steady_clock::time_point start) {
   fail("a size or index overflows: {} {} {}", a, operation, b);
 }
 
+/// Runs an instruction that may overflow, and then names the node that it serves.
+template <int64_t (*Operation)(int64_t, int64_t)>
+void calculate(const Program& program, int64_t* values, std::span<const int32_t> operands) {
+  try {
+    values[operands[0]] = Operation(values[operands[1]], values[operands[2]]);
+  } catch (const Error& error) {
+    const int64_t origin = program.registers[operands[0]];
+    if (origin < 1 || origin > std::ssize(program.messages)) throw;
+    fail("{}: {}", program.messages[origin - 1], error.what());
+  }
+}
+
 int64_t add(int64_t a, int64_t b) {
   int64_t result = 0;
   if (__builtin_add_overflow(a, b, &result)) fail_overflow(a, '+', b);
@@ -98,10 +110,10 @@ void Machine::execute() {
 
     switch (current->opcode) {
       case Opcode::Move: move_from(1); break;
-      case Opcode::Add: at(0) = add(at(1), at(2)); break;
-      case Opcode::Subtract: at(0) = subtract(at(1), at(2)); break;
-      case Opcode::Multiply: at(0) = multiply(at(1), at(2)); break;
-      case Opcode::FloorDiv: at(0) = floor_divide(at(1), at(2)); break;
+      case Opcode::Add: calculate<add>(program_, values, operands); break;
+      case Opcode::Subtract: calculate<subtract>(program_, values, operands); break;
+      case Opcode::Multiply: calculate<multiply>(program_, values, operands); break;
+      case Opcode::FloorDiv: calculate<floor_divide>(program_, values, operands); break;
       case Opcode::Mod: at(0) = floor_modulo(at(1), at(2)); break;
       case Opcode::Min: at(0) = std::min(at(1), at(2)); break;
       case Opcode::Max: at(0) = std::max(at(1), at(2)); break;

@@ -220,7 +220,8 @@ struct Program {
 
   std::vector<Instruction> code;
   /// One value per register. Those that no instruction writes are the program's constants; every
-  /// other is written before it is read.
+  /// other is written before it is read. For the result of arithmetic that may overflow, it is 0,
+  /// or 1 plus the index of the message that names the node to blame.
   std::vector<int64_t> registers;
   std::vector<std::string> messages;
   std::vector<KernelInfo> kernels;

@@ -12,4 +12,9 @@ void validate(const Program& program);
 /// or integer data type. A final star stands for any number of further registers.
 std::string_view operand_kinds(Opcode opcode);
 
+/// Whether the opcode is arithmetic that fails on overflow.
+inline bool may_overflow(Opcode opcode) {
+  return opcode >= Opcode::Add && opcode <= Opcode::FloorDiv;
+}
+
 }  // namespace supple::vm

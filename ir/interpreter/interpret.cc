@@ -9,6 +9,7 @@
 #include "ir/interpreter/run_kernel.h"
 #include "ir/ops/core.h"
 #include "ir/ops/device.h"
+#include "ir/ops/fits.h"
 #include "ir/ops/library.h"
 #include "ir/ops/memory.h"
 #include "ir/ops/room.h"
@@ -253,6 +254,10 @@ class Interpreter {
   /// Runs a binding that has no blocks.
   Values run_plain(const Binding& binding, const Values& args) {
     const Op& op = binding.op;
+    if (const auto* fits = op.as<ops::Fits>()) {
+      for (const Dim& value : fits->values) value.evaluate(symbols_);
+      return {};
+    }
     if (const auto* empty = op.as<ops::EmptyArray>()) {
       return {empty->form == ArrayForm::OptionalList ? Value(std::optional<Tensors>()) : Tensors()};
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/ops/core.h"
+#include "ir/ops/fits.h"
 #include "ir/ops/library.h"
 #include "ir/ops/memory.h"
 #include "ir/ops/room.h"
@@ -179,7 +180,8 @@ Runs find_replayable_runs(const Block& block) {
     if (is_fixed_launch(block.bindings[i])) {
       launches.push_back(i);
     } else if (!op.is<ops::View>() && !op.is<ops::Constant>() && !op.is<ops::Arena>() &&
-               !op.is<ops::Allocate>() && !op.is<ops::RoomFor>() && !op.is<ops::Check>()) {
+               !op.is<ops::Allocate>() && !op.is<ops::RoomFor>() && !op.is<ops::Check>() &&
+               !op.is<ops::Fits>()) {
       end_run();
     }
   }

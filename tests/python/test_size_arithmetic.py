@@ -8,6 +8,7 @@ import pytest
 
 import models
 import supple
+from command import succeed
 from models import normal
 
 MOST, LEAST = 2**63 - 1, -(2**63)
@@ -124,4 +125,88 @@ def test_a_size_that_doubles_its_expression_is_refused():
     step = "a{k} = Slice({x}, one, end, zero, two)  b{k} = Slice({x}, zero, end, zero, two)"
     content = chain(step + " {y} = Concat<axis=0>(a{k}, b{k})", 40, **CUT)
     with pytest.raises(supple.Error, match=r"(?s)Concat.*10000 parts.*depends on n;"):
+        supple.compile(content)
+
+
+def sized(body, **constants):
+    """A model of the int64 scalars n and m, which are sizes, and d, which is a size from data."""
+    prelude = """s = Shape(x)  n = Gather(s, zero)  m = Gather(s, one)
+        e = ConstantOfShape(given)  t = Shape(e)  d = Gather(t, zero)"""
+    arrays = {name: np.array(value) for name, value in ({"zero": 0, "one": 1} | constants).items()}
+    signature = "(uint8[rows,columns,0] x, int64[2] given) => (int64[] y)"
+    return models.parse(signature, f"{prelude}  {body}", **arrays)
+
+
+def at_sizes(n, m=1):
+    return {"x": np.empty((n, m, 0), np.uint8), "given": np.array([n, 0])}
+
+
+@pytest.mark.parametrize(
+    ("body", "fitting", "large"),
+    [
+        ("a = Mul(n, n)  b = Mul(a, k)  y = Div(b, k)", 2**26, 2**27),
+        ("a = Mul(d, d)  b = Mul(a, k)  y = Div(b, k)", 2**26, 2**27),
+        ("b = Mul(n, k)  y = Div(b, k)", 2**53, 2**54),
+        ("b = Mul(n, k)  y = Mod(b, k)", 2**53, 2**54),
+        ("b = Mul(n, n)  c = Less(b, zero)  y = Cast<to=7>(c)", 3 * 10**9, 31 * 10**8),
+        ("b = Add(n, n)  y = Max(b, n)", 2**62 - 1, 2**62),
+        ("u = Cast<to=13>(n)  b = Mul(u, u)  q = Div(b, u)  y = Cast<to=7>(q)", 2**31, 2**32),
+    ],
+)
+def test_a_step_that_is_simplified_away_still_refuses_its_overflow(body, fitting, large):
+    content = sized(body, k=1000)
+    vm = supple.VM(supple.compile(content))
+    expected = onnxruntime.InferenceSession(content).run(None, at_sizes(fitting))[0]
+    assert vm.run(at_sizes(fitting))[0] == expected
+    with pytest.raises(supple.Error, match=r'node "b" \(...\): a size or index overflows'):
+        vm.run(at_sizes(large))
+
+
+def test_a_kernel_does_not_overflow_where_only_the_simplified_formula_would():
+    # The comparison becomes one of n + d with 5.
+    vm = supple.VM(supple.compile(sized("a = Sub(k, d)  c = Less(a, n)  y = Cast<to=7>(c)", k=5)))
+    assert vm.run(at_sizes(2**61))[0] == 1
+    with pytest.raises(supple.Error, match=r'node "y" \(Cast\).*overflows'):
+        vm.run(at_sizes(2**62 + 9))
+
+
+def test_a_loop_counter_refuses_its_overflow():
+    body = """y = Loop<body = step (int64 i, bool c) => (bool go, int64 q) {
+        go = Identity(c)  a = Mul(i, n)  b = Mul(a, k)  q = Div(b, k) }>(m, )"""
+    vm = supple.VM(supple.compile(sized(body, k=1000)))
+    assert vm.run(at_sizes(2**51, 5))[0].tolist() == [i << 51 for i in range(5)]
+    with pytest.raises(supple.Error, match=r'node "b" \(Mul\).*overflows'):
+        vm.run(at_sizes(2**51, 6))
+
+
+def test_text_keeps_the_steps_and_computes_its_own_sizes_exactly(tmp_path):
+    (onnx := tmp_path / "m.onnx").write_bytes(sized("b = Mul(n, k)  y = Div(b, k)", k=1000))
+    succeed("opt", onnx, "-o", tmp_path / "m.sir")
+    (tmp_path / "cube.sir").write_text(
+        "fn main(x: u8[n, m, 0], given: i64[2]) {"
+        " y = shape_value(values=[n*n*n / 7], shape=[])  return y }"
+    )
+    for name, expected in [("m.sir", 2**20), ("cube.sir", 2**60 // 7)]:
+        vm = supple.VM(supple.compile(tmp_path / name))
+        assert vm.run(at_sizes(2**20))[0] == expected
+        with pytest.raises(supple.Error, match="overflows"):
+            vm.run(at_sizes(2**54))
+
+
+def test_an_overflow_in_the_arena_names_the_node_that_is_too_large():
+    body = """a = Softmax(x)  e = Expand(a, s)  large = CumSum(e, zero)
+        r = ReduceMax(large)  y = Add(a, r)"""
+    content = models.parse("(float[1] x, int64[3] s) => (float[] y)", body, zero=np.array(0))
+    vm = supple.VM(supple.compile(content))
+    with pytest.raises(supple.Error, match=r'node "(e|large)".*overflows'):
+        vm.run([normal(1), np.full(3, 2**31)])
+
+
+def test_an_endless_loop_that_stacks_is_refused_by_name():
+    body = """y = Loop<body = step (int64 i, bool c) => (bool go, float[] row) {
+        go = Identity(c)  row = Neg(x) }>(most, yes)"""
+    content = models.parse(
+        "(float[n] x) => (float[] y)", body, most=np.array(MOST), yes=np.array(True)
+    )
+    with pytest.raises(supple.Error, match=r'node "y" \(Loop\).*overflows'):
         supple.compile(content)
