@@ -102,6 +102,7 @@ void define_job(nb::module_& module) {
            [](Job& job, const std::string& input, std::vector<std::string> dims) {
              job.import.shapes[input] = std::move(dims);
            })
+      .def("trust_shapes", [](Job& job) { job.import.trust_shapes = true; })
       .def("set_constant",
            [](Job& job, const std::string& input, nb::handle value) {
              job.import.constants[input] =

@@ -22,6 +22,7 @@ struct CompileCommand {
   std::optional<std::vector<std::string>> offload;
   bool tf32 = false;
   std::map<std::string, std::vector<std::string>> shapes;
+  bool trust_shapes = false;
   Ranges ranges;
   Buckets buckets;
   std::string shape_log;  ///< to choose the buckets from

@@ -59,7 +59,8 @@ void protect_model(const CompileCommand& command, const std::string& output) {
 
 Function model_of(const CompileCommand& command) {
   const Progress progress("importing");
-  return read_model(command.model, {.shapes = command.shapes, .warn = warn});
+  return read_model(command.model,
+                    {.shapes = command.shapes, .warn = warn, .trust_shapes = command.trust_shapes});
 }
 
 CompileOptions options_of(const CompileCommand& command, const Function& function,

@@ -162,6 +162,9 @@ void add_model_options(CLI::App& app, CompileCommand& command, const std::string
         Strings dims = split_at_commas(value);
         return std::ranges::count(dims, "") == 0 && command.shapes.emplace(name, dims).second;
       });
+  app.add_flag("--trust-shape", command.trust_shapes,
+               "Change a fixed size even where a constant seems to hold the old one")
+      ->needs("--shape");
   if (!dim_help.empty()) add_ranges(app, dim_help, command.ranges);
   add_buckets_options(app, command);
   app.add_option("--disable-pass", command.disabled_passes,

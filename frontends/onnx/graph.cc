@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "arith/measures.h"
+#include "frontends/onnx/containers.h"
 #include "frontends/onnx/converters.h"
 #include "ir/limits.h"
 
@@ -99,19 +100,25 @@ void GraphConverter::convert(const NodeRecord& record) {
   for (const std::string& name : record.inputs) {
     inputs.push_back(name.empty() ? Var() : value_named(name));
   }
-  Node node(*this, record, inputs);
-  const Values results = std::visit([&](const auto& convert) { return as_values(convert(node)); },
-                                    find_converter(record.op, record.opset)->convert);
-  try {
-    node.refuse_unread();
-    std::ranges::for_each(results, check_sizes);
-  } catch (const Error& error) {
-    refuse(error.what());
-  }
+  const ConvertNode run_converter = [&](const Vars& args) {
+    Node node(*this, record, args);
+    const Values results = std::visit([&](const auto& convert) { return as_values(convert(node)); },
+                                      find_converter(record.op, record.opset)->convert);
+    try {
+      node.refuse_unread();
+      std::ranges::for_each(results, check_sizes);
+    } catch (const Error& error) {
+      refuse(error.what());
+    }
+    return vars_of(results);
+  };
+  const NodeHook& hook = shared_->hook;
+  const Vars results =
+      hook ? hook(builder(), record, inputs, run_converter) : run_converter(inputs);
   for (size_t i = 0; i < record.outputs.size() && continuation_ == nullptr; ++i) {
     const std::string& name = record.outputs[i];
-    if (i < results.size() && results[i].var()) {
-      values_[name] = results[i].var();
+    if (i < results.size() && results[i]) {
+      values_[name] = results[i];
     } else {
       // This is harmless until it is used.
       shared_->missing[name] =
@@ -143,10 +150,11 @@ void refuse_unsupported_operators(const Model& model) {
   fail("unsupported operator{}: {}", counts.size() == 1 ? "" : "s", list);
 }
 
-Function convert_model(const Model& model, const std::vector<Type>& inputs) {
+Function convert_model(const Model& model, const std::vector<Type>& inputs, const NodeHook& hook) {
   const Graph& graph = model.graph;
   if (graph.outputs.empty()) fail("the model has no outputs");
   GraphConverter::Shared shared;
+  shared.hook = hook;
   BlockBuilder& builder = shared.builder;
   Vars parameters;
   for (size_t i = 0; i < inputs.size(); ++i) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -13,8 +14,15 @@ namespace supple::onnx {
 /// Throws one Error that lists every operator without a converter, in subgraphs too.
 void refuse_unsupported_operators(const Model& model);
 
+/// Converts one node for these inputs. A result that its converter does not give is null.
+using ConvertNode = std::function<Vars(const Vars& inputs)>;
+/// Runs in place of each node's conversion, in subgraphs too. It must let `convert`'s Errors pass.
+using NodeHook = std::function<Vars(BlockBuilder& builder, const NodeRecord& node,
+                                    const Vars& inputs, const ConvertNode& convert)>;
+
 /// The main graph, which is normalized, for inputs of these types. All other types are inferred.
-Function convert_model(const Model& model, const std::vector<Type>& inputs);
+Function convert_model(const Model& model, const std::vector<Type>& inputs,
+                       const NodeHook& hook = {});
 
 /// Emits a graph's nodes in order, and knows the value of each name.
 ///
@@ -31,6 +39,7 @@ class GraphConverter {
     std::unordered_map<std::string, std::string> missing;
     /// The Error on its way is a limit of Supple's, so it does not show that a case is impossible.
     bool refused = false;
+    NodeHook hook;
   };
 
   explicit GraphConverter(Shared& shared) : shared_(&shared) {}

@@ -19,7 +19,8 @@ Function import_model(onnx::Model model, const ImportOptions& options) {
     warn(fmt::format("the model has opset {}; its operators are read as those of opset {}",
                      model.opset, newest_known_opset));
   }
-  return onnx::convert_with_changes(model, onnx::signature_of(model.graph, options.shapes), warn);
+  return onnx::convert_with_changes(model, onnx::signature_of(model.graph, options.shapes),
+                                    options.trust_shapes, warn);
 }
 
 }  // namespace

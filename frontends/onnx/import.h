@@ -12,12 +12,16 @@
 namespace supple {
 
 struct ImportOptions {
-  /// Replaces the declared shapes of these inputs. Each axis is a size, or a symbol's name.
+  /// Replaces the declared shapes of these inputs. Each axis is a size, or a symbol's name. A
+  /// fixed axis whose new name has "batch" in it runs each row alone; for an output, such a name
+  /// says where the rows go. Any other change gives the same graph at another size.
   std::map<std::string, std::vector<std::string>> shapes;
   /// Receives each warning.
   std::function<void(const std::string&)> warn;
   /// Binds these inputs to values, so that they are no longer inputs.
   std::map<std::string, Tensor> constants = {};
+  /// Changes a fixed size even where a constant of the model seems to hold the old one.
+  bool trust_shapes = false;
 };
 
 /// Throws an Error that names the node, input or tensor at fault.

@@ -134,7 +134,26 @@ void bind_constant(Graph& graph, const std::string& name, const Tensor& value) {
   graph.initializers.emplace_back(name, value);
 }
 
+int64_t batch_axis_in(const std::vector<std::string>& entries) {
+  if (std::ranges::count_if(entries, names_a_batch) != 1)
+    fail("an output's shape serves only to place the batch, so one name must have \"batch\" in it");
+  return std::ranges::find_if(entries, names_a_batch) - entries.begin();
+}
+
 }  // namespace
+
+bool names_a_batch(std::string name) {
+  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return name.find("batch") != std::string::npos;
+}
+
+Dim unused_symbol(std::string name, const std::vector<Type>& inputs) {
+  const auto uses = [&](const Type& type) {
+    return std::ranges::count(sizes_of(type), symbol(name)) > 0;
+  };
+  while (std::ranges::any_of(inputs, uses)) name += '_';
+  return symbol(name);
+}
 
 void bind_constants(Graph& graph, const std::map<std::string, Tensor>& constants) {
   for (const auto& entry : constants) {
@@ -147,12 +166,19 @@ Signature signature_of(const Graph& graph,
                        const std::map<std::string, std::vector<std::string>>& shapes) {
   std::vector<Declaration> inputs = graph.inputs;
   const std::set<std::string> declared_names = names_in(inputs);
+  Signature signature;
   for (const auto& entry : shapes) {
-    with_context(fmt::format("--shape for \"{}\"", entry.first),
-                 [&] { replace_shape(inputs, entry.first, entry.second, declared_names); });
+    with_context(fmt::format("--shape for \"{}\"", entry.first), [&] {
+      const auto output = std::ranges::find(graph.outputs, entry.first, &Declaration::name);
+      if (output == graph.outputs.end() ||
+          std::ranges::count(inputs, entry.first, &Declaration::name) > 0) {
+        replace_shape(inputs, entry.first, entry.second, declared_names);
+      } else {
+        signature.output_batch_axes[output - graph.outputs.begin()] = batch_axis_in(entry.second);
+      }
+    });
   }
 
-  Signature signature;
   Symbols symbols(names_in(inputs));
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Type type = with_context(fmt::format("input \"{}\"", inputs[i].name),

@@ -36,6 +36,7 @@ def compile(
     model: str | os.PathLike[str] | bytes,
     *,
     shape: Mapping[str, Sequence[int | str] | str] | None = None,
+    trust_shape: bool = False,
     constants: Mapping[str, ArrayLike] | None = None,
     dim: Mapping[str, int | tuple[int | None, int | None]] | None = None,
     buckets: Mapping[str, Iterable[int]] | None = None,
@@ -61,7 +62,9 @@ def compile(
     Args:
         model: The path of an ONNX or text IR (.sir) file, or the content of an ONNX file.
         shape: Replaces the declared shapes of inputs, as in `{"image": ["batch", 3, "h", "w"]}`
-            or `{"image": "batch,3,h,w"}`.
+            or `{"image": "batch,3,h,w"}`. A fixed axis whose new name has "batch" in it runs each
+            row alone. Any other change gives the same graph at another size.
+        trust_shape: Changes a fixed size even where a constant seems to hold the old one.
         constants: Fixes the values of inputs of an ONNX model, which are then no longer inputs.
         dim: The sizes that a symbol may have: `{"batch": (1, 64)}`, with `None` for an open end,
             or one size. A call with any other is refused.
@@ -109,6 +112,8 @@ def compile(
         raise Error("pad needs buckets or buckets_from")
     if (pad_value or trust_padding) and not pad:
         raise Error("pad_value and trust_padding need pad=True")
+    if trust_shape and not shape:
+        raise Error("trust_shape needs shape")
 
     # Only here, since it loads LLVM, Z3 and protobuf, which running a model does not need.
     with _fork.importing:
@@ -119,6 +124,8 @@ def compile(
     job.set_offload(libraries, bool(tf32))
     for name, dims in (shape or {}).items():
         job.set_shape(name, _dims_as_text(dims))
+    if trust_shape:
+        job.trust_shapes()
     for name, value in (constants or {}).items():
         job.set_constant(name, value)
     for name, sizes in (dim or {}).items():

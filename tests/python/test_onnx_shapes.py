@@ -71,12 +71,6 @@ def test_an_input_of_unknown_rank_needs_a_shape():
     assert vm.run({"x": np.float32([1, 2])})[0].tolist() == [-1, -2]
 
 
-@pytest.mark.parametrize("dims", [["seq", 3], [1, "width"], [1, 5]])
-def test_changing_an_axis_that_is_no_batch_warns(dims):
-    with pytest.warns(UserWarning, match="can't be detected"):
-        supple.compile(model("float[1,3] x", "y = Relu(x)"), shape={"x": dims})
-
-
 @pytest.mark.parametrize("flatten", ["Flatten(c)", "Reshape(c, flat)"])
 def test_a_convolutional_network(flatten):
     body = f"""a = Conv<pads=[1,1,1,1], group=2>(x, w, bias)  b = Relu(a)
@@ -131,13 +125,31 @@ def test_an_lstm_whose_batch_is_its_second_axis(state):
     [
         ("a = Softmax<axis=0>(x)  y = Unsqueeze(a, zero)", "float[] y", 1, "by itself"),
         ("y = Reshape(x, to)", "float[1,rows,4] y", 1, None),
-        ("y = Reshape(x, to)", "float[1,1,4] y", 0, "first axis is taken"),
+        ("a = Reshape(x, flat)  y = Unsqueeze(a, zero)", "float[1,1,4] y", 1, None),
+        ("a = Reshape(x, flat)  y = ReduceSum(a, last)", "float[1,1] y", 0, None),
+        ("y = Reshape(x, column)", "float[1,4,1] y", 0, None),
     ],
 )
 def test_an_output_with_several_axes_of_size_1(body, output, axis, warning):
-    content = model("float[1,4] x", body, output, zero=[0], to=[1, 1, 4])
+    targets = {"to": [1, 1, 4], "flat": [1, -1], "column": [1, 4, 1]}
+    content = model("float[1,4] x", body, output, zero=[0], last=[1], **targets)
     with pytest.warns(UserWarning, match=warning) if warning else nullcontext():
         assert_applies_to_each_row(content, {"x": ["batch", 4]}, output_axes=(axis,))
+
+
+def test_an_output_whose_batch_axis_is_open_needs_a_shape():
+    content = model("float[1,4] x", "y = Reshape(x, to)", to=[1, 1, 4])
+    with pytest.raises(supple.Error, match=r"(?s)plainly the batch.*--shape y=batch,1,4"):
+        supple.compile(content, shape={"x": "batch,4"})
+    x = models.normal(3, 4)
+    for axis, dims in enumerate(["batch,1,4", "1,batch,4"]):
+        vm = supple.VM(supple.compile(content, shape={"x": "batch,4", "y": dims}))
+        np.testing.assert_array_equal(vm.run([x])[0], np.expand_dims(x, 1 - axis), strict=True)
+    for dims, words in [("1,1,batch", "plainly the batch"), ("1,1,4", "to place the batch")]:
+        with pytest.raises(supple.Error, match=words):
+            supple.compile(content, shape={"x": "batch,4", "y": dims})
+    with pytest.raises(supple.Error, match='axis 1 of output "y", but that has shape'):
+        supple.compile(model("float[1,4] x", "y = Neg(x)"), shape={"x": "batch,4", "y": "1,batch"})
 
 
 def test_a_final_state_keeps_its_direction_first():
@@ -154,7 +166,7 @@ def test_an_output_without_a_batch_axis_is_refused():
 
 
 @pytest.mark.parametrize("rows", ["images", 3])
-def test_a_leading_axis_is_a_batch_by_any_other_name_or_size(rows):
+def test_a_leading_axis_that_is_only_flattened_may_have_any_name_or_size(rows):
     content = model("float[1,2,2] x", "y = Reshape(x, to)", to=[1, 4])
     x = models.normal(3, 2, 2)
     (y,) = supple.VM(supple.compile(content, shape={"x": [rows, 2, 2]})).run({"x": x})

@@ -1,0 +1,251 @@
+"""An axis that is not named as a batch gives the same graph at another size, or a refusal."""
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import models
+import supple
+from command import error_of, succeed
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+END = 2**63 - 1
+# What each body may use. A tuple is the shape of random weights.
+CONSTANTS = {"zero": [0], "one": [1], "two": [2], "end": [END], "back": [-1], "first": 0}
+
+
+def model(dims, body, constants):
+    arrays = {
+        name: value if isinstance(value, tuple | np.ndarray) else np.array(value)
+        for name, value in (CONSTANTS | constants).items()
+    }
+    return models.parse(f"(float[{dims}] x) => (float[] y)", body, **arrays)
+
+
+def assert_same_graph(old, new, sizes, body, constants, **options):
+    """The oracle is the same graph with no declared sizes."""
+    vm = supple.VM(supple.compile(model(old, body, constants), shape={"x": new}, **options))
+    session = onnxruntime.InferenceSession(model(",".join("?" * len(sizes)), body, constants))
+    x = models.normal(*sizes)
+    models.assert_close(vm.run([x])[0], session.run(None, {"x": x})[0])
+
+
+LSTM = "y = LSTM<hidden_size=4>(x, w, r)", {"w": (1, 16, 4), "r": (1, 16, 4)}
+
+
+@pytest.mark.parametrize("name", ["n", "b", "bs", "images", "t", "5"])
+def test_a_time_axis_keeps_its_recurrence_by_any_name(name):
+    assert_same_graph("1,1,4", f"{name},1,4", (5, 1, 4), *LSTM)
+
+
+@pytest.mark.parametrize(
+    "body", ["y = Softmax<axis=0>(x)", "y = CumSum(x, first)", "y = ReduceSum(x, zero)"]
+)
+@pytest.mark.parametrize("old", [1, 2])
+def test_a_leading_axis_is_still_reduced(body, old):
+    assert_same_graph(f"{old},4", "n,4", (5, 4), body, {})
+
+
+def test_only_a_name_with_batch_in_it_runs_each_row_alone():
+    content = model("1,4", "y = Softmax<axis=0>(x)", {})
+    with pytest.warns(UserWarning, match="each row runs by itself"):
+        executable = supple.compile(content, shape={"x": "MiniBatch,4"})
+    assert (supple.VM(executable).run([models.normal(3, 4)])[0] == 1).all()
+
+
+@pytest.mark.parametrize("rows", ["n", "3"])
+@pytest.mark.parametrize("target", [[1, -1], [1, 8]])
+def test_a_classifier_takes_any_name_for_its_rows(rows, target):
+    body = "a = Relu(x)  f = Reshape(a, to)  d = Gemm(f, w)  y = Softmax(d)"
+    content = model("1,2,4", body, {"to": target, "w": (8, 3)})
+    x = models.normal(3, 2, 4)
+    (y,) = supple.VM(supple.compile(content, shape={"x": f"{rows},2,4"})).run([x])
+    session = onnxruntime.InferenceSession(content)
+    models.assert_close(y, np.concatenate([session.run(None, {"x": row[None]})[0] for row in x]))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "f = Reshape(x, to)  y = Softmax(f)",
+        "y = Reshape(x, to)",
+        "f = Reshape(x, to) d = MatMul(f, w) u = Unsqueeze(d, one) y = RNN<hidden_size=4>(u, r, r)",
+    ],
+)
+def test_a_held_leading_axis_is_refused_where_the_readings_differ(body):
+    content = model("1,2,4", body, {"to": [1, -1], "w": (8, 4), "r": (1, 4, 4)})
+    with pytest.raises(supple.Error, match=r'(?s)\(Reshape\).*put "batch" in its.*--trust-shape'):
+        supple.compile(content, shape={"x": "n,2,4"})
+
+
+LOOP = """y = Loop<body = step (int64 i, bool c) => (bool d, float[] row) {
+    d = Identity(c)  row = Gather<axis=1>(x, i) }>(k, )"""
+BRANCH = """s = ReduceSum<keepdims=0>(x)  c = Greater(s, s)  y = If<
+    then_branch = a () => (float[] p) { p = Neg(x) },
+    else_branch = b () => (float[] q) {
+        to = Constant<value_ints=[-1, 16, 4]>()  q = Reshape(x, to) }>(c)"""
+SEQUENCE = "1,16,4", "1,t,4", "1,32,4"
+IMAGE = "1,3,16,16", "1,3,h,w", "1,3,32,8"
+HALVED = "p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)"
+HALF = np.float32([1, 1, 0.5, 0.5])
+HELD = {
+    "a product": (IMAGE, "y = Reshape(x, k)", [-1, 3, 256], "y"),
+    "all the elements": (IMAGE, "y = Reshape(x, k)", [-1, 768], "y"),
+    "the same elements": (IMAGE, "y = Reshape(x, k)", [1, 3, 256], "y"),
+    "a width": (IMAGE, "y = Reshape(x, k)", [1, 3, -1, 16], "y"),
+    "a width after merging": (
+        IMAGE,
+        "f = Flatten<axis=2>(x)  y = Reshape(f, k)",
+        [3, -1, 16],
+        "y",
+    ),
+    "a pooled size": (IMAGE, f"{HALVED}  y = Reshape(p, k)", [1, -1, 64], "y"),
+    "a scaled size": (IMAGE, "p = Resize(x, , half)  y = Reshape(p, k)", [1, -1, 64], "y"),
+    "a number of frames": (SEQUENCE, "y = Reshape(x, k)", [1, 4, -1], "y"),
+    "a size of 1": (("1,1,4", "1,t,4", "1,3,4"), "y = Reshape(x, k)", [1, 1, -1], "y"),
+    "a dense layer": (IMAGE, "f = Flatten(x)  y = MatMul(f, k)", (768, 2), "y"),
+    "an end": (SEQUENCE, "y = Slice(x, zero, k, one)", [16], "y"),
+    "an end less 1": (SEQUENCE, "y = Slice(x, zero, k, one)", [15], "y"),
+    "a start at half": (SEQUENCE, "y = Slice(x, k, end, one)", [8], "y"),
+    "a start from the end": (SEQUENCE, "y = Slice(x, k, end, one)", [-16], "y"),
+    "the last index": (SEQUENCE, "y = Gather<axis=1>(x, k)", 15, "y"),
+    "a permutation": (SEQUENCE, "y = Gather<axis=-2>(x, k)", list(range(16))[::-1], "y"),
+    "computed indices": (
+        ("1,100,4", "1,t,4", "1,200,4"),
+        "i = Range(first, k, step)  y = Gather<axis=1>(x, i)",
+        100,
+        "y",
+    ),
+    "coordinates": (SEQUENCE, "y = GatherND(x, k)", [[0, 15]], "y"),
+    "an extent of indices": (
+        SEQUENCE,
+        "y = GatherElements<axis=2>(x, k)",
+        np.zeros((1, 16, 1), int),
+        "y",
+    ),
+    "a loop's limit": (SEQUENCE, LOOP, 16, "row"),
+    "a branch's constant": (SEQUENCE, BRANCH, 0, "q"),
+    "an unbound element": (
+        SEQUENCE,
+        "s = SplitToSequence<axis=1>(x)  y = SequenceAt(s, k)",
+        15,
+        "y",
+    ),
+    "split sizes": (SEQUENCE, "y, z = Split<axis=1>(x, k)", [3, 13], "y"),
+    "a table": (SEQUENCE, "y = Add(x, k)", (16, 4), "y"),
+    "a table, broadcast": (("1,16,4", "1,t,4", "1,1,4"), "y = Add(x, k)", (16, 4), "y"),
+    "a mask": (SEQUENCE, "m = ConstantOfShape(k)  y = Mul(x, m)", [16, 1], "y"),
+    "a joined constant": (SEQUENCE, "y = Concat<axis=1>(x, k)", (1, 16, 4), "y"),
+    "a constant output": (SEQUENCE, "y = ConstantOfShape(k)", [1, 16], "y"),
+    "an expansion": (SEQUENCE, "m = ReduceSum(x, one)  y = Expand(m, k)", [1, 16, 4], "y"),
+    "repeats": (SEQUENCE, "m = ReduceSum(x, one)  y = Tile(m, k)", [1, 16, 1], "y"),
+    "a resize": (IMAGE, f"{HALVED}  y = Resize(p, , , k)", [1, 3, 16, 16], "y"),
+    "a global window": (IMAGE, "y = AveragePool<kernel_shape=[16,16]>(x)", 0, "y"),
+    "a sort": (SEQUENCE, "y, z = TopK<axis=1>(x, k)", [16], "y"),
+    "a mean": (SEQUENCE, "s = ReduceSum(x, one)  y = Div(s, k)", np.array(16, np.float32), "y"),
+    "lengths": (
+        ("16,1,4", "t,1,4", "32,1,4"),
+        "y = RNN<hidden_size=4>(x, r, r, , k)",
+        np.int32([16]),
+        "y",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", HELD)
+def test_a_held_size_is_refused_and_its_node_named(name):
+    (old, *new), body, k, node = HELD[name]
+    content = model(old, body, {"k": k, "half": HALF, "step": 1, "r": (1, 4, 4)})
+    for dims in new:
+        with pytest.raises(supple.Error, match=rf'cannot change axis . of input "x".*"{node}" \('):
+            supple.compile(content, shape={"x": dims})
+
+
+SQUARE = "1,8,8", "1,t,8", (1, 13, 8)
+FREE = {
+    "heads": (SQUARE, "y = Reshape(x, k)", [1, -1, 2, 4]),
+    "rows": (SQUARE, "y = Reshape(x, k)", [-1, 8]),
+    "a copied size": (SQUARE, "y = Reshape(x, k)", [0, 0, 8, 1]),
+    "a computed target": (
+        SQUARE,
+        "t = Shape<end=2>(x)  to = Concat<axis=0>(t, k)  y = Reshape(x, to)",
+        [-1, 4],
+    ),
+    "frames": (("1,160", "1,t", (1, 50)), "y = Reshape(x, k)", [1, -1, 10]),
+    "pixels": (("1,8,8,8", "1,8,h,w", (1, 8, 5, 11)), "y = Reshape(x, k)", [1, 8, -1]),
+    "a size of 1": (("1,1,8", "1,t,8", (1, 3, 8)), "y = Reshape(x, k)", [1, -1, 2, 4]),
+    "another axis's bound": (SQUARE, "y = Slice(x, zero, k, two)", [7]),
+    "another axis's index": (SQUARE, "y = Gather<axis=2>(x, k)", 7),
+    "shifts": (
+        SQUARE,
+        "a = Slice(x, one, end, one) b = Slice(x, zero, back, one) y = Sub(a, b)",
+        0,
+    ),
+    "the ends": (
+        SQUARE,
+        "a = Gather<axis=1>(x, zero) b = Gather<axis=1>(x, back) y = Add(a, b)",
+        0,
+    ),
+    "a truncation": (SQUARE, "y = Slice(x, zero, k, one)", [10]),
+    "weights": (SQUARE, "a = MatMul(x, k)  y = Add(a, bias)", (8, 8)),
+    "a longer table": (
+        SQUARE,
+        "t = Shape<start=1, end=2>(x) p = Slice(k, zero, t) y = Add(x, p)",
+        (32, 8),
+    ),
+    "a class token": (SQUARE, "y = Concat<axis=1>(k, x)", (1, 1, 8)),
+    "a scale": (
+        SQUARE,
+        "t = Transpose<perm=[0,2,1]>(x)  s = MatMul(x, t)  a = Div(s, k)  y = MatMul(a, x)",
+        np.array(8, np.float32),
+    ),
+    "a state": (("8,1,8", "t,1,8", (3, 1, 8)), "y = RNN<hidden_size=8>(x, r, r, , , k)", (1, 1, 8)),
+    "a fixed resize": (("1,2,8,8", "1,2,h,w", (1, 2, 9, 14)), "y = Resize(x, , , k)", [1, 2, 5, 5]),
+    "a skip connection": (
+        ("1,2,8,8", "1,2,h,w", (1, 2, 6, 14)),
+        f"{HALVED}  u = Resize(p, , k)  y = Concat<axis=1>(u, x)",
+        np.float32([1, 1, 2, 2]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FREE)
+def test_numbers_that_do_not_hold_the_size_are_no_obstacle(name):
+    (old, new, sizes), body, k = FREE[name]
+    assert_same_graph(old, new, sizes, body, {"k": k, "bias": (8,), "r": (1, 8, 8)})
+
+
+def test_a_batch_and_an_image_size_are_freed_together():
+    body = (
+        "c = Conv<strides=[2,2]>(x, w)  p = GlobalAveragePool(c)  f = Reshape(p, to) y = Gemm(f, d)"
+    )
+    constants = {"w": (8, 3, 3, 3), "d": (8, 5)}
+    content = model("1,3,8,8", body, constants | {"to": [1, 8]})
+    session = onnxruntime.InferenceSession(model("?,3,?,?", body, constants | {"to": [-1, 8]}))
+    x = models.normal(2, 3, 11, 6)
+    for dims in ["batch,3,height,width", "n,3,h,w", "2,3,11,6"]:
+        vm = supple.VM(supple.compile(content, shape={"x": dims}))
+        models.assert_close(vm.run([x])[0], session.run(None, {"x": x})[0])
+
+
+def test_a_free_axis_may_be_fixed_along_with_a_changed_one():
+    signature = "(float[8] x, float[n] z) => (float[] y)"
+    shape = {"x": [5], "z": [5]}
+    x = models.normal(5)
+    vm = supple.VM(supple.compile(models.parse(signature, "y = Add(x, z)"), shape=shape))
+    np.testing.assert_array_equal(vm.run([x, x])[0], x + x)
+    content = models.parse(signature, "a = Add(x, z)  y = Gather(a, k)", k=np.array(4))
+    with pytest.raises(supple.Error, match=r"\(Gather\): its index 4"):
+        supple.compile(content, shape=shape)
+
+
+def test_a_flag_overrides_the_refusal(tmp_path):
+    body, constants = "y = Slice(x, zero, k, one)", {"k": [8]}
+    assert_same_graph("1,8", "1,t", (1, 11), body, constants, trust_shape=True)
+    (path := tmp_path / "model.onnx").write_bytes(model("1,8", body, constants))
+    words = ["compile", path, "-o", tmp_path / "model.supple", "--shape", "x=1,t"]
+    assert "its bound 8" in error_of(*words)
+    succeed(*words, "--trust-shape")
+    with pytest.raises(supple.Error, match="trust_shape needs shape"):
+        supple.compile(path, trust_shape=True)
