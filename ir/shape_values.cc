@@ -145,9 +145,18 @@ class Tracker {
   /// `fitting` sees to narrower types.
   bool may_overflow(const Expr& expr, const Shape& x) const {
     if (size_of(expr.dtype()) < sizeof(int64_t)) return false;
-    if (expr.is(Fn::Divide)) return facts_.bounds(x[1]).low.value_or(-1) < 0;
-    return expr.is(Fn::Add) || expr.is(Fn::Subtract) || expr.is(Fn::Multiply) ||
-           expr.is(Fn::Negate) || expr.is(Fn::Abs);
+    const auto is_natural = [&](const Dim& value) {
+      return facts_.bounds(value).low.value_or(-1) >= 0;
+    };
+    switch (expr.fn()) {
+      case Fn::Negate:
+      case Fn::Abs: return !is_natural(x[0]);
+      case Fn::Add: return !(is_natural(x[0]) && x[1].constant().value_or(1) <= 0);
+      case Fn::Subtract: return !(is_natural(x[0]) && is_natural(x[1]));
+      case Fn::Multiply: return true;
+      case Fn::Divide: return !is_natural(x[0]) && !is_natural(x[1]);
+      default: return false;
+    }
   }
 
   Dim truncating_divide(const Dim& a, const Dim& b) const {

@@ -119,8 +119,9 @@ class FormulaFinder {
 
   bool note_if_fixed(const Dim& dim) {
     if (!is_fixed(dim)) return false;
-    // A negated size can't overflow.
-    const bool is_plain = dim.constant() || dim.is_symbol() || (-dim).is_symbol();
+    const bool is_negated = dim.terms().size() == 1 && dim.terms()[0].coefficient == -1 &&
+                            dim.constant_term() == 0 && (-dim).is_symbol();
+    const bool is_plain = dim.constant() || dim.is_symbol() || is_negated;
     if (!is_plain) found_.push_back(dim.substitute(fixed_));
     return true;
   }

@@ -1,16 +1,18 @@
 // The operators that pick, move or repeat elements.
 
 #include <algorithm>
+#include <cmath>
 
 #include "frontends/onnx/converters.h"
 #include "frontends/onnx/tabulation.h"
+#include "ir/ops/fits.h"
 #include "ir/ops/indexing.h"
 #include "ir/ops/pointwise.h"
 
 namespace supple::onnx {
 namespace {
 
-/// No axis is this long, and sums and strides of such numbers still don't overflow.
+/// No tensor in memory is this long, and sums and strides of such numbers still don't overflow.
 constexpr int64_t beyond_any_axis = int64_t{1} << 40;
 
 Value transpose(Node& node) {
@@ -142,6 +144,16 @@ Value slice_axis(const Value& x, int64_t axis, const Dim& start, const Dim& end,
                    });
 }
 
+/// Whether `slice_bounds` may change a bound that does not just mean the end of any axis.
+bool may_be_clamped(const std::optional<Value>& list) {
+  if (!list) return false;
+  const std::optional<Shape> bounds = list->builder().contents(list->var());
+  return !bounds || std::ranges::any_of(*bounds, [](const Dim& bound) {
+    const double distance = std::abs(static_cast<double>(bound.constant().value_or(0)));
+    return distance >= beyond_any_axis && distance < 0x1p63;
+  });
+}
+
 Value slice(Node& node) {
   Value x = node.input(0);
   const Value given = required(node.list("starts", 1), "starts");
@@ -153,7 +165,12 @@ Value slice(Node& node) {
   if (const auto list = node.optional_input(4)) {
     steps = slice_bounds(listed.spread("steps", *list, 1));
   }
+  const bool is_clamped = may_be_clamped(given) || may_be_clamped(node.list("ends", 2)) ||
+                          may_be_clamped(node.optional_input(4));
   for (size_t i = 0; i < starts.size(); ++i) {
+    // An empty tensor's axis may be that long after all, and is then refused.
+    if (const Dim size = x.dim(listed.axes()[i]); is_clamped)
+      node.builder().emit_all(ops::Fits{{size * (INT64_MAX / beyond_any_axis + 1)}}, {});
     x = slice_axis(x, listed.axes()[i], starts[i], ends[i], steps[i]);
   }
   return x;

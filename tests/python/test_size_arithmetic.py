@@ -170,6 +170,15 @@ def test_a_kernel_does_not_overflow_where_only_the_simplified_formula_would():
         vm.run(at_sizes(2**62 + 9))
 
 
+def test_a_slice_bound_from_data_is_not_cut_short():
+    body = "e = Slice(x, zero, given, zero)  y = Shape(e)"
+    signature = "(uint8[n,0] x, int64[1] given) => (int64[] y)"
+    vm = supple.VM(supple.compile(models.parse(signature, body, zero=np.array([0]))))
+    assert vm.run([np.empty((2**39, 0), np.uint8), np.array([MOST])])[0][0] == 2**39
+    with pytest.raises(supple.Error, match=r'node "e" \(Slice\).*overflows'):
+        vm.run([np.empty((2**42, 0), np.uint8), np.array([2**41])])
+
+
 def test_a_loop_counter_refuses_its_overflow():
     body = """y = Loop<body = step (int64 i, bool c) => (bool go, int64 q) {
         go = Identity(c)  a = Mul(i, n)  b = Mul(a, k)  q = Div(b, k) }>(m, )"""
