@@ -77,7 +77,8 @@ class BlockPlanner {
     const Binding& binding = block_.bindings[position];
     const ops::Compute& compute = *binding.op.as<ops::Compute>();
     const auto formula = formulas_.find(ids_.at(binding.results[0]));
-    Exprs values = formula != formulas_.end() ? Exprs{formula->second} : values_of(binding);
+    const bool is_mask = formula != formulas_.end() && is_free(formula->second, plan_.sources);
+    Exprs values = is_mask ? Exprs{formula->second} : values_of(binding);
     // Inlining must not capture another Compute's indices.
     values = rename_bound(values, [&] { return symbol(fmt::format("_r{}", bound_symbols_++)); });
     Group group{{compute.shape, values}, {}, {position}};

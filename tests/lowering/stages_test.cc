@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "frontends/nn/sequence.h"
 #include "lowering/pipeline.h"
 #include "tests/lowering/compiled.h"
 #include "transforms/proofs/prove.h"
@@ -75,6 +76,18 @@ TEST(Attention, NeverStoresTheScores) {
     EXPECT_LT(bytes_at(length, runnable_cpus().back()), one_head_of_scores / 4);
     EXPECT_LE(bytes_at(4 * length, ""), 4 * bytes_at(length, ""));
   }
+}
+
+TEST(Attention, ACausalLayerStoresNoMask) {
+  struct Causal : nn::MultiheadAttention {
+    using MultiheadAttention::MultiheadAttention;
+    Vars forward(nn::Tracer& tracer, const Vars& x) const override {
+      return {attend(tracer, x[0], x[0], x[0], {.is_causal = true})};
+    }
+  };
+  constexpr int64_t length = 2048;
+  const Function function = nn::trace(Causal(16, 2), {{"x", f32({symbol("s"), symbol("b"), 16})}});
+  EXPECT_LT(temporary_bytes(function, {{"b", 1}, {"s", length}}), length * length / 2);
 }
 
 TEST(Attention, GroupedHeadsAreNotCopied) {
