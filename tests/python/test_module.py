@@ -72,10 +72,10 @@ def test_shape_frees_a_batch(dims):
     models.assert_matches_onnxruntime(vm, models.mlp(), {"x": normal(5, 37)})
 
 
-def test_freeing_another_axis_warns():
-    model = models.parse("(float[1,4] x) => (float[1,4] y)", "y = Relu(x)")
+def test_a_warning_points_at_the_caller():
+    model = models.parse("(float[1,4] x) => (float[1,4] y)", "y = Softmax<axis=0>(x)")
     with pytest.warns(UserWarning) as caught:
-        supple.compile(model, shape={"x": [1, "width"]})
+        supple.compile(model, shape={"x": ["batch", 4]})
     assert caught[0].filename == __file__
 
 
