@@ -1,14 +1,14 @@
-// Lets a call be stopped within one task of a kernel, as in a sum over everything, a scan, or a
-// window whose size comes from data. A loop that may be long runs in chunks, counts its steps, and
-// now and then asks the VM whether to go on:
+// Lets a call be stopped within one task of a kernel, as in a sum over everything or a scan. A loop
+// that may be long runs in chunks, and between two of them asks the VM whether to go on:
 //
 //   for i < n:            for start < n, by chunk:
 //     body(i)      =>       for start <= i < min(start + chunk, n):
 //                             body(i)
-//                           if the countdown has run out, and the VM says stop: return
+//                           if more is left, and the VM says stop: return
 //
-// So the innermost loops stay as they were. A kernel with register tiles is left alone altogether:
-// its tasks are small, and the VM stops it between them.
+// The more the body does, the shorter is the chunk. Chunks slow down loops of a few trips, so a
+// kernel whose sizes are open also gets a version without them, which runs whenever its tasks are
+// small. The VM stops such a kernel between its tasks, as it does one with register tiles.
 
 #include <llvm/IR/MDBuilder.h>
 
@@ -19,9 +19,13 @@ namespace {
 
 using Kind = loops::For::Kind;
 
-/// A step is one trip round an innermost loop, of 1 to several hundred cycles.
-constexpr int64_t steps_per_chunk = 1 << 14;
-constexpr int64_t steps_per_question = 1 << 16;
+/// A step is one trip round an innermost loop, of 1 to about 1000 cycles.
+constexpr int64_t steps_per_chunk = 1 << 16;
+constexpr int64_t most_steps_of_small_task = 1 << 18;
+/// Counts are cut off here, so that their products don't overflow.
+constexpr int64_t many = 1 << 30;
+/// An extent with such a bound counts as that, which often leaves nothing to decide at run time.
+constexpr int64_t small_extent = 4096;
 
 bool has_loop(const loops::Body& body, const std::function<bool(const loops::For&)>& wanted) {
   bool found = false;
@@ -39,62 +43,103 @@ bool has_register_tiles(const loops::Kernel& kernel) {
   });
 }
 
-/// The steps of the whole loop, unless they may exceed one chunk.
-std::optional<int64_t> short_steps(const loops::For& loop, int64_t steps_per_trip,
-                                   const Analyzer& facts) {
-  const int64_t extent = facts.bounds(loop.extent).high.value_or(INT64_MAX);
-  const int64_t trips = (std::max<int64_t>(extent, 1) - 1) / std::max<int64_t>(loop.width, 1) + 1;
-  if (trips > steps_per_chunk / steps_per_trip) return std::nullopt;
-  return trips * steps_per_trip;
+using Definitions = std::vector<loops::LetIndex>;
+
+Definitions halfway_through(const loops::For& loop, Definitions typical) {
+  typical.push_back({loop.index, loop.extent / 2});
+  return typical;
 }
 
-/// The steps of one run of `body`, apart from those of its long loops, which count their own.
-int64_t steps_of(const loops::Body& body, const Analyzer& facts) {
-  int64_t steps = 0;
-  for (const loops::Stmt& statement : body) {
-    if (const auto* loop = statement.as<loops::For>()) {
-      steps += short_steps(*loop, steps_of(loop->body, facts), facts).value_or(0);
-    } else if (const auto* branch = statement.as<loops::Branch>()) {
-      steps += std::max(steps_of(branch->if_true, facts), steps_of(branch->if_false, facts));
-    }
+Dim resolved(Dim dim, const Definitions& typical) {
+  for (auto let = typical.rbegin(); let != typical.rend(); ++let) {
+    if (dim.uses(let->symbol.name())) dim = dim.substitute({{let->symbol.name(), let->value}});
   }
-  return std::max<int64_t>(steps, 1);
+  return dim;
 }
 
 }  // namespace
 
-void KernelEmitter::start_countdown() {
-  if (has_register_tiles(kernel_)) return;
-  countdown_ = stack_slot(index_type_);
-  b_.CreateStore(index(steps_per_question), countdown_);
+void KernelEmitter::emit_versions() {
+  if (has_register_tiles(kernel_)) return emit(kernel_.body);
+  auto version = [&](bool stoppable) {
+    is_stoppable_ = stoppable;
+    emit(kernel_.body);
+  };
+  either(
+      b_.CreateICmpULE(steps_of(kernel_.body, {}), index(most_steps_of_small_task)),
+      [&] { version(false); }, [&] { version(true); });
+}
+
+KernelEmitter::Value* KernelEmitter::steps_of(const loops::Body& body, Definitions typical) {
+  auto capped = [&](Value* count) {
+    return b_.CreateSelect(b_.CreateICmpULT(count, index(many)), count, index(many));
+  };
+  auto trips_of = [&](const loops::For& loop) {
+    if (loop.kind == Kind::Parallel) return index(1);
+    const int64_t most = no_facts_.bounds(loop.extent).high.value_or(many);
+    Value* extent = value(max(most <= small_extent ? most : resolved(loop.extent, typical), 0));
+    // In a branch that is not taken, the extent may overflow.
+    if (!llvm::isa<llvm::ConstantInt>(extent)) extent = b_.CreateFreeze(extent);
+    const int64_t width = std::max<int64_t>(loop.width, 1);
+    return b_.CreateUDiv(b_.CreateAdd(capped(extent), index(width - 1)), index(width));
+  };
+  Value* steps = index(1);
+  auto add = [&](Value* more) { steps = capped(b_.CreateAdd(steps, more)); };
+  for (const loops::Stmt& statement : body) {
+    if (const auto* loop = statement.as<loops::For>()) {
+      Value* trips = trips_of(*loop);
+      add(b_.CreateMul(trips, steps_of(loop->body, halfway_through(*loop, typical))));
+    } else if (const auto* branch = statement.as<loops::Branch>()) {
+      add(steps_of(branch->if_true, typical));
+      add(steps_of(branch->if_false, typical));
+    } else if (const auto* let = statement.as<loops::LetIndex>()) {
+      typical.push_back(*let);
+    } else if (const auto* check = statement.as<loops::CheckIndex>()) {
+      typical.push_back({check->symbol, check->extent / 2});
+    }
+  }
+  return steps;
 }
 
 void KernelEmitter::repeat_stoppably(const loops::For& loop, Value* trips,
                                      const std::function<void(Value*)>& body) {
-  if (countdown_ == nullptr) return repeat(index(0), trips, body);
-  const int64_t steps_per_trip = steps_of(loop.body, no_facts_);
-  if (short_steps(loop, steps_per_trip, no_facts_)) return repeat(index(0), trips, body);
+  if (!is_stoppable_) return repeat(index(0), trips, body);
+  // An odd divisor is plainly not 0, so the division can move out of the loops around this one.
+  Value* steps = b_.CreateOr(steps_of(loop.body, halfway_through(loop, {})), 1);
+  Value* chunk = b_.CreateAdd(b_.CreateUDiv(index(steps_per_chunk), steps), index(1));
+  const int64_t most_trips =
+      no_facts_.bounds(loop.extent).high.value_or(INT64_MAX) / std::max<int64_t>(loop.width, 1);
+  const auto* fixed = llvm::dyn_cast<llvm::ConstantInt>(chunk);
+  if (most_trips <= (fixed != nullptr ? fixed->getSExtValue() : 1))
+    return repeat(index(0), trips, body);
 
-  Value* chunk = index(std::max<int64_t>(steps_per_chunk / steps_per_trip, 1));
-  auto run_chunk = [&](Value* start) {
-    Value* count =
-        b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, b_.CreateSub(trips, start), chunk);
-    repeat(start, b_.CreateNSWAdd(start, count), body);
-    count_down(b_.CreateMul(count, index(steps_per_trip)));
+  auto end_from = [&](Value* start) {
+    return b_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, b_.CreateNSWAdd(start, chunk), trips);
   };
-  repeat(index(0), trips, run_chunk, chunk);
+  Value* first_end = end_from(index(0));
+  llvm::BasicBlock* before = b_.GetInsertBlock();
+  llvm::BasicBlock* head = new_block();
+  b_.CreateBr(head);
+  b_.SetInsertPoint(head);
+  llvm::PHINode* start = b_.CreatePHI(index_type_, 2);
+  llvm::PHINode* end = b_.CreatePHI(index_type_, 2);
+  start->addIncoming(index(0), before);
+  end->addIncoming(first_end, before);
+  repeat(start, end, body);
+
+  llvm::BasicBlock* between = new_block();
+  llvm::BasicBlock* after = new_block();
+  b_.CreateCondBr(b_.CreateICmpSLT(end, trips), between, after,
+                  llvm::MDBuilder(b_.getContext()).createUnlikelyBranchWeights());
+  b_.SetInsertPoint(between);
+  return_if_stopped();
+  start->addIncoming(end, b_.GetInsertBlock());
+  end->addIncoming(end_from(end), b_.GetInsertBlock());
+  b_.CreateBr(head);
+  b_.SetInsertPoint(after);
 }
 
-void KernelEmitter::count_down(Value* steps) {
-  Value* left = b_.CreateSub(b_.CreateLoad(index_type_, countdown_), steps);
-  b_.CreateStore(left, countdown_);
-  llvm::BasicBlock* ask = new_block();
-  llvm::BasicBlock* go_on = new_block();
-  b_.CreateCondBr(b_.CreateIsNeg(left), ask, go_on,
-                  llvm::MDBuilder(b_.getContext()).createUnlikelyBranchWeights());
-
-  b_.SetInsertPoint(ask);
-  b_.CreateStore(index(steps_per_question), countdown_);
+void KernelEmitter::return_if_stopped() {
   Value* should_stop = load_detail(0);
   either(b_.CreateIsNotNull(should_stop), [&] {
     auto* type = llvm::FunctionType::get(b_.getInt32Ty(), {b_.getPtrTy()}, false);
@@ -106,8 +151,6 @@ void KernelEmitter::count_down(Value* steps) {
       b_.SetInsertPoint(new_block());
     });
   });
-  b_.CreateBr(go_on);
-  b_.SetInsertPoint(go_on);
 }
 
 }  // namespace supple

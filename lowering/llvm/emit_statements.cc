@@ -35,8 +35,7 @@ llvm::Function* KernelEmitter::emit() {
     return b_.CreateLoad(
         type, b_.CreateConstGEP1_32(b_.getInt64Ty(), function_->getArg(Arguments), position));
   });
-  start_countdown();
-  emit(kernel_.body);
+  emit_versions();
   b_.CreateRet(b_.getInt32(0));
   return function_;
 }

@@ -56,10 +56,13 @@ class KernelEmitter {
   llvm::AllocaInst* stack_slot(llvm::Type* type, int64_t alignment = 0);
 
   // Loops that can be stopped, in emit_long_loops.cc.
-  void start_countdown();
+  void emit_versions();
+  /// About how many trips the innermost loops make in one task's run of `body`. `typical` has
+  /// values for the symbols that are not bound yet.
+  Value* steps_of(const loops::Body& body, std::vector<loops::LetIndex> typical);
   void repeat_stoppably(const loops::For& loop, Value* trips,
                         const std::function<void(Value*)>& body);
-  void count_down(Value* steps);
+  void return_if_stopped();
 
   // Values and memory, in emit_values.cc.
   Value* index(int64_t number) const { return llvm::ConstantInt::getSigned(index_type_, number); }
@@ -124,8 +127,8 @@ class KernelEmitter {
   unsigned width_ = 0;
   Value* mask_ = nullptr;
 
-  /// The steps that are left until the kernel asks whether to stop. Null if it never asks.
-  Value* countdown_ = nullptr;
+  /// Whether long loops ask the VM if they should stop.
+  bool is_stoppable_ = false;
 
   bool on_gpu_ = false;
   /// The enclosing Threads loop's index.

@@ -7,7 +7,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from supple._runtime import VM, Executable, usable_cpus
@@ -50,11 +50,10 @@ class _Slot:
         self.held_bytes = self.small_calls = 0
 
 
-@dataclass(slots=True, eq=False)
 class _Caller:
     slot: _Slot | None = None
-    # Locked while the caller has to wait.
-    waiting: threading.Lock = field(default_factory=threading.Lock)
+    # If it has to wait, this is locked until it has a slot.
+    turn: threading.Lock
 
 
 class VMPool:
@@ -77,9 +76,9 @@ class VMPool:
         try:
             with self._lock:
                 self._admit(caller)
-            with caller.waiting:
-                assert caller.slot is not None
-                return caller.slot.run(self._executable, feed)
+            while caller.slot is None:
+                caller.turn.acquire()
+            return caller.slot.run(self._executable, feed)
         finally:
             with self._lock:
                 self._dismiss(caller)
@@ -100,7 +99,8 @@ class VMPool:
                 slot.busy = True
                 break
         else:
-            caller.waiting.acquire()
+            caller.turn = threading.Lock()
+            caller.turn.acquire()
             self._queue.append(caller)
         self._calls_alone = self._calls_alone + 1 if caller.slot is self._slots[0] else 0
         if self._calls_alone == IDLE_CALLS:
@@ -115,7 +115,7 @@ class VMPool:
         elif self._queue:
             successor = self._queue.popleft()
             successor.slot = slot
-            successor.waiting.release()
+            successor.turn.release()
         else:
             slot.busy, slot.recently_used = False, True
             if not self._is_watched and self._has_spare(slot):

@@ -112,7 +112,7 @@ def test_the_commands_time_limit():
     assert "time limit" in error_of("run", "m.supple", *flags)
 
 
-@pytest.mark.parametrize("length", [(1 << 14) - 1, 1 << 14, (1 << 14) + 1, (1 << 20) + 77])
+@pytest.mark.parametrize("length", [5, 1 << 20, (1 << 20) + 77, 10_000_019])
 def test_a_loop_that_runs_in_chunks_takes_each_element_once(length):
     x = np.arange(length, dtype=np.int64) % 1009
     sums, total = running_sums().run([x])
