@@ -60,6 +60,21 @@ std::optional<int64_t> fixed_value(const Visit& visit, const Dim& value) {
   return value.constant() ? value.constant() : visit.builder.facts().bounds(value).high;
 }
 
+/// Whether the fixed sizes of `to` take only a constant factor from the axis, as the 12 heads from
+/// `12 * batch`.
+bool takes_a_factor(const Visit& visit, const Digits& axis, const std::vector<Digits>& to) {
+  double taken = 1;
+  for (const Digits& part : to) {
+    if (!part.size->varies) taken *= std::max(axis.overlap(part), 1.0);
+  }
+  const int64_t factor = std::llround(taken);
+  if (factor == 1 || !exact_quotient(axis.size->now, factor)) return false;
+  // The number may as well be the old size of another factor.
+  const auto other = visit.history.old_sizes.find(factor);
+  return other == visit.history.old_sizes.end() || exact_quotient(other->second.now, factor) ||
+         !exact_quotient(axis.size->now, other->second.now);
+}
+
 /// A varying axis must stay in the sizes that are inferred or computed. The target may split a
 /// constant number of positions off its inner end, as it does to cut a signal into frames.
 Finding in_target(const Visit& visit) {
@@ -67,7 +82,7 @@ Finding in_target(const Visit& visit) {
   const std::vector<Digits> to = digits_of(visit.output);
   if (from.empty() || to.empty() || to.back().end <= 0 || from.back().end <= 0) return std::nullopt;
   for (const Digits& axis : from) {
-    if (!axis.size->varies) continue;
+    if (!axis.size->varies || takes_a_factor(visit, axis, to)) continue;
     const auto is_in_its_place = [&](const Digits& other) {
       return other.size->varies && other.begin == axis.begin && other.end == axis.end;
     };

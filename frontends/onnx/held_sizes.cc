@@ -85,6 +85,7 @@ class Search {
     const auto old = exported_.find(&node);
     if (held_ || old == exported_.end()) return convert(inputs);
     const std::vector<Seen> now = look_at(builder, inputs);
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the node adds to the facts
     const Analyzer facts_before = builder.facts();
     Vars results = convert(inputs);
     if (held_ || results.empty() || node.outputs.empty() || old->second.outputs.empty())
@@ -155,7 +156,7 @@ class Search {
       if (result && folded) history_.folded.insert(result);
       if (result && affected) history_.affected.insert(result);
     }
-    if (visit.results[0] && visit.is_folded(visit.results[0]) &&
+    if (!affected && visit.results[0] && visit.is_folded(visit.results[0]) &&
         std::ranges::count(model_.graph.outputs, visit.node.outputs[0], &Declaration::name) > 0) {
       folded_outputs_.emplace_back(&visit.node, visit.output);
     }

@@ -193,6 +193,8 @@ Value concat_from_sequence(Node& node) {
     return stacked.reshape(shape);
   }
   builder.check(gt(type.length, 0), "the sequence is empty");
+  // The loop's body could not be typed.
+  if (type.length == 1) return element_at(sequence, 0);
   const auto add_next = [&](const Dim& index, const Vars& carried) {
     const Values parts{{builder, carried[0]}, element_at(sequence, index + 1)};
     return Vars{concat(parts, axis).var()};

@@ -105,6 +105,12 @@ HELD = {
     "a number of frames": (SEQUENCE, "y = Reshape(x, k)", [1, 4, -1], "y"),
     "a size of 1": (("1,1,4", "1,t,4", "1,3,4"), "y = Reshape(x, k)", [1, 1, -1], "y"),
     "one of two sizes of 1": (("1,1,4", "n,t,4", "2,3,4"), "y = Reshape(x, k)", [1, -1, 4], "y"),
+    "one of two factors": (
+        ("1,4,4", "1,t,4", "1,8,4"),
+        "f = Flatten(x)  y = Reshape(f, k)",
+        [4, -1],
+        "y",
+    ),
     "half of the axis": (SEQUENCE, "y = Reshape(x, k)", [1, -1, 8, 4], "y"),
     "a condition": (SEQUENCE, "y = Compress<axis=1>(x, k)", [True, False] * 8, "y"),
     "a dense layer": (IMAGE, "f = Flatten(x)  y = MatMul(f, k)", (768, 2), "y"),
@@ -175,6 +181,7 @@ FREE = {
         "t = Shape<end=2>(x)  to = Concat<axis=0>(t, k)  y = Reshape(x, to)",
         [-1, 4],
     ),
+    "a factor": (("1,3,5", "1,3,t", (1, 3, 7)), "f = Flatten(x)  y = Reshape(f, k)", [3, -1]),
     "frames": (("1,160", "1,t", (1, 50)), "y = Reshape(x, k)", [1, -1, 10]),
     "pixels": (("1,8,8,8", "1,8,h,w", (1, 8, 5, 11)), "y = Reshape(x, k)", [1, 8, -1]),
     "a size of 1": (("1,1,8", "1,t,8", (1, 3, 8)), "y = Reshape(x, k)", [1, -1, 2, 4]),
@@ -241,6 +248,14 @@ def test_a_free_axis_may_be_fixed_along_with_a_changed_one():
     content = models.parse(signature, "a = Add(x, z)  y = Gather(a, k)", k=np.array(4))
     with pytest.raises(supple.Error, match=r"\(Gather\): its index 4"):
         supple.compile(content, shape=shape)
+
+
+def test_a_sequence_that_was_exported_with_one_element():
+    body = """e = SequenceEmpty()  n = Size(x)  s = Loop<body = step (
+        int64 i, bool c, seq(float[]) old) => (bool d, seq(float[]) new) {
+        d = Identity(c)  u = Unsqueeze(i, zero)  p = Slice(x, u, end)  new = SequenceInsert(old, p)
+    }>(n, , e)  y = ConcatFromSequence<axis=0>(s)"""
+    assert_same_graph("1", "t", (3,), body, {})
 
 
 def test_a_flag_overrides_the_refusal(tmp_path):
