@@ -1,10 +1,13 @@
 """Compositions whose intermediate values must not overflow or cancel."""
 
 import numpy as np
+import onnx
 import pytest
 
 import models
 import supple
+from random_onnx.maker import Maker
+from random_onnx.steps import STEPS
 
 
 def run(signature, body, x):
@@ -84,6 +87,38 @@ def test_float16_sequences_of_the_caller_beside_others():
     longer, y = supple.VM(supple.compile(content)).run([[x], x])
     np.testing.assert_array_equal(y, x, strict=True)
     np.testing.assert_array_equal(np.stack(longer), np.stack([x, 2 * x]), strict=True)
+
+
+def round_constants(graph, dtype):
+    """Gives the float32 constants values that float16 holds, and turns float32 into `dtype`."""
+    number = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    for tensor in [*graph.initializer, *(attribute.t for attribute in attributes)]:
+        if tensor.data_type == onnx.TensorProto.FLOAT:
+            rounded = onnx.numpy_helper.to_array(tensor).astype(np.float16).astype(dtype)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(rounded, tensor.name))
+    for value in [*graph.input, *graph.output]:
+        if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+            value.type.tensor_type.elem_type = number
+    for attribute in attributes:
+        if attribute.type == attribute.GRAPH:
+            round_constants(attribute.g, dtype)
+        elif attribute.name in ("to", "dtype") and attribute.i == onnx.TensorProto.FLOAT:
+            attribute.i = number
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_random_model_in_float16_rounds_the_results_of_float32(seed):
+    results = []
+    for dtype in (np.float32, np.float16):
+        maker = Maker(seed, STEPS)
+        model = maker.make()
+        round_constants(model.graph, dtype)
+        x = maker.input.arrays[-1].astype(np.float16).astype(dtype)
+        results.append(supple.VM(supple.compile(model.SerializeToString())).run([x]))
+    for expected, got in zip(*results, strict=True):
+        scale = np.abs(expected.astype(float)).max(initial=1)
+        np.testing.assert_allclose(got.astype(float), expected, rtol=2**-11, atol=1e-5 * scale)
 
 
 def test_softplus_of_very_negative_numbers():
