@@ -209,19 +209,40 @@ Value samples_of(const Value& x, const FourierTransform& how) {
                    });
 }
 
+/// (part of the result, part of `x`, batch..., n): `x[n] + x[length - n]` where the parts are the
+/// same, so that a cosine applies, and else `x[n] - x[length - n]`. That halves the products, and
+/// makes the spectrum of a symmetric signal, such as a window of silence, exactly real.
+Value folded(const Value& x, const FourierTransform& how) {
+  const Dim count = x.dim(how.axis);
+  const Shape shape =
+      joined({{2, x.dim(-1)}, batch_axes(x.shape(), how.axis), {min(count, how.length / 2 + 1)}});
+  return tabulated({x}, shape, [&](Definition&, const Operands& in, const Index& at) {
+    const auto sample = [&](const Dim& n) {
+      Index from = joined({axes_from(at, 2, std::ssize(at) - 1), {at[1]}});
+      from.insert(from.begin() + how.axis, n);
+      return in[0](from);
+    };
+    const Dim mirror = how.length - at.back();
+    const Expr other = guard(lt(at.back(), mirror) && lt(mirror, count), sample(mirror), real(0));
+    return sample(at.back()) + other * real_of(1 - (at[0] + at[1]) % 2 * 2);
+  });
+}
+
 Value by_matrix(const Value& x, const FourierTransform& how, const Shape& shape) {
   const Value twiddles = twiddle_factors(x.builder(), how.length, sign_of(how));
   const Value rotations = tabulated(
       {twiddles}, {how.length, 2, 2}, [](Definition&, const Operands& in, const Index& at) {
         return in[0]({at[0], (at[1] + at[2]) % 2}) * real_of(1 - 2 * at[2] * (1 - at[1]));
       });
-  return tabulated({x, rotations}, shape, [&](Definition& d, const Operands& in, const Index& at) {
-    return d.sum({x.dim(how.axis), x.dim(-1)}, [&](const Index& term) {
-      Index from = with_axis(at, how.axis, term[0]);
-      from.back() = term[1];
-      return in[0](from) * in[1]({at[how.axis] * term[0] % how.length, at.back(), term[1]});
-    });
-  });
+  const Value halves = folded(x, how);
+  return tabulated({halves, rotations}, shape,
+                   [&](Definition& d, const Operands& in, const Index& at) {
+                     return d.sum({halves.dim(-1), x.dim(-1)}, [&](const Index& term) {
+                       const Dim& n = term[0];
+                       return in[0](joined({{at.back(), term[1]}, batch_axes(at, how.axis), {n}})) *
+                              in[1]({at[how.axis] * n % how.length, at.back(), term[1]});
+                     });
+                   });
 }
 
 Value by_passes(const Value& x, const FourierTransform& how, const Shape& shape) {

@@ -103,3 +103,10 @@ def test_frames_of_a_real_signal(length):
     assert np.isnan(y[is_spoilt][..., 0]).all()
     assert_equals(y[~is_spoilt], np.fft.rfft(frames[~is_spoilt]))
     assert_is_plus_zero(y[~is_spoilt][:, [0, -1], 1])
+
+
+def test_a_symmetric_frame_has_a_real_spectrum():
+    half = normal(11)
+    window = np.concatenate([half, half[-2:0:-1]])
+    vm = compiled("float[b,t,1] x", "y = STFT(x, hop, window)", hop=5, window=window)
+    assert_is_plus_zero(vm.run([np.full((1, 40, 1), -0.03, np.float32)])[0][..., 1])
