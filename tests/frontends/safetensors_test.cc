@@ -41,6 +41,16 @@ TEST(Safetensors, ReadsTensorsAtAnyAlignment) {
   EXPECT_EQ(tensors.at("none").to_string(), "bf16[0, 3]");
 }
 
+TEST(Safetensors, TensorsOutliveTheContentOfTheirFile) {
+  const std::string path = ::testing::TempDir() + "overwritten.safetensors";
+  const Tensor weight = Tensor::of<float>({2}, {1, 2});
+  nn::write_safetensors(path, {{"w", weight}});
+  const nn::StateDict tensors = nn::read_safetensors(path);
+  std::filesystem::resize_file(path, 0);
+  EXPECT_TRUE(tensors.at("w").identical(weight));
+  std::filesystem::remove(path);
+}
+
 TEST(Safetensors, NamesWhatIsWrongWithAFile) {
   const auto of_file = [](const std::string& content) { return error_of([&] { read(content); }); };
   EXPECT_THAT(of_file(""), HasSubstr("not a safetensors file"));

@@ -108,6 +108,19 @@ TEST_F(CApi, MistakesAreNamedAndTheVMStillWorks) {
   for (supple_tensor& tensor : outputs) supple_tensor_free(&tensor);
 }
 
+TEST_F(CApi, AFileIsMappedOnlyOnRequest) {
+  const std::string path = ::testing::TempDir() + "c_api_mapped.supple";
+  compile(model("fn main(x: f32[2]) { c = constant(value=f32[2]{1, 2})  y = add(x, c)  return y }"))
+      .save(path);
+  for (const auto load : {supple_load, supple_load_mmap}) {
+    ASSERT_EQ(load(path.c_str(), &executable), SUPPLE_OK);
+    const bool is_mapped = read_file("/proc/self/maps").find("c_api_mapped") != std::string::npos;
+    EXPECT_EQ(is_mapped, load == supple_load_mmap);
+    supple_executable_free(std::exchange(executable, nullptr));
+  }
+  std::filesystem::remove(path);
+}
+
 TEST_F(CApi, BadFilesAndOptionsAreRefused) {
   EXPECT_THAT(message(supple_load("absent.supple", &executable)), HasSubstr("absent.supple"));
   EXPECT_EQ(supple_load_bytes("nonsense", 8, &executable), SUPPLE_ERROR);
