@@ -13,7 +13,9 @@ Value thresholded_relu(const Value& x, double threshold) {
 }
 
 Value elu(const Value& x, double alpha) {
-  return where(x < 0, (x.apply(ops::Exp{}) - 1) * alpha, x);
+  // exp(x) - 1 would cancel near 0, and Expm1 is no vector code. This equals both.
+  const Value half = (x * 0.5).apply(ops::Tanh{});
+  return where(x < 0, half / (1 - half) * (2 * alpha), x);
 }
 
 Value hard_sigmoid(const Value& x, double slope, double offset) {
