@@ -1,4 +1,4 @@
-// If, Loop and Scan.
+// If, Loop and Scan, and checks.
 
 #include <algorithm>
 
@@ -334,11 +334,27 @@ Values scan_batch(Node& node) {
   return results;
 }
 
+Values check(Node& node) {
+  const Cond condition = node.graph().read_condition(node.input(0).var());
+  Shape values;
+  for (const Value& value : inputs_from(node, 1)) {
+    values.push_back(node.graph().read_integer(value.var()));
+  }
+  // The model's text must not pass for a format.
+  std::string message = escape_braces(required(node.attribute<std::string>("message"), "message"));
+  for (size_t i = 0; i < values.size(); ++i) message += i == 0 ? " {}" : ", {}";
+  node.builder().check(condition, message, values);
+  return {};
+}
+
 const Converter table[] = {
     {"If", 1, branch, "Where the branches' ranks differ, those of the model's outputs must not."},
     {"Loop", 1, loop, "A carried value may change its rank only in the first 3 iterations."},
     {"Scan", 8, scan_batch},
     {"Scan", 9, scan},
+    {"supple.Check", 1, check,
+     "Supple's own: unless the first input is true, the call fails with `message` and the other "
+     "inputs, which are integers."},
 };
 
 }  // namespace

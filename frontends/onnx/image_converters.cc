@@ -302,6 +302,9 @@ const Converter table[] = {
     {"Resize", 11, resize, "Interpolated integers are rounded; ONNX Runtime truncates them."},
     {"RoiAlign", 10, roi_align},
     {"Upsample", 7, upsample},
+    {"supple.Interpolate", 1, interpolate,
+     "Supple's own: Resize along `axis`, at the coordinates in the second input. A third input is "
+     "a scale to antialias for."},
 };
 
 }  // namespace

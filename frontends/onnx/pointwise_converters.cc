@@ -191,7 +191,8 @@ Value selu(Node& node, const Value& x) {
 
 Value celu(Node& node, const Value& x) {
   const double alpha = node.real("alpha", 1);
-  return where(x < 0, ((x / alpha).apply(ops::Exp{}) - 1) * alpha, x);
+  if (alpha < 0) return where(x < 0, (x / alpha).apply(ops::Expm1{}) * alpha, x);
+  return where(x < 0, frontends::elu(x / alpha, alpha), x);
 }
 
 Value gelu(Node& node, const Value& x) {
@@ -301,6 +302,8 @@ const Converter table[] = {
     {"ThresholdedRelu", 10, composed<thresholded_relu>},
     {"Where", 9, choose},
     {"Xor", 7, binary<ops::Xor>},
+    {"supple.Expm1", 1, unary<ops::Expm1>, "Supple's own: Expm1, for older opsets."},
+    {"supple.Log1p", 1, unary<ops::Log1p>, "Supple's own: Log1p, for older opsets."},
 };
 
 }  // namespace

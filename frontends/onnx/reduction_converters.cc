@@ -145,6 +145,7 @@ const Converter table[] = {
     {"Softmax", 1, by_flat_row<along<ops::Softmax>>},
     {"Softmax", 13, by_row<along<ops::Softmax>>},
     {"TfIdfVectorizer", 9, count_ngrams, "No strings."},
+    {"supple.LogCumSumExp", 1, log_cum_sum_exp, "Supple's own: LogCumSumExp, for older opsets."},
 };
 
 }  // namespace

@@ -268,6 +268,20 @@ Value resize(Node& node) {
   return resize_axes(x, method, stretches);
 }
 
+Value interpolate(Node& node) {
+  const Value x = node.input(0);
+  const int64_t axis = x.checked_axis(node.integer("axis", -1));
+  const Value coordinates = node.input(1);
+  if (coordinates.rank() != 1) fail("the coordinates are {}, not a vector", coordinates.type());
+  const std::optional<Value> scale = node.optional_input(2);
+  const Method method{.mode = node.choice("mode", {"linear", "cubic"}),
+                      .cubic_coefficient = node.real("cubic_coeff_a", -0.75),
+                      .exclude_outside = scale.has_value(),
+                      .antialias = scale.has_value()};
+  const Taps taps = taps_of(method, coordinates, scale.value_or(x.scalar(1)), x.dim(axis));
+  return interpolate_along(x.cast(coordinates.dtype()), axis, taps).cast(x.dtype());
+}
+
 Value upsample(Node& node) {
   const Value x = node.input(0);
   const Method method{node.choice("mode", {"nearest", "linear"}), "asymmetric", "inward"};

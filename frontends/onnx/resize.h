@@ -8,5 +8,7 @@ namespace supple::onnx {
 Value resize(Node& node);
 /// Upsample, and Resize at opset 10.
 Value upsample(Node& node);
+/// Resize along one axis, at coordinates that the model has computed.
+Value interpolate(Node& node);
 
 }  // namespace supple::onnx
