@@ -1,6 +1,12 @@
 """`supple.from_torch`. Results are compared with PyTorch at sizes of the tests' own."""
 
 import collections
+import logging
+import math
+import os
+import sys
+import threading
+import warnings
 
 import pytest
 
@@ -188,11 +194,7 @@ def test_padding_never_passes_for_the_data_of_a_pack():
     [
         lambda x: sum(x[:, t] for t in range(x.shape[1])),
         lambda x: sum(step for step in x.unbind(1)),
-        lambda x: x * 2 if x.shape[1] > 200 else x * 3,
-        lambda x: x * 2 if x.shape[1] % 2 else x * 3,
-        lambda x: x * 2 if x.shape[1] == 1 else x * 3,
-        lambda x: x * 2 if x.shape[1] % 8 == 0 else x * 3,
-        lambda x: x * (x.shape[1] / 300) if x.shape[1] > 300 else x * 1,
+        lambda x: x * len(range(x.shape[1] // 3)),
         lambda x: torch.cat([x[:, i : i + 128].softmax(1) for i in range(0, x.shape[1], 128)], 1),
     ],
 )
@@ -201,22 +203,128 @@ def test_a_length_that_python_fixes_is_refused_by_name(function):
         supple.from_torch(Function(function), torch.randn(2, 4, 3), [BATCH_SEQ])
 
 
+def at_sizes(*shapes):
+    return [(torch.randn(shape),) for shape in shapes]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize(
-    "function",
+    ("condition", "shapes"),
     [
-        lambda x: x * 2 if x.shape[0] == x.shape[1] else x * 3,
-        lambda x: x * 2 if x.shape[0] * x.shape[1] > 4096 else x * 3,
+        (lambda b, s: s > 200, [(1, 200), (3, 201)]),
+        (lambda b, s: s == 1 or s % 8 == 0, [(1, 1), (2, 16), (2, 17)]),
+        (lambda b, s: b == s, [(1, 1), (9, 9), (9, 8)]),
+        (lambda b, s: b * s > 2048 * 2048, [(2048, 2048), (2160, 3840)]),
+        (lambda b, s: s / b > 2.5 and math.floor(s * 0.7) == 62, [(1, 90), (40, 90), (1, 91)]),
     ],
 )
-def test_a_branch_on_two_sizes_is_refused(function):
-    with pytest.raises(supple.Error, match="differs from PyTorch when axis"):
-        supple.from_torch(Function(function), torch.randn(2, 4, 3), [BATCH_SEQ])
+def test_a_condition_on_sizes_becomes_a_branch(condition, shapes):
+    # The branches differ by less than any comparison of samples could tell.
+    model = Function(lambda x: x * 1.000001 if condition(*x.shape) else x + 0)
+    vm = supple.VM(supple.from_torch(model, torch.randn(2, 4), [BATCH_SEQ]))
+    for (x,) in at_sizes(*shapes):
+        assert torch.equal(torch.from_numpy(vm.run([x])[0]), model(x))
 
 
-def test_a_branch_that_is_too_large_to_try_warns():
-    model = Function(lambda x: x * 2 if x.shape[0] * x.shape[1] > 10**8 else x * 3)
-    with pytest.warns(UserWarning, match=r"assumed (batch\*seq|seq\*batch) <= 100000000"):
-        supple.from_torch(model, torch.randn(2, 4), [BATCH_SEQ])
+def test_branches_share_weights_but_not_the_constants_that_they_make(tmp_path):
+    linear = nn.Linear(256, 256)
+    model = Function(lambda x: linear(x).tanh() * torch.tensor([2.0 if x.shape[0] > 9 else 3.0]))
+    model.linear = linear
+    executable = supple.from_torch(model, torch.randn(4, 256), [["n"]])
+    assert_matches(executable, model, *at_sizes((9, 256), (10, 256)))
+    executable.save(tmp_path / "model.supple")
+    assert (tmp_path / "model.supple").stat().st_size < 1.5 * linear.weight.nbytes
+
+
+def test_a_condition_that_only_chooses_a_copy_is_no_branch(monkeypatch):
+    from supple._torch import branching
+
+    joined, join = [], branching.join
+    monkeypatch.setattr(branching, "join", lambda x, axes: joined.extend(x) or join(x, axes))
+    model = Function(lambda x: x.t().contiguous().exp())
+    executable = supple.from_torch(model, torch.randn(2, 4), [BATCH_SEQ])
+    assert_matches(executable, model, *at_sizes((1, 1), (1, 5), (5, 1), (3, 3)))
+    (variant,) = joined
+    assert len(variant.cases) > 1
+
+
+@pytest.mark.parametrize(
+    ("beyond", "reason"),
+    [
+        (lambda x: x.sum(), "other types or ranks"),
+        (lambda x: x + 1 if x.sum() > 0 else x - 1, "data-dependent"),
+    ],
+)
+def test_sizes_whose_branch_cannot_be_converted_are_refused(beyond, reason):
+    model = Function(lambda x: beyond(x) if x.shape[0] > 300 else x * 3)
+    with pytest.warns(UserWarning, match=rf'will be refused.*\("n"\) is 301: .*{reason}'):
+        executable = supple.from_torch(model, torch.randn(4), [["n"]])
+    assert_matches(executable, model, *at_sizes(1, 300))
+    with pytest.raises(supple.Error, match=r"assumed n <= 300, .* for n = 5000"):
+        supple.VM(executable).run([torch.ones(5000)])
+
+
+@pytest.mark.parametrize("has_example", [False, True])
+def test_an_exported_program_keeps_its_conditions(has_example, tmp_path):
+    model = Function(lambda x: x * 2 if x.shape[0] * x.shape[1] > 10**6 else x * 3)
+    x = torch.randn(2, 4)
+    shapes = [({0: torch.export.Dim.AUTO, 1: torch.export.Dim.AUTO},)]
+    program = torch.export.export(model, (x,), dynamic_shapes=shapes)
+    if has_example:
+        torch.export.save(program, tmp_path / "model.pt2")
+        program = tmp_path / "model.pt2"
+    else:
+        program.example_inputs = None
+    executable = supple.from_torch(program, x)
+    assert_matches(executable, model, *at_sizes((1, 1), (1000, 1000)))
+    with pytest.raises(supple.Error, match=r"assumed .* <= 1000000"):
+        supple.VM(executable).run([torch.ones(1000, 1001)])
+
+
+def test_a_condition_on_a_size_from_data_is_checked():
+    def function(x):
+        kept = x[x > 0]
+        torch._check(kept.shape[0] < 50)
+        return kept if kept.shape[0] < 50 else -kept
+
+    vm = supple.VM(supple.from_torch(Function(function), torch.ones(4), [["n"]]))
+    assert vm.run([torch.arange(-100.0, 3)])[0].tolist() == [1, 2]
+    with pytest.raises(supple.Error, match="assumed"):
+        vm.run([torch.ones(50)])
+
+
+def test_only_the_converting_thread_is_kept_quiet(capfd):
+    logger = logging.Logger("own")
+    handler = logging.StreamHandler(sys.stderr)
+    logging.root.addHandler(handler)
+    logger.parent = logging.root
+
+    def speak(who):
+        print(f"{who} prints")
+        print(f"{who} complains", file=sys.stderr)
+        logger.warning(f"{who} logs")
+        warnings.warn(f"{who} warns", stacklevel=1)
+
+    def other_thread(stage):
+        speak(stage)
+        os.write(1, f"{stage} writes\n".encode())
+
+    def function(x):
+        speak("model")
+        stage = "trace" if torch.jit.is_tracing() else "export"
+        thread = threading.Thread(target=other_thread, args=[stage])
+        thread.start()
+        thread.join()
+        return torch.special.bessel_j0(x)  # which neither exporter has
+
+    with pytest.warns() as caught, pytest.raises(supple.Error, match="bessel_j0"):
+        try:
+            supple.from_torch(Function(function), torch.ones(2), {})
+        finally:
+            logging.root.removeHandler(handler)
+    said = {*"".join(capfd.readouterr()).splitlines(), *(str(each.message) for each in caught)}
+    verbs = ["prints", "complains", "logs", "warns", "writes"]
+    assert said == {f"{stage} {verb}" for stage in ("export", "trace") for verb in verbs}
 
 
 def test_a_slice_keeps_its_limit():
@@ -265,14 +373,6 @@ def test_a_named_tuple_with_automatic_axes():
         [(auto, ["n"])],
     )
     assert signature(executable.inputs) == {"input_0.a": ("input_0_a_0", 3), "input_0.b": ("n",)}
-
-
-def test_a_branch_beyond_all_samples_becomes_a_range():
-    model = Function(lambda x: x * 2 if x.shape[0] > 5000 else x * 3)
-    vm = supple.VM(supple.from_torch(model, torch.randn(4)))
-    assert vm.run([torch.ones(5000)])[0][0] == 3
-    with pytest.raises(supple.Error, match="outside its declared range"):
-        vm.run([torch.ones(5001)])
 
 
 def test_a_traced_branch_on_data_is_refused():

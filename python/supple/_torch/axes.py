@@ -56,6 +56,12 @@ class Axes:
         place = next(place for place, name in self.names.items() if name == symbol)
         return f'{self.describe(place)} ("{symbol}")'
 
+    def describe_sizes(self, sizes: Sizes) -> str:
+        return " and ".join(f"{self.describe_symbol(name)} is {n}" for name, n in sizes.items())
+
+    def of(self, position: int) -> list[int]:
+        return [axis for owner, axis in self.names if owner == position]
+
     def allows(self, sizes: Sizes) -> bool:
         for name in set(self.names.values()):
             low, high = self.ranges.get(name, (None, None))
@@ -85,7 +91,8 @@ class Axes:
         return int(self.inputs[place[0]].example.shape[place[1]])
 
 
-def size_of(size: int | str, sizes: Sizes) -> int:
+def size_of(size: int | str, sizes: Mapping[str, Any]) -> Any:
+    """An integer, or an expression if the sizes are symbols."""
     if isinstance(size, int):
         return size
     value = sizes[size] if size in sizes else _evaluate(size, sizes)
@@ -189,15 +196,15 @@ def _add_axis(axes: Axes, position: int, axis: int, dim: Any) -> None:
         axes.ranges[name] = declared
 
 
-def _evaluate(formula: str, sizes: Sizes) -> int | None:
-    def value(node: ast.expr) -> int:
+def _evaluate(formula: str, sizes: Mapping[str, Any]) -> Any:
+    def value(node: ast.expr) -> Any:
         match node:
             case ast.Name(name):
                 return sizes[name]
             case ast.Constant(int(number)):
                 return number
             case ast.BinOp(left, operation, right):
-                return int(_OPERATORS[type(operation)](value(left), value(right)))
+                return _OPERATORS[type(operation)](value(left), value(right))
         raise KeyError(node)
 
     try:

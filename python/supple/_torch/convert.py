@@ -1,10 +1,12 @@
 """Tries each route in turn, and keeps the first whose result agrees with PyTorch."""
 
 import contextlib
+import copy
 import tempfile
-import textwrap
+import threading
 import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,16 @@ import torch
 import supple
 from supple._runtime import Error, Executable
 from supple._torch import routes
-from supple._torch.axes import Axes, Range, axes_of_program, parse_dynamic_shapes
+from supple._torch.axes import Axes, axes_of_program, parse_dynamic_shapes
 from supple._torch.checking import check
 from supple._torch.discovery import guesses_at_axes
 from supple._torch.flat_model import Arguments, FlatModel, read_model
 from supple._torch.probing import Prober, Sample
+from supple._torch.quiet import quietly, summary
+from supple._torch.variants import FixedAxisError
+
+# PyTorch's exporters keep their state in globals.
+_exporting = threading.RLock()
 
 
 def convert(
@@ -31,12 +38,10 @@ def convert(
     is_program = isinstance(model, torch.export.ExportedProgram)
     if examples is None and keywords is None and is_program and model.example_inputs:
         examples, keywords = model.example_inputs
-    module = model.module() if is_program else model
+    module = _guarded_module(model, examples, keywords) if is_program else model
     arguments = Arguments(module, () if examples is None else examples, keywords)
     flat = FlatModel(module, arguments)
-    # A program's guards name the sizes that it was exported with, which become symbols again.
-    exportable = FlatModel(model.module(check_guards=False), arguments) if is_program else flat
-    with _for_inference(module, has_modes=not is_program), routes.quietly():
+    with _exporting, _for_inference(module, has_modes=not is_program), quietly():
         example = _run_example(flat)
         if dynamic_shapes is not None:
             guesses = [parse_dynamic_shapes(arguments, dynamic_shapes)]
@@ -46,7 +51,7 @@ def convert(
         for axes in guesses:
             try:
                 conversion = _Conversion(flat, axes, example, options)
-                executable = conversion.try_each(routes.routes_for(model), exportable)
+                executable = conversion.try_each(routes.routes_for(model), flat)
                 break
             except Error as error:
                 failures.append(error)
@@ -78,57 +83,66 @@ class _Conversion:
             axes.ranges[name] = supple._as_range(name, bounds)
         if not axes.allows(sizes):
             raise Error(f"the example's sizes are outside their ranges: {sizes}")
-        base = self._prober.run(self._prober.enlarge(sizes)) or example
-        self._base = Sample(base.sizes or sizes, base.inputs, base.results)
+        example = replace(example, sizes=sizes)
+        self._base = self._prober.run(self._prober.enlarge(sizes)) or example
         self._samples = [self._base, *self._prober.samples_around(self._base.sizes), example]
 
     def try_each(self, ways: dict[str, routes.Route], model: FlatModel) -> Executable:
+        with tempfile.TemporaryDirectory(prefix="supple-") as folder:
+            executable, file = self._best(ways, model, Path(folder))
+            # The check runs on this CPU, whatever the result is for.
+            if self._options:
+                return supple.compile(file, dim=self._axes.ranges, **self._options)
+            return executable
+
+    def _best(
+        self, ways: dict[str, routes.Route], model: FlatModel, folder: Path
+    ) -> tuple[Executable, Path]:
+        """The first route that works at all sizes, or else one that refuses some."""
         failures = []
         is_traceable = True
+        partial = None
         for name, route in ways.items():
             if route is routes.by_trace and not is_traceable:
                 continue
-            with tempfile.TemporaryDirectory(prefix="supple-") as folder:
-                job = routes.Job(model, self._axes, self._base, Path(folder) / "model.onnx")
-                try:
-                    executable, ranges = self._follow(route, job)
-                except Exception as error:
-                    is_traceable &= not isinstance(error, routes.FixedAxisError)
-                    failures.append(f"note: through {name}: {_summary(error)}")
-                    continue
-                # The check runs on this CPU, whatever the result is for.
-                if self._options:
-                    return supple.compile(job.file, dim=ranges, **self._options)
-                return executable
-        raise Error("\n".join(["the model can't be converted", *failures]))
-
-    def _follow(self, route: routes.Route, job: routes.Job) -> tuple[Executable, dict[str, Range]]:
-        assumed = route(job)
-        # What these show of one route holds for the next, so they stay.
-        if route is routes.by_trace:
-            self._samples += self._prober.large_samples(self._base.sizes)
-        ranges = dict(self._axes.ranges)
-        untried = []
-        for guard in assumed.guards:
-            samples, is_settled = self._prober.samples_against(guard, self._base.sizes)
-            self._samples += samples
-            if is_settled:
+            job = routes.Job(model, self._axes, self._prober, self._base, folder / f"{name}.onnx")
+            try:
+                executable, gaps = self._follow(route, job)
+            except Exception as error:
+                is_traceable &= not isinstance(error, FixedAxisError)
+                failures.append(f"note: through {name}: {summary(error)}")
                 continue
-            name, *others = guard.names.values()
-            if not others and (high := assumed.upper_bounds.get(name)):
-                low, own_high = ranges.get(name, (None, None))
-                ranges[name] = (low, min(high, own_high or high))
-            else:
-                untried.append(str(guard))
+            if not gaps:
+                return executable, job.file
+            partial, is_traceable = (executable, job.file, gaps), False
+        if partial is None:
+            raise Error("\n".join(["the model can't be converted", *failures]))
+        executable, file, gaps = partial
+        self.warnings.append(f"calls at some sizes will be refused, as when {gaps[0]}")
+        return executable, file
+
+    def _follow(self, route: routes.Route, job: routes.Job) -> tuple[Executable, list[str]]:
+        coverage = route(job)
+        # What these show of one route holds for the next, so they stay.
+        self._samples += coverage.samples
         routes.restore_signature(job)
-        executable = supple.compile(job.file, dim=ranges)
-        check(executable, self._samples, self._axes)
-        if untried:
-            self.warnings.append(
-                f"torch.export assumed {' and '.join(untried)}. Where that fails, the inputs are "
-                "too large to compare with PyTorch, and the results may be wrong"
-            )
-        return executable, ranges
+        executable = supple.compile(job.file, dim=self._axes.ranges)
+        left_out = [each for each in self._samples if not coverage.includes(each.sizes)]
+        check(executable, [x for x in self._samples if coverage.includes(x.sizes)], self._axes)
+        return executable, coverage.gaps + [self._axes.describe_sizes(x.sizes) for x in left_out]
+
+
+def _guarded_module(
+    program: torch.export.ExportedProgram, examples: object, keywords: Mapping[str, Any] | None
+) -> torch.nn.Module:
+    """A module that asserts the program's conditions, so that the next export records them too."""
+    if not program.example_inputs and (examples is not None or keywords):
+        # PyTorch leaves the assertions out unless the program has an example.
+        arguments = Arguments(program.module(), () if examples is None else examples, keywords)
+        positional, named = arguments.fill([each.example for each in arguments.inputs])
+        program = copy.copy(program)
+        program.example_inputs = tuple(positional), named
+    return program.module()
 
 
 def _run_example(model: FlatModel) -> Sample:
@@ -139,7 +153,7 @@ def _run_example(model: FlatModel) -> Sample:
     except Error:
         raise
     except Exception as error:
-        raise Error(f"the model fails on the example, in PyTorch: {_summary(error)}") from error
+        raise Error(f"the model fails on the example, in PyTorch: {summary(error)}") from error
     changed = []
     for name, buffer in model.model.named_buffers():
         old = before.get(name)
@@ -154,14 +168,6 @@ def _run_example(model: FlatModel) -> Sample:
             "note: take the state as an input, and return the next one"
         )
     return sample
-
-
-def _summary(error: Exception) -> str:
-    if isinstance(error, Error):
-        return str(error)
-    while isinstance(error.__cause__, Exception):
-        error = error.__cause__
-    return f"{type(error).__name__}: {textwrap.shorten(str(error), 400, placeholder=' ...')}"
 
 
 @contextlib.contextmanager

@@ -9,7 +9,6 @@ import torch
 from supple._runtime import Error
 from supple._torch.axes import Axes, Sizes, size_of
 from supple._torch.flat_model import FlatModel
-from supple._torch.guards import Guard
 
 # A sample may have no longer axis, and no more elements, unless the example does.
 LONGEST_AXIS = 2100
@@ -30,7 +29,6 @@ class Prober:
         self._model = model
         self._axes = axes
         self.last_refusal = ""
-        self._tried: list[Sizes] = []
 
     def run(self, sizes: Sizes, symbol: str | None = None) -> Sample | None:
         """None if the model refuses those sizes."""
@@ -89,31 +87,11 @@ class Prober:
         samples = []
         for symbol, size in base.items():
             choices = [max(least, 3 * size) for least in (1100, 300)]
-            affordable = [n for n in choices if self._can_afford(base | {symbol: n}, base)]
+            affordable = [n for n in choices if self.can_afford(base | {symbol: n}, base)]
             samples.append(self.move(base, symbol, affordable))
         return [sample for sample in samples if sample is not None]
 
-    def samples_against(self, guard: Guard, base: Sizes) -> tuple[list[Sample], bool]:
-        """New samples at which it fails, and whether such sizes were small enough to try."""
-        samples = []
-        is_settled, can_fail = False, False
-        for failing in guard.violations(base, self._axes):
-            affordable = [sizes for sizes in failing if self._can_afford(sizes, base)]
-            can_fail = True
-            if not affordable:
-                continue
-            is_settled = True
-            symbol = next((name for name in base if affordable[0][name] != base[name]), None)
-            # Just past a bound, both sides of a branch often still agree.
-            first = max(affordable[0].items() - base.items(), default=("", 0), key=lambda x: x[1])
-            near = [sizes for sizes in affordable if sizes.get(first[0], 0) <= 2 * first[1] + 64]
-            for sizes in (affordable[0], near[len(near) // 2], near[-1]):
-                if sizes not in self._tried:
-                    self._tried.append(sizes)
-                    samples.append(self.run(sizes, symbol))
-        return [sample for sample in samples if sample is not None], is_settled or not can_fail
-
-    def _can_afford(self, sizes: Sizes, base: Sizes) -> bool:
+    def can_afford(self, sizes: Sizes, base: Sizes) -> bool:
         def elements(at: Sizes) -> int:
             shapes = map(self._axes.shape_of, range(len(self._axes.inputs)))
             return sum(math.prod(size_of(size, at) for size in shape) for shape in shapes)

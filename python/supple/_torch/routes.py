@@ -1,34 +1,29 @@
 """The ways from PyTorch to an ONNX file. None can be trusted before its result is checked."""
 
-import contextlib
-import io
-import logging
-import os
-import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import onnx
 import torch
-from torch.fx.experimental import _config as symbolic_config
+from onnxscript import ir
 
 from supple._runtime import Error
-from supple._torch import torchscript
-from supple._torch.axes import Axes, as_range
+from supple._torch import branching, torchscript
+from supple._torch.axes import Axes, Sizes
+from supple._torch.exporting import OPSET
 from supple._torch.flat_model import FlatModel
-from supple._torch.guards import Guard, guards_of
-from supple._torch.probing import Sample
-from supple._torch.recurrent import RecurrentAsOnnx
-
-# The newest that both exporters write well.
-OPSET = 20
+from supple._torch.operators.values import onnx_type
+from supple._torch.probing import Prober, Sample
+from supple._torch.quiet import quietly
+from supple._torch.variants import Search
 
 
 @dataclass(frozen=True)
 class Job:
     model: FlatModel
     axes: Axes
+    prober: Prober
     sample: Sample
     file: Path
 
@@ -36,85 +31,54 @@ class Job:
     def input_names(self) -> list[str]:
         return [each.name for each in self.axes.inputs]
 
-    def axes_of(self, position: int) -> list[int]:
-        return [axis for owner, axis in self.axes.names if owner == position]
-
 
 @dataclass(frozen=True)
-class Assumptions:
-    guards: list[Guard] = field(default_factory=list)
-    upper_bounds: dict[str, int | None] = field(default_factory=dict)
+class Coverage:
+    """The sizes that a file is for. It refuses all others."""
 
-
-class FixedAxisError(Error):
-    """Python's own code needs that size, so a trace would fix it too, but without a word."""
+    includes: Callable[[Sizes], bool] = lambda sizes: True
+    # At sizes for which it may differ.
+    samples: list[Sample] = field(default_factory=list)
+    # Sizes that are left out, though PyTorch may take them.
+    gaps: list[str] = field(default_factory=list)
 
 
 # Each writes the file.
-Route = Callable[[Job], Assumptions]
+Route = Callable[[Job], Coverage]
 
 
-class _WithOnnxRecurrence(FlatModel):
-    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        mode = RecurrentAsOnnx()
-        with mode:
-            results = super().forward(*tensors)
-        mode.packs.refuse_stand_ins(results)
-        return results
+def by_export(job: Job) -> Coverage:
+    search = Search(job.model, job.axes, job.prober, job.sample)
+    search.run()
+    model = branching.join(search.variants, job.axes)
+    ir.save(model, job.file, external_data=f"{job.file.name}.data")
+    return Coverage(search.covers, search.samples, search.gaps)
 
 
-def by_export(job: Job) -> Assumptions:
-    inputs = tuple(job.sample.inputs)
-    shapes = [dict.fromkeys(job.axes_of(i), torch.export.Dim.AUTO) for i in range(len(inputs))]
-    module = _WithOnnxRecurrence(job.model.model, job.model.arguments)
-    # This has slices and broadcasts take their general forms, and not those for the example.
-    with symbolic_config.patch(backed_size_oblivious=True):
-        program = torch.export.export(module, inputs, dynamic_shapes=[tuple(shapes)], strict=False)
-
-    sizes, bounds = {}, {}
-    names = set(program.graph_signature.user_inputs)
-    nodes = [n for n in program.graph.nodes if n.op == "placeholder" and n.name in names]
-    for (position, axis), name in job.axes.names.items():
-        size = nodes[position].meta["val"].shape[axis]
-        if not isinstance(size, torch.SymInt) or not size.node.expr.free_symbols:
-            raise FixedAxisError(f"it fixes {job.axes.describe_symbol(name)} at {size}")
-        sizes[name] = size
-        if known := program.range_constraints.get(size.node.expr):
-            bounds[name] = as_range(known.lower, known.upper)[1]
-    exported = torch.onnx.export(
-        program,
-        input_names=job.input_names,
-        output_names=list(job.sample.results),
-        opset_version=OPSET,
-        dynamo=True,
-        verbose=False,
-    )
-    assert exported is not None
-    exported.save(job.file, external_data=True)
-    return Assumptions(guards_of(sizes), bounds)
-
-
-def by_script(job: Job) -> Assumptions:
+def by_script(job: Job) -> Coverage:
     """Keeps Python's loops and branches, in the models that TorchScript can read."""
     script = torchscript.function("script")(job.model.model)
-    return by_trace(Job(FlatModel(script, job.model.arguments), job.axes, job.sample, job.file))
+    return by_trace(replace(job, model=FlatModel(script, job.model.arguments)))
 
 
-def by_trace(job: Job) -> Assumptions:
+def by_trace(job: Job) -> Coverage:
+    # Only here, since PyTorch is retiring what it imports.
+    from supple._torch.operators import for_torchscript
+
     inputs = tuple(job.sample.inputs)
     module = job.model
     if isinstance(module.model, torch.jit.ScriptModule):
         # The exporter's own trace can't enter a script.
         module = torchscript.function("trace")(module, inputs, check_trace=False)
-    with warnings.catch_warnings(record=True) as caught, _without_native_output():
-        warnings.simplefilter("always", torch.jit.TracerWarning)
+        for_torchscript.keep_truncations(module)
+    with quietly() as caught, for_torchscript.registered(OPSET):
         torch.onnx.export(
             module,
             inputs,
             str(job.file),
             input_names=job.input_names,
             output_names=list(job.sample.results),
-            dynamic_axes={name: job.axes_of(i) for i, name in enumerate(job.input_names)},
+            dynamic_axes={name: job.axes.of(i) for i, name in enumerate(job.input_names)},
             opset_version=OPSET,
             dynamo=False,
         )
@@ -126,7 +90,7 @@ def by_trace(job: Job) -> Assumptions:
                 f"{warning.filename}:{warning.lineno} turns a tensor or a size into a Python "
                 "value, which a trace would keep fixed"
             )
-    return Assumptions()
+    return Coverage(samples=job.prober.large_samples(job.sample.sizes))
 
 
 def routes_for(model: object) -> dict[str, Route]:
@@ -142,10 +106,7 @@ def restore_signature(job: Job) -> None:
     model = onnx.load(job.file, load_external_data=False)
     del model.graph.input[:]
     for position, each in enumerate(job.axes.inputs):
-        kind = str(each.example.dtype).removeprefix("torch.").upper()
-        element = getattr(
-            onnx.TensorProto, {"FLOAT32": "FLOAT", "FLOAT64": "DOUBLE"}.get(kind, kind)
-        )
+        element = onnx_type(each.example.dtype)
         shape = job.axes.shape_of(position)
         model.graph.input.append(onnx.helper.make_tensor_value_info(each.name, element, shape))
     for output, name in zip(model.graph.output, job.sample.results, strict=True):
@@ -153,34 +114,3 @@ def restore_signature(job: Job) -> None:
             model.graph.node.append(onnx.helper.make_node("Identity", [output.name], [name]))
             output.name = name
     onnx.save(model, job.file)
-
-
-@contextlib.contextmanager
-def _without_native_output() -> Iterator[None]:
-    """When the older exporter fails, it prints whole graphs, past Python's streams."""
-    with contextlib.ExitStack() as restore:
-        nothing = restore.enter_context(Path(os.devnull).open("w"))
-        for descriptor in (1, 2):
-            with contextlib.suppress(OSError):
-                saved = os.dup(descriptor)
-                restore.callback(os.close, saved)
-                restore.callback(os.dup2, saved, descriptor)
-                os.dup2(nothing.fileno(), descriptor)
-        yield
-
-
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """Exporters say much, also on routes that are then given up."""
-    before = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with (
-            warnings.catch_warnings(),
-            contextlib.redirect_stdout(io.StringIO()),
-            contextlib.redirect_stderr(io.StringIO()),
-        ):
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(before)
