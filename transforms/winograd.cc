@@ -10,6 +10,7 @@
 // unless all its inputs are finite and near the scale of each of its windows.
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <map>
 #include <unordered_map>
@@ -29,11 +30,13 @@ using winograd::Convolution;
 using winograd::Slide;
 
 /// How many times the scale of a window the largest input of its tile may be. A window's scale is
-/// the mean, over its positions, of the largest magnitude among the channels.
+/// the mean, over its positions, of the largest magnitude among the channels, each times its
+/// influence.
 constexpr double most_contrast = 16;
 /// Up to these, no transform or sum overflows.
 constexpr double largest_input = 0x1p64;
 constexpr double largest_weight = 0x1p24;
+constexpr float least_influence = 0x1p-40F;
 
 /// The one of `choices` at `index`.
 Expr choose(const Dim& index, const Exprs& choices) {
@@ -114,6 +117,33 @@ Tensor transform_weights(const Tensor& weights, const std::vector<MinimalFilter>
   return result;
 }
 
+/// How much each input channel counts: the most that any column weighs it, relative to that
+/// column's largest weight. A channel in large units, with weights to match, then hides nothing in
+/// the others.
+Tensor find_influences(const Tensor& weights, size_t slides) {
+  const int64_t columns = weights.shape().back();
+  const std::span<const float> values = weights.values<float>();
+  std::vector<float> largest(columns, FLT_MIN);
+  for (size_t i = 0; i < values.size(); ++i)
+    largest[i % columns] = std::max(largest[i % columns], std::abs(values[i]));
+  Tensor influences = Tensor::uninitialized(
+      DType::F32, {weights.shape().begin() + slides, weights.shape().end() - 1});
+  const std::span<float> most = influences.values<float>();
+  std::ranges::fill(most, least_influence);
+  for (size_t row = 0; row < values.size() / columns; ++row) {
+    float& influence = most[row % most.size()];
+    for (int64_t i = 0; i < columns; ++i)
+      influence = std::max(influence, std::abs(values[row * columns + i]) / largest[i]);
+  }
+  return influences;
+}
+
+/// What the tiles need of a tensor of weights.
+struct Prepared {
+  Tensor transformed;
+  Tensor influences;
+};
+
 /// Emits the stages. The transformed inputs and the products have the axes (factors..., tiles...,
 /// depth or column).
 class Transformer {
@@ -145,15 +175,15 @@ class Transformer {
     return {shape, {substitute(load(DType::F32, 0, c_.columns[0].index()), at)}};
   }
 
-  Vars emit(BlockBuilder& b, Vars args, const Tensor& weights) const {
+  Vars emit(BlockBuilder& b, Vars args, const Prepared& weights) const {
     const Var inputs =
         emit_compute(b, joined(tiles_, convolution_.depth_extents), {transformed_input()}, args)[0];
     args.push_back(emit_compute(b, joined(tiles_, {compute_.shape[c_.column_axis]}), {product()},
-                                {inputs, b.constant(weights)})[0]);
+                                {inputs, b.constant(weights.transformed)})[0]);
     const Expr sum = transformed_product(std::ssize(args) - 1);
     const Exprs by_tiles = replace(
         compute_.values, [&](const Expr& node) { return node == c_.sums[0] ? sum : Expr(); });
-    args.push_back(find_spoilt_tiles(b, args));
+    args.push_back(find_spoilt_tiles(b, find_peaks(b, args, weights.influences)));
     const RareForm form{load(DType::Bool, std::ssize(args) - 1, own_tile()), by_tiles,
                         compute_.values};
     return emit_compute(b, compute_.shape, form.values(), args);
@@ -182,8 +212,10 @@ class Transformer {
     return tile;
   }
 
-  /// The largest magnitude over the depth, at each position of the padded input.
-  Var find_peaks(BlockBuilder& b, const Vars& args) const {
+  /// The largest weighted magnitude over the depth, at each position of the padded input.
+  Var find_peaks(BlockBuilder& b, Vars args, const Tensor& influences) const {
+    args.push_back(b.constant(influences));
+    const Expr influence = load(DType::F32, std::ssize(args) - 1, convolution_.depth);
     Shape shape;
     Substitution at;
     for (const int64_t axis : c_.row_axes) {
@@ -199,12 +231,12 @@ class Transformer {
                                   });
     const Expr peak =
         reduce(simple_reducer(Fn::Max, DType::F32), convolution_.depth, convolution_.depth_extents,
-               {call(Fn::Abs, {pads_whole_depth ? load_in(input) : input})});
+               {call(Fn::Abs, {pads_whole_depth ? load_in(input) : input}) * influence});
     return emit_compute(b, shape, {pads_whole_depth ? guard(input.condition(), peak, zero) : peak},
                         args)[0];
   }
 
-  Var find_spoilt_tiles(BlockBuilder& b, const Vars& args) const {
+  Var find_spoilt_tiles(BlockBuilder& b, const Var& peaks) const {
     Shape results;
     Shape window;
     for (const int64_t axis : c_.row_axes) {
@@ -234,7 +266,7 @@ class Transformer {
     // A NaN fails the comparison.
     const Expr is_spoilt = call(Fn::Not, {call(Fn::LessEqual, {largest, limit})});
     return emit_compute(b, {tiles_.begin() + std::ssize(filters_), tiles_.end()}, {is_spoilt},
-                        {find_peaks(b, args)})[0];
+                        {peaks})[0];
   }
 
   Expr transformed_input() const {
@@ -319,27 +351,30 @@ class Winograd {
     return b.if_else(
         suits_direct_form(*convolution, compute.shape, choice),
         [&] { return b.emit_all(compute, args); },
-        [&] { return tiled.emit(b, args, transformed(source, tiled.gather_weights(), filters)); });
+        [&] { return tiled.emit(b, args, prepared(source, tiled.gather_weights(), filters)); });
   }
 
  private:
-  struct Transformed {
+  struct Known {
     Tensor source;
-    std::optional<Tensor> result;
+    Prepared result;
   };
 
-  Tensor transformed(const Tensor& source, const Op& gather,
-                     const std::vector<MinimalFilter>& filters) {
-    Transformed& known = transformed_[{source.data(), filters.size()}][gather];
-    if (!known.result || !known.source.identical(source)) {
-      known = {source, transform_weights(evaluate(gather, {source})[0], filters)};
+  Prepared prepared(const Tensor& source, const Op& gather,
+                    const std::vector<MinimalFilter>& filters) {
+    std::optional<Known>& known = known_[{source.data(), filters.size()}][gather];
+    if (!known || !known->source.identical(source)) {
+      const Tensor gathered = evaluate(gather, {source})[0];
+      known = {source,
+               {transform_weights(gathered, filters), find_influences(gathered, filters.size())}};
     }
-    return *known.result;
+    return known->result;
   }
 
   winograd::Plan plan_;
   /// By the weights' address and the number of slides, and by how the weights are gathered.
-  std::map<std::pair<const std::byte*, size_t>, std::unordered_map<Op, Transformed>> transformed_;
+  std::map<std::pair<const std::byte*, size_t>, std::unordered_map<Op, std::optional<Known>>>
+      known_;
 };
 
 }  // namespace

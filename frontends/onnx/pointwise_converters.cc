@@ -5,6 +5,7 @@
 #include "frontends/onnx/converters.h"
 #include "frontends/onnx/formulas.h"
 #include "ir/ops.h"
+#include "ir/precision.h"
 
 namespace supple::onnx {
 namespace {
@@ -145,9 +146,14 @@ Value clip(Node& node) {
   Value x = node.input(0);
   std::optional<Value> low = node.scalar("min", 1, x);
   std::optional<Value> high = node.scalar("max", 2, x);
-  if (is_float(x.dtype())) {
-    if (!low) low = x.scalar(-largest_finite(x.dtype(), node.opset()));
-    if (!high) high = x.scalar(largest_finite(x.dtype(), node.opset()));
+  const double most = largest_finite(x.dtype(), node.opset());
+  if (is_half(x.dtype())) {
+    // An intermediate may be finite beyond its type's range, and must keep its value.
+    if (!low) x = where(is_equal(x, x.scalar(-infinity)), x.scalar(-most), x);
+    if (!high) x = where(is_equal(x, x.scalar(infinity)), x.scalar(most), x);
+  } else if (is_float(x.dtype())) {
+    if (!low) low = x.scalar(-most);
+    if (!high) high = x.scalar(most);
   }
   if (low) x = x.apply(ops::Maximum{}, *low);
   return high ? x.apply(ops::Minimum{}, *high) : x;

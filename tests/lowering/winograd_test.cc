@@ -106,7 +106,7 @@ TEST(Winograd, FewRowsAndSpoiltTilesShareTheOriginalWeights) {
   EXPECT_EQ(products_at(1), 9);
   EXPECT_THAT(products_at(8),
               ::testing::AllOf(::testing::Ge(4 * 36), ::testing::Lt(8 * 8 * 9 / 2)));
-  EXPECT_EQ(weight_bytes(function, {.cpu = "x86-64-v3"}), (36 + 9) * channels * channels * 4);
+  EXPECT_EQ(weight_bytes(function), ((36 + 9) * channels + 1) * channels * 4);
   EXPECT_TRUE(runs_right_on_cpus(function, images));
 }
 
@@ -282,13 +282,36 @@ TEST(Winograd, SpoiltTilesHaveTheWholeEpilogue) {
       all_close(VM(compile(function, options)).run(fenced(x, true)), interpret(function, {x})));
 }
 
-TEST(Winograd, IsNotUsedWithAnInfiniteWeight) {
+Function convolution_with(const Tensor& weights) {
   BlockBuilder b;
+  const Var x = b.parameter("x", f32({1, weights.shape()[1], symbol("h"), symbol("w")}));
+  return b.finish({b.emit(ops::Conv{}, x, b.constant(weights))});
+}
+
+TEST(Winograd, AChannelInLargeUnitsHidesNoOutlier) {
+  constexpr int64_t channels = 40;
+  constexpr int64_t side = 12;
+  constexpr double unit = 1e5;
+  const Tensor weights = random_tensor(DType::F32, {channels, channels, 3, 3});
+  for (int64_t i = 0; i < weights.size(); ++i) {
+    if (i / 9 % channels == 0) weights.set_float(i, weights.float_at(i) / unit);
+  }
+  const Tensor x = random_tensor(DType::F32, {1, channels, side, side});
+  for (int64_t i = 0; i < side * side; ++i) x.set_float(i, unit);
+  x.set_float(side * side, -999999);  // in the first window alone
+  const Function function = convolution_with(weights);
+  ASSERT_THAT(transformed_shape(function), ::testing::SizeIs(4));
+  const Tensor got = VM(compile(function)).run(x)[0];
+  const Tensor expected = interpret(function, {x})[0];
+  for (int64_t i = 0; i < got.size(); ++i)
+    ASSERT_NEAR(got.float_at(i), expected.float_at(i), 1e-3 + 1e-5 * std::abs(expected.float_at(i)))
+        << i;
+}
+
+TEST(Winograd, IsNotUsedWithAnInfiniteWeight) {
   const Tensor weights = random_tensor(DType::F32, {40, 40, 3, 3});
   weights.set_float(7, HUGE_VAL);
-  const Var x = b.parameter("x", f32({1, 40, symbol("h"), symbol("w")}));
-  const Function function = b.finish({b.emit(ops::Conv{}, x, b.constant(weights))});
-  EXPECT_THAT(transformed_shape(function), ::testing::IsEmpty());
+  EXPECT_THAT(transformed_shape(convolution_with(weights)), ::testing::IsEmpty());
 }
 
 TEST(PaddedRows, FewChannelsAreCopiedOnceAndManyAreReadInPlace) {

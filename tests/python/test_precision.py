@@ -28,6 +28,7 @@ def test_float16_rounds_only_its_result(body, value, expected):
     [
         "s = Mul(x, x)  y = Sqrt(s)",
         "s = Pow(x, two)  m = ReduceMean(s)  e = Add(m, zero)  r = Sqrt(e)  y = Max(r, x)",
+        "s = Mul(x, x)  c = Clip(s, two)  y = Sqrt(c)",
         "p = MatMul(x, x)  h = Div(p, two)  y = Sqrt(h)",
         "p = Gemm(x, x)  h = Div(p, two)  y = Sqrt(h)",
         'p = Einsum<equation="ij,ij->ij">(x, x)  r = LeakyRelu(p)  y = Sqrt(r)',
