@@ -1,8 +1,11 @@
-"""Published models, each compiled once and compared with ONNX Runtime at several shapes."""
+"""Published models, each compiled once and compared with a reference at several shapes."""
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 
 import models
 import supple
@@ -79,13 +82,56 @@ def test_greedy_generation_with_a_cache(tmp_path):
         models.assert_close(got, expected)
 
 
+def in_float64(path):
+    """ONNX's evaluator for a model of 1-d convolutions, with float64 in place of float32."""
+    import torch
+    from torch.nn import functional
+
+    def on_arrays(function, *arrays, **options):
+        tensors = (None if x is None else torch.from_numpy(x.copy()) for x in arrays)
+        return (function(*tensors, **options).numpy(),)
+
+    def convolve(function, x, w, b=None, *, strides, pads, dilations, group, **_):
+        assert pads[0] == pads[1]
+        options = {"stride": strides, "padding": pads[0], "dilation": dilations, "groups": group}
+        return on_arrays(function, x, w, b, **options)
+
+    # The evaluator's own convolutions take minutes, and its Erf rounds to float32.
+    class Conv(OpRun):
+        def _run(self, *arrays, **attributes):
+            return convolve(functional.conv1d, *arrays, **attributes)
+
+    class ConvTranspose(OpRun):
+        def _run(self, *arrays, **attributes):
+            return convolve(functional.conv_transpose1d, *arrays, **attributes)
+
+    class Erf(OpRun):
+        def _run(self, x):
+            return on_arrays(torch.erf, x)
+
+    model = onnx.load(path)
+    attributes = [each for node in model.graph.node for each in node.attribute]
+    for tensor in [*model.graph.initializer, *(each.t for each in attributes)]:
+        if tensor.data_type == onnx.TensorProto.FLOAT:
+            wide = onnx.numpy_helper.to_array(tensor).astype(np.float64)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(wide, tensor.name))
+    for each in attributes:
+        if each.name in ("to", "dtype") and each.i == onnx.TensorProto.FLOAT:
+            each.i = onnx.TensorProto.DOUBLE
+    return ReferenceEvaluator(model, new_ops=[Conv, ConvTranspose, Erf])
+
+
 def test_speech_without_noise():
     path = download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
     vm = supple.VM(supple.compile(path))
+    # The model amplifies rounding so much that ONNX Runtime's own result can be beyond the bound.
+    reference = in_float64(path)
     for length, pace in [(5, 1.0), (23, 1.0), (60, 1.2)]:
         inputs = {
             "input": np.random.default_rng(length).integers(1, 130, (1, length)),
             "input_lengths": np.array([length]),
             "scales": np.array([0, pace, 0], np.float32),
         }
-        models.assert_matches_onnxruntime(vm, path, inputs)
+        (exact,) = reference.run(None, inputs | {"scales": inputs["scales"].astype(np.float64)})
+        assert exact.dtype == np.float64
+        models.assert_close(vm.run(inputs)[0], exact.astype(np.float32))
