@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "ir/ops/core.h"
+#include "ir/ops/fits.h"
 #include "ir/rewriter.h"
 #include "transforms/passes.h"
 
@@ -15,10 +16,17 @@ class Liveness {
   explicit Liveness(const Block& body) {
     index(body, nullptr);
     for (const Var& result : body.results) mark(result);
+    std::vector<const Binding*> needed;
     for_each_binding(body, [&](const Binding& binding) {
       const Effect effect = binding.op.effect();
-      if (effect != Effect::None && effect != Effect::Random) mark(binding);
+      if (const Binding* loop = binding.op.is<ops::Fits>() ? loop_around(binding) : nullptr) {
+        // It guards values of that loop alone, so it is no reason to keep the loop.
+        guards_[loop].push_back(&binding);
+      } else if (effect != Effect::None && effect != Effect::Random) {
+        needed.push_back(&binding);
+      }
     });
+    for (const Binding* binding : needed) mark(*binding);
     // Values go first: one that is live anyway may be able to supply a symbol.
     while (!pending_values_.empty() || !pending_symbols_.empty()) {
       if (!pending_values_.empty()) {
@@ -71,6 +79,11 @@ class Liveness {
     }
   }
 
+  const Binding* loop_around(const Binding& binding) const {
+    const Binding* owner = owners_.at(&binding);
+    return owner == nullptr || owner->op.is<ops::Loop>() ? owner : loop_around(*owner);
+  }
+
   void mark(const Var& value) {
     if (values_.insert(value).second) pending_values_.push_back(value);
   }
@@ -94,6 +107,9 @@ class Liveness {
     const auto* loop = binding.op.as<ops::Loop>();
     if (loop != nullptr && loop->conditional) mark(binding.results[0]);
     if (const Binding* owner = owners_.at(&binding)) mark(*owner);
+    if (const auto guards = guards_.find(&binding); guards != guards_.end()) {
+      for (const Binding* guard : guards->second) mark(*guard);
+    }
   }
 
   void follow(const Var& value) {
@@ -127,6 +143,7 @@ class Liveness {
   std::unordered_map<Var, Place> places_;
   std::map<std::string, std::vector<Binder>> binders_;
   std::unordered_map<const Binding*, const Binding*> owners_;
+  std::unordered_map<const Binding*, std::vector<const Binding*>> guards_;
 
   std::unordered_set<const Binding*> bindings_;
   std::unordered_set<Var> values_;

@@ -2,9 +2,11 @@
 #include <map>
 #include <set>
 
+#include "arith/measures.h"
 #include "ir/expr_rewrite.h"
 #include "ir/kernel.h"
 #include "ir/ops/core.h"
+#include "ir/ops/fits.h"
 #include "ir/rewriter.h"
 #include "transforms/dataflow.h"
 #include "transforms/passes.h"
@@ -62,7 +64,7 @@ bool checks_index(const loops::Body& body) {
   });
 }
 
-/// Whether an operator whose requirements hold can still fail, on its data.
+/// Whether an operator whose requirements hold can still fail, on its data or by overflow.
 bool may_fail(const Op& op, const Definition& definition) {
   for (const Attribute& attribute : op.attributes()) {
     auto* const* kernel = std::get_if<loops::KernelRef*>(&attribute.field);
@@ -70,7 +72,11 @@ bool may_fail(const Op& op, const Definition& definition) {
   }
   Exprs values;
   for (const Definition::Stage& stage : definition.stages()) values.push_back(stage.value);
+  const auto may_overflow = [](const Expr& formula) {
+    return arith::overflows_easily(formula.index()[0]);
+  };
   return !nodes_of_kind(values, Expr::Kind::Lookup).empty() ||
+         std::ranges::any_of(nodes_of_kind(values, Expr::Kind::IndexValue), may_overflow) ||
          std::ranges::any_of(definition.arguments(), [](const Type& type) {
            return std::holds_alternative<ArrayType>(type);
          });
@@ -123,6 +129,7 @@ class LoopExit {
     if (may_draw) return false;
     if (!binding.blocks.empty()) return surely_runs_ && !may_rest_on_body(binding);
     if (binding.op.is<ops::ReadInteger>()) return true;
+    if (binding.op.is<ops::Fits>()) return surely_runs_;
     const Op op = rewriter_.map(binding.op);
     if (const auto* check = op.as<ops::Check>()) {
       return surely_runs_ && builder_.facts().decide(check->condition) != Answer::No;

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <unordered_set>
 
+#include "arith/measures.h"
 #include "frontends/onnx/graph.h"
 #include "frontends/onnx/normalize.h"
 #include "ir/ops/core.h"
@@ -59,6 +60,9 @@ Var keep_known(BlockBuilder& builder, const Cond& condition, const Outcome& a, c
       values.push_back(builder.facts().proves(condition || eq(x, y)) ? x : select(condition, x, y));
     }
   }
+  // A formula computes both cases, and the one that is not taken must not fail the call.
+  if (std::ranges::any_of(values, arith::overflows_easily) && a.contents != b.contents)
+    return joined;
   try {
     return builder.emit(ops::ShapeValue{values, *shape, a.var.tensor().dtype});
   } catch (const Error&) {

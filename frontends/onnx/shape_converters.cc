@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "arith/measures.h"
 #include "frontends/onnx/converters.h"
 #include "frontends/onnx/graph.h"
 #include "ir/ops.h"
+#include "ir/ops/fits.h"
 #include "ir/precision.h"
 
 namespace supple::onnx {
@@ -66,6 +68,13 @@ Value range(Node& node) {
   return (start + positions.cast(start.dtype()) * delta).cast(node.input(0).dtype());
 }
 
+/// A tensor that is only measured never gets memory, so nothing else limits its sizes.
+void refuse_overflow(BlockBuilder& builder, const Shape& sizes) {
+  for (const Dim& size : sizes) {
+    if (arith::peak_magnitude(size, 0x1p62) >= 0x1p63) builder.emit_all(ops::Fits{{size}}, {});
+  }
+}
+
 Value shape(Node& node) {
   const Shape sizes = node.input(0).shape();
   const int64_t rank = std::ssize(sizes);
@@ -74,11 +83,15 @@ Value shape(Node& node) {
   };
   const int64_t start = position(node.integer("start", 0));
   const int64_t end = std::max(start, position(node.integer("end", rank)));
-  return {node.builder(), node.builder().shape_value({sizes.begin() + start, sizes.begin() + end})};
+  const Shape wanted(sizes.begin() + start, sizes.begin() + end);
+  refuse_overflow(node.builder(), wanted);
+  return {node.builder(), node.builder().shape_value(wanted)};
 }
 
 Value size(Node& node) {
-  return {node.builder(), node.builder().integer(element_count(node.input(0).shape()))};
+  const Dim count = element_count(node.input(0).shape());
+  refuse_overflow(node.builder(), {count});
+  return {node.builder(), node.builder().integer(count)};
 }
 
 /// Applies the rule that a 0 stands for the input's size along the same axis.

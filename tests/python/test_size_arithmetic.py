@@ -162,6 +162,52 @@ def test_a_step_that_is_simplified_away_still_refuses_its_overflow(body, fitting
         vm.run(at_sizes(large))
 
 
+@pytest.mark.parametrize(
+    ("body", "large"),
+    [
+        ("w = Tile(x, r)  b = Shape(w)  g = Gather(b, zero)", 2**54),
+        ("w = Concat<axis=0>(x, x, x, x)  b = Shape(w)  g = Gather(b, zero)", 2**61),
+        (
+            "v = Shape<end=1>(x)  to = Concat<axis=0>(v, v, r)  w = Expand(one, to)  b = Size(w)"
+            "  g = Identity(b)",
+            2**27,
+        ),
+    ],
+)
+def test_a_tensor_that_is_only_measured_refuses_its_overflow(body, large):
+    content = sized(body + "  y = Div(g, k)", r=[1000, 1, 1], k=4)
+    vm = supple.VM(supple.compile(content))
+    assert vm.run(at_sizes(5))[0] == onnxruntime.InferenceSession(content).run(None, at_sizes(5))[0]
+    with pytest.raises(supple.Error, match=r'node "b" \(\w+\): a size or index overflows'):
+        vm.run(at_sizes(large))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        """c = Greater(m, zero)  y = If<
+            then_branch = a () => (int64 p) { b = Mul(n, n)  p = Div(b, k) },
+            else_branch = z () => (int64 q) { q = Identity(n) }>(c)""",
+        """y = Loop<body = step (int64 i, bool c, int64 v) => (bool go, int64 q) {
+            go = Identity(c)  b = Mul(n, n)  q = Div(b, k) }>(m, , n)""",
+    ],
+)
+def test_only_a_step_that_runs_overflows(body):
+    vm = supple.VM(supple.compile(sized(body, k=1000)))
+    assert vm.run(at_sizes(2**40, 0))[0] == 2**40
+    assert vm.run(at_sizes(2**20, 1))[0] == 2**40 // 1000
+    with pytest.raises(supple.Error, match=r'node "b" \(Mul\).*overflows'):
+        vm.run(at_sizes(2**40, 1))
+
+
+def test_a_step_that_could_overflow_does_not_keep_a_dead_loop(tmp_path):
+    body = """y = Neg(n)  dead = Loop<body = step (int64 i, bool c, int64 v) => (bool go, int64 q) {
+        go = Identity(c)  a = Mul(i, n)  q = Max(v, a) }>(m, , n)"""
+    (path := tmp_path / "m.onnx").write_bytes(sized(body))
+    succeed("opt", path, "--passes", "standard", "-o", tmp_path / "m.sir")
+    assert "loop " not in (tmp_path / "m.sir").read_text()
+
+
 def test_a_kernel_does_not_overflow_where_only_the_simplified_formula_would():
     # The comparison becomes one of n + d with 5.
     vm = supple.VM(supple.compile(sized("a = Sub(k, d)  c = Less(a, n)  y = Cast<to=7>(c)", k=5)))
