@@ -103,35 +103,44 @@ Function convert_batched(const Model& model, const Signature& signature, const B
   return map_over_rows(row, batch.size, axes, output_axes);
 }
 
-void check_output_axes(const Function& function, const Signature& signature) {
-  for (const auto& [output, axis] : signature.output_batch_axes) {
+void check_output_shapes(const Function& function, const Signature& signature) {
+  for (const auto& [output, given] : signature.outputs) {
     const Shape shape = sizes_of(function.body->results[output].type());
+    const int64_t axis = given.batch_axis;
     if (axis >= std::ssize(shape) || !shape[axis].is_symbol() ||
         !names_a_batch(shape[axis].name())) {
       fail("--shape puts the batch on axis {} of output \"{}\", but that has shape {}", axis,
            function.result_names[output], to_string(shape));
+    }
+    const auto agrees = [](const DeclaredSize& size, const Dim& actual) {
+      const auto* number = std::get_if<int64_t>(&size);
+      return number == nullptr || actual == *number;
+    };
+    if (!std::ranges::equal(given.sizes, shape, agrees)) {
+      fail("--shape does not fit output \"{}\", which has shape {}", function.result_names[output],
+           to_string(shape));
     }
   }
 }
 
 }  // namespace
 
-Function convert_with_changes(const Model& original, const Signature& signature, bool trusted,
+Function convert_with_changes(const Model& model, const Signature& signature, bool trusted,
                               const Warn& warn) {
-  const std::optional<ChangedAxis> batch = find_batch(signature.changes);
-  const BatchAxes axes = batch ? batch_axes(original.graph, signature, batch->size)
-                               : BatchAxes(signature.inputs.size());
   std::vector<ChangedAxis> others = signature.changes;
   std::erase_if(others, is_batch);
-  std::optional<Model> resized;
-  if (!others.empty() && !trusted) {
-    resized = at_other_sizes(
-        original, with_batch(signature.inputs, axes, batch ? batch->exported : 1), others);
-  }
-  const Model& model = resized ? *resized : original;
-  Function function = batch ? convert_batched(model, signature, axes, *batch, warn)
+  const bool needs_search = !others.empty() && !trusted;
+  Function function;
+  if (const std::optional<ChangedAxis> batch = find_batch(signature.changes)) {
+    const BatchAxes axes = batch_axes(model.graph, signature, batch->size);
+    if (needs_search)
+      refuse_held_sizes(model, with_batch(signature.inputs, axes, batch->exported), others);
+    function = convert_batched(model, signature, axes, *batch, warn);
+  } else {
+    function = needs_search ? convert_at_other_sizes(model, signature.inputs, others)
                             : convert_model(model, signature.inputs);
-  check_output_axes(function, signature);
+  }
+  check_output_shapes(function, signature);
   return function;
 }
 

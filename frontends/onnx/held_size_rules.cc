@@ -4,19 +4,12 @@
 #include "frontends/onnx/held_size_rules.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <set>
 
 namespace supple::onnx {
 namespace {
-
-double product_of(const Sizes& sizes, bool only_varying) {
-  double product = 1;
-  for (const Size& size : sizes) {
-    if (size.varies || !only_varying) product *= static_cast<double>(size.was);
-  }
-  return product;
-}
 
 /// An axis as a range of the digits of a row-major position: from the product of the old sizes
 /// before it to that times its own. A Reshape regroups those digits.
@@ -40,18 +33,29 @@ std::vector<Digits> digits_of(const Sizes& sizes) {
   return all;
 }
 
+/// Whether `part` could be `size` over a usual number of parts or a usual stride, rounded either
+/// way. A small number is likelier the author's own, unless it is one of a few equal parts.
+bool is_fraction(int64_t part, int64_t size) {
+  if (part > 2 && size % part == 0 && size / part <= 8) return true;
+  return std::ranges::any_of(std::array<int64_t, 6>{2, 3, 4, 8, 16, 32}, [&](int64_t parts) {
+    const bool is_rounded = part == size / parts || part == (size + parts - 1) / parts;
+    return part > 4 && (part * parts == size || (is_rounded && part > parts));
+  });
+}
+
 /// Whether a position could have been computed from the size of its axis, as T - 1 or T / 4.
 /// Those near the front, or counted a little way from the end, are the author's own.
 bool is_derived(const Visit& visit, int64_t position, const Size& axis) {
   const int64_t size = axis.was;
   if (position < 0) {
+    if (position < -size - 1) return false;
     const bool is_half = position < -2 && position == -size / 2;
-    return is_half || (position < -1 && position >= -size - 1 && position <= 1 - size);
+    return is_half || is_fraction(-position, size) || (position < -1 && position <= 1 - size);
   }
-  if (position > 2 && (size % position == 0 || visit.history.old_sizes.contains(position)))
-    return true;
+  if (position > 2 && visit.history.old_sizes.contains(position)) return true;
   return position > 0 && position <= size &&
-         (position >= size - 1 || position >= std::max<int64_t>(size / 2, 2));
+         (position >= size - 1 || position >= std::max<int64_t>(size / 2, 2) ||
+          is_fraction(position, size));
 }
 
 /// A constant, or the last value of what a loop with a constant limit counts.
@@ -75,9 +79,34 @@ bool takes_a_factor(const Visit& visit, const Digits& axis, const std::vector<Di
          !exact_quotient(axis.size->now, other->second.now);
 }
 
+/// Whether `part`, which takes `shared` positions from the axis, is a frame of the author's. The
+/// side of a square, or one of a few parts, is likelier computed from the axis's size.
+bool is_frame(const Visit& visit, const Digits& part, const Digits& axis, int64_t shared) {
+  const std::map<int64_t, Size>& old_sizes = visit.history.old_sizes;
+  const int64_t frames = axis.size->was / shared;
+  return part.begin > axis.begin && !old_sizes.contains(shared) &&
+         !old_sizes.contains(part.size->was) && (shared == 2 || (frames > 4 && frames != shared));
+}
+
+/// Sizes from data leave no digits to compare, so any number that no fixed axis explains counts.
+Finding in_target_from_data(const Visit& visit) {
+  const Sizes& from = visit.inputs[0];
+  for (const Size& part : visit.output) {
+    const auto axis = std::ranges::find(from, part.now, &Size::old);
+    if (part.now.constant() > 1 && axis != from.end() &&
+        std::ranges::count(from, part.now, &Size::now) == 0) {
+      return visit.holds("its target's size", part.was, *axis);
+    }
+  }
+  return std::nullopt;
+}
+
 /// A varying axis must stay in the sizes that are inferred or computed. The target may split a
 /// constant number of positions off its inner end, as it does to cut a signal into frames.
 Finding in_target(const Visit& visit) {
+  if (std::ranges::any_of(visit.output, &Size::depends_on_data)) {
+    if (Finding held = in_target_from_data(visit)) return held;
+  }
   const std::vector<Digits> from = digits_of(visit.inputs[0]);
   const std::vector<Digits> to = digits_of(visit.output);
   if (from.empty() || to.empty() || to.back().end <= 0 || from.back().end <= 0) return std::nullopt;
@@ -91,17 +120,9 @@ Finding in_target(const Visit& visit) {
     for (const Digits& part : to) {
       if (part.size->varies || stays_an_axis) continue;
       const int64_t shared = std::llround(std::ceil(axis.overlap(part)));
-      const bool is_frame = part.begin > axis.begin && !visit.history.old_sizes.contains(shared) &&
-                            (shared == 2 || 2 * shared < axis.size->was);
       const bool is_held = axis.size->was == 1 ? part.size->was == 1 && part.begin == axis.begin
-                                               : shared > 1 && !is_frame;
-      if (!is_held) continue;
-      HeldSize held = visit.holds("its target's size", part.size->was, *axis.size);
-      if (to.size() == 2 && &part == to.data() && &axis == from.data() && part.size->was == 1 &&
-          std::ranges::count(visit.inputs[0], true, &Size::varies) == 1) {
-        held.flattens_to = visit.list("shape", 1);
-      }
-      return held;
+                                               : shared > 1 && !is_frame(visit, part, axis, shared);
+      if (is_held) return visit.holds("its target's size", part.size->was, *axis.size);
     }
   }
   for (const Digits& part : to) {
@@ -229,8 +250,9 @@ Finding in_new_sizes(const Visit& visit) {
     if (axis == nullptr || visit.output[i].varies || !visit.output[i].old.constant()) continue;
     const bool is_multiple =
         size > 1 && axis->was > 0 && (axis->was % size == 0 || 2 * size % axis->was == 0);
+    const bool is_part = size == 1 ? axis->was == 1 : is_fraction(size, axis->was);
     const bool undoes_windows = visit.node.op == "ConvTranspose" || visit.node.op == "MaxUnpool";
-    if (is_multiple || visit.history.old_sizes.contains(size) || undoes_windows)
+    if (is_multiple || is_part || visit.history.old_sizes.contains(size) || undoes_windows)
       return visit.holds("its result's size", size, *axis);
   }
   return std::nullopt;
@@ -248,23 +270,6 @@ Finding in_window(const Visit& visit) {
     const int64_t count = visit.output[2 + i].was;
     const bool spans = count == 1 || (count <= 3 && window[i] > 2 && strides[i] == window[i]);
     if (spans && window[i] * count == axis->was) return visit.holds("its window", window[i], *axis);
-  }
-  return std::nullopt;
-}
-
-/// What has lost a varying axis gets one of the old size back.
-Finding in_repeats(const Visit& visit) {
-  if (!visit.history.affected.contains(visit.arguments[0])) return std::nullopt;
-  const Sizes& from = visit.inputs[0];
-  const Sizes& to = visit.output;
-  for (size_t i = 0; i < to.size() && from.size() <= to.size(); ++i) {
-    const size_t added = to.size() - from.size();
-    const auto old = visit.history.old_sizes.find(to[i].was);
-    const auto has_it = [&](const Size& size) { return size.varies && size.was == to[i].was; };
-    if ((i < added || from[i - added].old == 1) && to[i].now.constant() > 1 &&
-        old != visit.history.old_sizes.end() && std::ranges::none_of(to, has_it)) {
-      return visit.holds("its target's size", to[i].was, old->second);
-    }
   }
   return std::nullopt;
 }
@@ -292,28 +297,12 @@ Finding in_random_shape(const Visit& visit) {
   return visit.holds("its shape's size", 1, unit->second);
 }
 
-Finding note_sum(const Visit& visit) {
-  const auto axis = std::ranges::find_if(visit.inputs[0], &Size::varies);
-  if (product_of(visit.inputs[0], true) > product_of(visit.output, true)) {
-    visit.history.sums.insert_or_assign(
-        visit.results[0],
-        History::Sum{product_of(visit.inputs[0], false) / product_of(visit.output, false), *axis});
-  }
-  return std::nullopt;
-}
-
-/// A mean that is spelled out.
-Finding in_divisor(const Visit& visit) {
-  for (const size_t side : {0, 1}) {
-    const auto sum = visit.history.sums.find(visit.arguments[side]);
-    const std::optional<Tensor> factor = visit.builder.constant_value(visit.arguments[1 - side]);
-    if (sum == visit.history.sums.end() || !factor || factor->size() != 1) continue;
-    const double divisor = visit.node.op == "Div" ? factor->float_at(0) : 1 / factor->float_at(0);
-    const auto& [count, axis] = sum->second;
-    if (std::abs(divisor / count - 1) < 1e-3)
-      return visit.holds("its divisor", std::llround(count), axis);
-  }
-  return std::nullopt;
+/// A mask may be shorter than the keys, and then leaves the rest out.
+Finding in_mask(const Visit& visit) {
+  if (!visit.argument(3) || visit.inputs[3].empty() || visit.inputs[1].size() < 3) return {};
+  const Size& keys = visit.inputs[1].end()[-2];
+  if (!keys.varies || keys.was < 2 || visit.inputs[3].back().now != keys.old) return std::nullopt;
+  return visit.holds("its mask's extent", keys.was, keys);
 }
 
 /// A condition may be shorter than its axis, and then leaves the rest out.
@@ -331,14 +320,13 @@ Finding in_condition(const Visit& visit) {
 
 Finding held_by_operator(const Visit& visit) {
   static const std::map<std::string, Finding (*)(const Visit&)> rules{
+      {"Attention", in_mask},
       {"AveragePool", in_window},
       {"CenterCropPad", in_new_sizes},
       {"Compress", in_condition},
       {"Concat", in_joined_constant},
       {"ConvTranspose", in_new_sizes},
       {"DFT", in_count},
-      {"Div", in_divisor},
-      {"Expand", in_repeats},
       {"GRU", in_lengths},
       {"Gather", in_indices},
       {"GatherElements", in_element_indices},
@@ -348,11 +336,9 @@ Finding held_by_operator(const Visit& visit) {
       {"LpPool", in_window},
       {"MaxPool", in_window},
       {"MaxUnpool", in_new_sizes},
-      {"Mul", in_divisor},
       {"RNN", in_lengths},
       {"RandomNormal", in_random_shape},
       {"RandomUniform", in_random_shape},
-      {"ReduceSum", note_sum},
       {"Reshape", in_target},
       {"Resize", in_new_sizes},
       {"ReverseSequence", in_lengths},
@@ -363,7 +349,6 @@ Finding held_by_operator(const Visit& visit) {
       {"Slice", in_bounds},
       {"Split", in_parts},
       {"SplitToSequence", in_parts},
-      {"Tile", in_repeats},
       {"TopK", in_count},
   };
   const auto found = rules.find(visit.node.op);

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -16,6 +18,8 @@ struct Size {
   bool varies;
   /// The old size. Symbols that the exporter left free have an arbitrary value in it.
   int64_t was;
+
+  bool depends_on_data() const { return std::ranges::any_of(now.symbols(), is_reserved_name); }
 };
 using Sizes = std::vector<Size>;
 
@@ -29,11 +33,22 @@ struct History {
 
   /// The varying axes, by their exported sizes.
   std::map<int64_t, Size> old_sizes;
+  /// The symbols of the inputs' leading axes that change.
+  std::set<std::string> leading;
   /// Values that come from constants alone.
   std::unordered_set<Var> folded;
-  /// Values that come from one with a varying axis.
+  /// Values that come from the elements of one with a varying axis.
   std::unordered_set<Var> affected;
   std::unordered_map<Var, Sum> sums;
+  /// Positions along a varying axis, as ArgMax gives them.
+  std::unordered_map<Var, Size> positions;
+  /// Constants that were cut from a longer table, and the axis of which one entry was taken.
+  std::unordered_map<Var, size_t> single_entries;
+  /// For integers that are computed at run time, the numbers that went into each element. A single
+  /// set stands for all the elements.
+  std::map<std::string, std::vector<std::set<int64_t>>> literals;
+  /// The varying axes that are indexed by such integers.
+  Sizes walked;
 };
 
 /// A node in both conversions.
@@ -46,6 +61,10 @@ struct Visit {
   std::vector<Sizes> inputs;
   /// Of the first result.
   Sizes output;
+
+  bool is_one_of(std::initializer_list<std::string_view> operators) const {
+    return std::ranges::count(operators, node.op) > 0;
+  }
 
   Var argument(size_t position) const {
     return position < arguments.size() ? arguments[position] : Var();
@@ -86,5 +105,7 @@ using Finding = std::optional<HeldSize>;
 
 /// A constant of the node that holds an exported size, although the node would run at other sizes.
 Finding held_by_operator(const Visit& visit);
+/// The same, where it takes earlier nodes to see that. It adds this one to the history.
+Finding held_in_computation(const Visit& visit);
 
 }  // namespace supple::onnx

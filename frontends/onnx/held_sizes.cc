@@ -45,8 +45,9 @@ std::vector<Seen> look_at(const BlockBuilder& builder, const Vars& values) {
 
 class Search {
  public:
-  Search(const Model& model, const std::vector<Type>& exported, const std::vector<Type>& freed)
-      : model_(model) {
+  Search(const Model& model, const std::vector<Type>& exported, const std::vector<Type>& freed,
+         const std::vector<FollowedAxis>& followed)
+      : model_(model), followed_(followed) {
     with_context("at its exported sizes", [&] {
       convert_model(model, exported,
                     [&](BlockBuilder& builder, const NodeRecord& node, const Vars& inputs,
@@ -63,6 +64,7 @@ class Search {
       for (size_t axis = 0; axis < now.size(); ++axis) {
         if (now[axis] != old[axis]) changed_.insert(now[axis].name());
       }
+      if (!now.empty() && now[0] != old[0]) history_.leading.insert(now[0].name());
       remember(paired(now, old));
     }
   }
@@ -79,8 +81,9 @@ class Search {
   }
 
  private:
-  Vars watch(BlockBuilder& builder, const NodeRecord& node, const Vars& inputs,
+  Vars watch(BlockBuilder& builder, const NodeRecord& node, Vars inputs,
              const ConvertNode& convert) {
+    for (const FollowedAxis& axis : followed_) inputs = with_rows(builder, node, inputs, axis);
     // A branch that the exported sizes do not take was not written for them.
     const auto old = exported_.find(&node);
     if (held_ || old == exported_.end()) return convert(inputs);
@@ -103,6 +106,7 @@ class Search {
     follow_values(visit);
 
     held_ = held_by_operator(visit);
+    if (!held_) held_ = held_in_computation(visit);
     for (const Size& size : involved) {
       if (held_ || !size.varies) continue;
       // A size of 1 would be broadcast.
@@ -152,9 +156,10 @@ class Search {
       affected = affected || history_.affected.contains(argument) ||
                  std::ranges::any_of(visit.inputs[i], &Size::varies);
     }
+    const bool measures = visit.node.op == "Shape" || visit.node.op == "Size";
     for (const Var& result : visit.results) {
       if (result && folded) history_.folded.insert(result);
-      if (result && affected) history_.affected.insert(result);
+      if (result && affected && !measures) history_.affected.insert(result);
     }
     if (!affected && visit.results[0] && visit.is_folded(visit.results[0]) &&
         std::ranges::count(model_.graph.outputs, visit.node.outputs[0], &Declaration::name) > 0) {
@@ -176,6 +181,7 @@ class Search {
   }
 
   const Model& model_;
+  const std::vector<FollowedAxis>& followed_;
   std::unordered_map<const NodeRecord*, SeenAtNode> exported_;
   /// The symbols for the sizes that change.
   std::set<std::string> changed_;
@@ -187,8 +193,9 @@ class Search {
 }  // namespace
 
 SizeSearch find_held_size(const Model& model, const std::vector<Type>& exported,
-                          const std::vector<Type>& freed) {
-  return Search(model, exported, freed).run(freed);
+                          const std::vector<Type>& freed,
+                          const std::vector<FollowedAxis>& followed) {
+  return Search(model, exported, freed, followed).run(freed);
 }
 
 }  // namespace supple::onnx

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "frontends/onnx/followed_rows.h"
 #include "frontends/onnx/model.h"
 #include "ir/function.h"
 
@@ -16,8 +17,6 @@ struct HeldSize {
   std::string reason;
   /// The size that the constant does not follow, as it is for the new inputs.
   Dim size;
-  /// The target, if the node is a Reshape from (size, ...) to (1, all the rest), and `size` was 1.
-  std::optional<Shape> flattens_to = {};
 };
 
 struct SizeSearch {
@@ -28,8 +27,10 @@ struct SizeSearch {
 };
 
 /// `freed` has symbols where `exported` has the sizes that are to change, and is otherwise the
-/// same. Throws Error if the search can't finish, because the model does not convert for either.
+/// same. The 1s that stand for a `followed` axis are replaced first. Throws Error if the search
+/// can't finish, because the model does not convert for either.
 SizeSearch find_held_size(const Model& model, const std::vector<Type>& exported,
-                          const std::vector<Type>& freed);
+                          const std::vector<Type>& freed,
+                          const std::vector<FollowedAxis>& followed);
 
 }  // namespace supple::onnx

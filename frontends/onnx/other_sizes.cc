@@ -5,8 +5,9 @@
 
 #include "frontends/onnx/graph.h"
 #include "frontends/onnx/held_sizes.h"
-#include "frontends/onnx/normalize.h"
 #include "frontends/onnx/row_independence.h"
+#include "ir/ops/core.h"
+#include "ir/rewriter.h"
 
 namespace supple::onnx {
 namespace {
@@ -43,74 +44,117 @@ std::vector<Type> with_symbols(const Graph& graph, std::vector<Type> inputs,
   return inputs;
 }
 
-/// The change that `size` depends on. A size that was read from data does not show that.
-const ChangedAxis& cause_of(const Dim& size, const std::vector<ChangedAxis>& changes,
-                            const std::vector<Type>& freed) {
-  const auto cause = std::ranges::find_if(changes, [&](const ChangedAxis& change) {
-    return size.uses(sizes_of(freed[change.input])[change.axis].name());
-  });
-  return cause != changes.end() ? *cause : changes.back();
-}
+/// A model, and the sizes that are to change in it.
+class Resizing {
+ public:
+  Resizing(const Model& model, const std::vector<Type>& inputs,
+           const std::vector<ChangedAxis>& changes)
+      : model_(model),
+        inputs_(inputs),
+        changes_(changes),
+        freed_(with_symbols(model.graph, inputs, changes)),
+        exported_(freed_) {
+    for (const ChangedAxis& change : changes) {
+      size_at(exported_, change.input, change.axis) = change.exported;
+    }
+  }
 
-/// Whether the 1 of a Reshape to (1, all the rest) can only be the leading axis of its input. The
-/// other reading, that this axis is part of the rest, would not fit the weights of a dense layer.
-bool only_flattens(const Graph& graph, const HeldSize& held) {
-  if (!held.flattens_to || held.flattens_to->size() != 2) return false;
-  const std::string& name = held.node->outputs[0];
-  const auto is_this = [&](const NodeRecord& node) { return &node == held.node; };
-  const auto is_dense_or_unrelated = [&](const NodeRecord& node) {
-    const auto uses = std::ranges::count(names_used_by(node), name);
-    return uses == 0 ||
-           (uses == 1 && (node.op == "Gemm" || node.op == "MatMul") && node.inputs[0] == name);
-  };
-  // With a -1, the same graph has a result of its own.
-  const bool is_open_output = held.flattens_to->back() == -1 &&
-                              std::ranges::count(graph.outputs, name, &Declaration::name) > 0;
-  return std::ranges::any_of(graph.nodes, is_this) && !is_open_output &&
-         std::ranges::all_of(graph.nodes, is_dense_or_unrelated);
+  SizeSearch search(const std::vector<FollowedAxis>& followed) const {
+    try {
+      return find_held_size(model_, exported_, freed_, followed);
+    } catch (const Error& error) {
+      convert_model(model_, inputs_);  // If this fails too, its message is more to the point.
+      fail("cannot tell whether the model holds the sizes that --shape changes: {}{}", error.what(),
+           advice);
+    }
+  }
+
+  /// The change that the size depends on. One that was read from data does not show that.
+  const ChangedAxis& cause_of(const HeldSize& held) const {
+    const auto cause = std::ranges::find_if(changes_, [&](const ChangedAxis& change) {
+      return held.size.uses(symbol_of(change).name());
+    });
+    return cause != changes_.end() ? *cause : changes_.back();
+  }
+
+  Dim symbol_of(const ChangedAxis& change) const {
+    return sizes_of(freed_[change.input])[change.axis];
+  }
+
+  Error refusal(const HeldSize& held) const {
+    const ChangedAxis& change = cause_of(held);
+    return Error(fmt::format("cannot change axis {} of input \"{}\" from {} to {}: {}: {}{}",
+                             change.axis, model_.graph.inputs[change.input].name, change.exported,
+                             change.size, describe(*held.node), held.reason, advice));
+  }
+
+  /// If not, the graph as written has a result of its own, as a Reshape to (1, -1) has.
+  bool works_only_for_one(const Dim& rows) const {
+    Analyzer facts;
+    try {
+      const Function function = convert_model(model_, freed_);
+      for (const Binding& binding : function.body->bindings) {
+        if (const auto* check = binding.op.as<ops::Check>()) facts.assume(check->condition);
+      }
+    } catch (const Error&) {
+      return true;
+    }
+    return facts.proves(le(rows, 1));
+  }
+
+ private:
+  const Model& model_;
+  const std::vector<Type>& inputs_;
+  const std::vector<ChangedAxis>& changes_;
+  std::vector<Type> freed_;
+  std::vector<Type> exported_;
+};
+
+/// `function` for inputs that have numbers in place of some of its symbols.
+Function called_with(const Function& function, const std::vector<Type>& inputs) {
+  BlockBuilder builder(function.name);
+  Vars args;
+  for (const Var& parameter : function.body->params) {
+    const Type& type = inputs[args.size()];
+    const auto* array = std::get_if<ArrayType>(&type);
+    args.push_back(array != nullptr
+                       ? builder.parameter(parameter.name(), *array)
+                       : builder.parameter(parameter.name(), std::get<TensorType>(type)));
+  }
+  Rewriter rewriter(builder, [](Rewriter&, const Call&) -> Replacement { return unchanged; });
+  return builder.finish(rewriter.inline_block(*function.body, args), function.result_names);
 }
 
 }  // namespace
 
-Model at_other_sizes(const Model& original, const std::vector<Type>& inputs,
-                     const std::vector<ChangedAxis>& changes) {
-  const std::vector<Type> freed = with_symbols(original.graph, inputs, changes);
-  std::vector<Type> exported = freed;
-  for (const ChangedAxis& change : changes) {
-    size_at(exported, change.input, change.axis) = change.exported;
-  }
-  const auto refusal = [&](const HeldSize& held) {
-    const ChangedAxis& change = cause_of(held.size, changes, freed);
-    return fmt::format("cannot change axis {} of input \"{}\" from {} to {}: {}: {}{}", change.axis,
-                       original.graph.inputs[change.input].name, change.exported, change.size,
-                       describe(*held.node), held.reason, advice);
-  };
+void refuse_held_sizes(const Model& model, const std::vector<Type>& inputs,
+                       const std::vector<ChangedAxis>& changes) {
+  const Resizing resizing(model, inputs, changes);
+  if (const std::optional<HeldSize> held = resizing.search({}).held) throw resizing.refusal(*held);
+}
 
-  Model model = original;
-  const auto search = [&] {
-    try {
-      return find_held_size(model, exported, freed);
-    } catch (const Error& error) {
-      convert_model(model, inputs);  // If this fails too, its message is more to the point.
-      fail("cannot tell whether the model holds the sizes that --shape changes: {}{}", error.what(),
-           advice);
+Function convert_at_other_sizes(const Model& model, const std::vector<Type>& inputs,
+                                const std::vector<ChangedAxis>& changes) {
+  const Resizing resizing(model, inputs, changes);
+  std::vector<FollowedAxis> followed;
+  std::vector<HeldSize> obstacles;
+  SizeSearch found = resizing.search(followed);
+  for (; found.held; found = resizing.search(followed)) {
+    const ChangedAxis& cause = resizing.cause_of(*found.held);
+    const Dim rows = resizing.symbol_of(cause);
+    if (cause.exported != 1 || std::ranges::count(followed, rows, &FollowedAxis::rows) > 0 ||
+        !resizing.works_only_for_one(rows)) {
+      throw resizing.refusal(*found.held);
     }
-  };
-  // A classifier's Reshape may become a Flatten, if nothing reduces, recurs or slides along the
-  // axis.
-  std::vector<std::pair<Dim, std::string>> flattened;
-  SizeSearch found = search();
-  for (; found.held; found = search()) {
-    if (!found.held->size.is_symbol() || !only_flattens(model.graph, *found.held))
-      throw Error(refusal(*found.held));
-    flattened.emplace_back(found.held->size, refusal(*found.held));
-    NodeRecord& node = model.graph.nodes[found.held->node - model.graph.nodes.data()];
-    node = {node.name, "Flatten", {node.inputs[0]}, node.outputs, {}, node.opset};
+    followed.push_back({rows, cause.axis == 0});
+    obstacles.push_back(*found.held);
   }
-  for (const auto& [rows, message] : flattened) {
-    if (!found.function || find_row_dependence(*found.function, rows)) throw Error(message);
+  if (followed.empty()) return convert_model(model, inputs);
+  for (size_t i = 0; i < followed.size(); ++i) {
+    if (!found.function || find_row_dependence(*found.function, followed[i].rows))
+      throw resizing.refusal(obstacles[i]);
   }
-  return model;
+  return called_with(*found.function, inputs);
 }
 
 }  // namespace supple::onnx

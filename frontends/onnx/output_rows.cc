@@ -2,56 +2,18 @@
 
 #include <algorithm>
 
+#include "frontends/onnx/followed_rows.h"
 #include "frontends/onnx/graph.h"
 
 namespace supple::onnx {
 namespace {
 
-/// The axes of size 1 that have `before` elements in front of them.
-std::vector<int64_t> unit_axes_at(const Shape& shape, const Dim& before) {
-  std::vector<int64_t> axes;
-  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-    if (shape[axis] == 1 && element_count({shape.begin(), shape.begin() + axis}) == before)
-      axes.push_back(axis);
-  }
-  return axes;
-}
-
-/// A Reshape's target with `rows` in place of the 1 that stands for them, if only one can.
-Shape target_with_rows(const Shape& shape, Shape target, const Dim& rows) {
-  const int64_t axis = std::ranges::find(shape, rows) - shape.begin();
-  if (axis == std::ssize(shape) || std::ranges::count(target, rows) > 0) return target;
-  const DimMap of_one_row = [&](const Dim& size) { return size.substitute({{rows.name(), 1}}); };
-  const Shape from = map_dims(shape, of_one_row);
-  Shape to = map_dims(target, of_one_row);
-  for (size_t i = 0; i < std::min(to.size(), from.size()); ++i) {
-    if (to[i] == 0) to[i] = from[i];
-  }
-  if (const auto rest = std::ranges::find(to, -1); rest != to.end()) {
-    *rest = 1;
-    *rest = element_count(from) / element_count(to);
-  }
-  const Dim before = element_count({from.begin(), from.begin() + axis});
-  const std::vector<int64_t> sources = unit_axes_at(from, before);
-  const std::vector<int64_t> places = unit_axes_at(to, before);
-  if (places.size() == sources.size()) {
-    target[places[std::ranges::find(sources, axis) - sources.begin()]] = rows;
-  } else if (places.size() == 1) {
-    target[places[0]] = rows;
-  }
-  return target;
-}
-
-/// The shapes of the outputs for a symbolic batch, which is followed through Reshapes that fix it.
+/// The shapes of the outputs for a symbolic batch, which is followed through the nodes that fix it.
 std::vector<Shape> batched_shapes(const Model& model, const std::vector<Type>& inputs,
                                   const Dim& rows) {
-  const auto keep_rows = [&](BlockBuilder& builder, const NodeRecord& node, Vars args,
+  const auto keep_rows = [&](BlockBuilder& builder, const NodeRecord& node, const Vars& args,
                              const ConvertNode& convert) {
-    if (node.op == "Reshape" && args.size() == 2 && args[0] && args[1]) {
-      if (const std::optional<Shape> target = builder.contents(args[1]))
-        args[1] = builder.shape_value(target_with_rows(builder.shape_of(args[0]), *target, rows));
-    }
-    return convert(args);
+    return convert(with_rows(builder, node, args, {rows, true}));
   };
   std::vector<Shape> shapes(model.graph.outputs.size());
   try {
@@ -104,11 +66,11 @@ std::vector<int64_t> output_row_axes(const Model& model, const Signature& signat
   std::vector<int64_t> axes;
   for (size_t i = 0; i < row.body->results.size(); ++i) {
     const Shape& shape = row.body->results[i].tensor().shape;
-    const auto named = signature.output_batch_axes.find(i);
+    const auto named = signature.outputs.find(i);
     const auto& declared = model.graph.outputs[i].shape;
     const std::function<bool(size_t)> clues[] = {
         [&](size_t at) {
-          return named == signature.output_batch_axes.end() || named->second == at;
+          return named == signature.outputs.end() || named->second.batch_axis == at;
         },
         [&](size_t at) {
           if (followed.empty()) followed = batched_shapes(model, signature.inputs, rows);

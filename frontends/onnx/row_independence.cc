@@ -20,7 +20,8 @@ Shape element_shape(const Type& type) {
 }
 
 /// A value is sound if it is the same for all rows, or has one axis of rows that each follow the
-/// same rule. This follows the others forwards, since they do no harm unless they reach a result.
+/// same rule. A row may take several places along it, as in `12 * rows` for the heads of attention.
+/// This follows the other values forwards, since they do no harm unless they reach a result.
 class Prover {
  public:
   explicit Prover(Dim rows) : rows_(std::move(rows)) {}
@@ -28,7 +29,15 @@ class Prover {
   Finding prove(const Block& body) {
     Analyzer facts;
     for (const Dim& size : body.binds) facts.declare(size);
-    const Finding finding = visit(body, facts);
+    Finding finding = visit(body, facts);
+    for (const Binding& binding : body.bindings) {
+      const auto is_merged_output = [&](const Var& result) {
+        return std::ranges::count(body.results, result) > 0 &&
+               merges_rows(element_shape(result.type()));
+      };
+      if (!finding && std::ranges::any_of(binding.results, is_merged_output))
+        finding = loses_rows(binding);
+    }
     return finding && finding->rows_interact ? finding : limit_ ? limit_ : finding;
   }
 
@@ -109,8 +118,12 @@ class Prover {
     if (definition.result_sources().empty()) return examine_primitive(binding);
     for (const Definition::Stage& stage : definition.stages()) {
       if (!is_regular(stage.shape)) return loses_rows(binding);
-      const Exprs value = simplify({stage.value}, within(stage.shape, facts));
-      if (!stays_in_its_row(value, stage.shape, sources)) return interacts(binding);
+      if (!stays_in_its_row(stage, sources, facts)) {
+        const bool is_merged =
+            merges_rows(stage.shape) ||
+            std::ranges::any_of(sources, [&](const Shape& each) { return merges_rows(each); });
+        return is_merged ? loses_rows(binding) : interacts(binding);
+      }
       sources.push_back(stage.shape);
     }
     for (size_t i = 0; i < definition.result_sources().size(); ++i) {
@@ -124,8 +137,9 @@ class Prover {
   /// An operator without stages does not show what it reads.
   Finding examine_primitive(const Binding& binding) const {
     if (const auto* scan = binding.op.as<ops::Scan>()) {
-      return binding.args[0].tensor().dim(scan->axis) == rows_ ? Finding(interacts(binding))
-                                                               : std::nullopt;
+      return binding.args[0].tensor().dim(scan->axis).uses(rows_.name())
+                 ? Finding(interacts(binding))
+                 : std::nullopt;
     }
     const auto has_rows = [&](const Var& value) {
       return row_axis(value.tensor().shape).has_value();
@@ -138,29 +152,52 @@ class Prover {
   }
 
   /// Whether the position along the rows serves to read the same row of sources, and nothing else.
-  bool stays_in_its_row(const Exprs& value, const Shape& shape,
-                        const std::vector<Shape>& sources) const {
-    const std::optional<int64_t> own_axis = row_axis(shape);
-    const std::optional<Dim> row = own_axis ? std::optional(axis_symbol(*own_axis)) : std::nullopt;
+  bool stays_in_its_row(const Definition::Stage& stage, const std::vector<Shape>& sources,
+                        const Analyzer& facts) const {
+    Shape shape = stage.shape;
+    Expr value = stage.value;
+    std::optional<Dim> row;
+    if (const std::optional<int64_t> axis = row_axis(shape)) {
+      row = axis_symbol(*axis);
+      if (const Dim places = *places_per_row(shape[*axis]); places != 1) {
+        // The place within the row becomes an axis of its own.
+        value = substitute(value, {{row->name(), *row * places + axis_symbol(std::ssize(shape))}});
+        shape[*axis] = rows_;
+        shape.push_back(places);
+      }
+    }
     bool reads_another_row = false;
-    const Expr rule = transform(value, [&](const Expr& expr) {
+    const Expr rule = transform(simplify({value}, within(shape, facts)), [&](const Expr& expr) {
       if (expr.kind() != Expr::Kind::Load) return expr;
-      const std::optional<int64_t> axis = row_axis(sources[expr.source()]);
+      const Shape& source = sources[expr.source()];
+      const std::optional<int64_t> axis = row_axis(source);
       if (!axis) return expr;
+      // A place that is the same for all rows lies within the row, since one row alone has no more.
       Index index = expr.index();
-      reads_another_row = reads_another_row || !row || index[*axis] != *row;
-      index[*axis] = 0;
+      const int64_t places = *places_per_row(source[*axis]);
+      index[*axis] = index[*axis] - row.value_or(0) * places;
+      reads_another_row = reads_another_row || !row || (places == 1 && index[*axis] != 0);
       return load(expr.dtype(), expr.source(), index);
     })[0];
     return !reads_another_row && !rule.uses(rows_) && !(row && rule.uses(*row));
   }
 
+  std::optional<int64_t> places_per_row(const Dim& size) const {
+    const std::optional<int64_t> places = size.substitute({{rows_.name(), 1}}).constant();
+    return places > 0 && size == rows_ * *places ? places : std::nullopt;
+  }
+
   std::optional<int64_t> row_axis(const Shape& shape) const {
-    const auto found = std::ranges::find(shape, rows_);
+    const auto found = std::ranges::find_if(
+        shape, [&](const Dim& size) { return places_per_row(size).has_value(); });
     return found == shape.end() ? std::nullopt : std::optional(found - shape.begin());
   }
 
-  /// Whether the number of rows is one whole size, or no part of any.
+  bool merges_rows(const Shape& shape) const {
+    return row_axis(shape) && std::ranges::count(shape, rows_) == 0;
+  }
+
+  /// Whether the number of rows is in one axis of rows, or no part of any size.
   bool is_regular(const Shape& shape) const {
     return std::ranges::count_if(shape, [&](const Dim& size) { return size.uses(rows_.name()); }) ==
            (row_axis(shape) ? 1 : 0);

@@ -134,10 +134,13 @@ void bind_constant(Graph& graph, const std::string& name, const Tensor& value) {
   graph.initializers.emplace_back(name, value);
 }
 
-int64_t batch_axis_in(const std::vector<std::string>& entries) {
+OutputShape parse_output_shape(const std::vector<std::string>& entries,
+                               const std::set<std::string>& declared_names) {
   if (std::ranges::count_if(entries, names_a_batch) != 1)
     fail("an output's shape serves only to place the batch, so one name must have \"batch\" in it");
-  return std::ranges::find_if(entries, names_a_batch) - entries.begin();
+  OutputShape shape{{}, std::ranges::find_if(entries, names_a_batch) - entries.begin()};
+  for (const std::string& entry : entries) shape.sizes.push_back(parse_size(entry, declared_names));
+  return shape;
 }
 
 }  // namespace
@@ -174,7 +177,8 @@ Signature signature_of(const Graph& graph,
           std::ranges::count(inputs, entry.first, &Declaration::name) > 0) {
         replace_shape(inputs, entry.first, entry.second, declared_names);
       } else {
-        signature.output_batch_axes[output - graph.outputs.begin()] = batch_axis_in(entry.second);
+        signature.outputs[output - graph.outputs.begin()] =
+            parse_output_shape(entry.second, declared_names);
       }
     });
   }

@@ -17,11 +17,17 @@ struct ChangedAxis {
   Dim size;
 };
 
+/// What ImportOptions::shapes says of an output.
+struct OutputShape {
+  std::vector<DeclaredSize> sizes;
+  int64_t batch_axis;
+};
+
 struct Signature {
   std::vector<Type> inputs;
   std::vector<ChangedAxis> changes;
-  /// For each output that ImportOptions::shapes names, the axis that it calls the batch.
-  std::map<size_t, int64_t> output_batch_axes;
+  /// By their positions.
+  std::map<size_t, OutputShape> outputs;
 };
 
 /// Whether the name has "batch" in it, in any case.

@@ -65,6 +65,49 @@ def test_a_classifier_takes_any_name_for_its_rows(rows, target):
     models.assert_close(y, np.concatenate([session.run(None, {"x": row[None]})[0] for row in x]))
 
 
+ROWS = {
+    "a gate": ("f = Reshape(x, a)  y = Softmax(f)", {"a": [1, 24]}),
+    "a class token": ("y = Concat<axis=1>(a, x)", {"a": (1, 1, 8)}),
+    "a table of positions": ("f = Reshape(x, a)  y = Add(f, b)", {"a": [1, 3, 8], "b": (1, 3, 8)}),
+    "heads": (
+        """h = Reshape(x, a)  q = Transpose<perm=[0,2,1,3]>(h)  m = Reshape(q, b)
+        t = Transpose<perm=[0,2,1]>(m)  k = Reshape(t, c)  s = MatMul(q, k)  p = Softmax(s)
+        f = Reshape(p, d)  y = MatMul(f, w)""",
+        {"a": [1, 3, -1, 4], "b": [-1, 3, 4], "c": [1, 2, 4, 3], "d": [1, -1], "w": (18, 2)},
+    ),
+    "a state": (
+        """t = Transpose<perm=[1,0,2]>(x)  all, h = GRU<hidden_size=2>(t, w, r, , , a)
+        y = Reshape(h, b)""",
+        {"w": (1, 6, 8), "r": (1, 6, 2), "a": (1, 1, 2), "b": [1, 2]},
+    ),
+    "a skip connection": (
+        "u = Resize(x, , , a)  y = Concat<axis=2>(u, x)",
+        {"a": [1, 3, 16]},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_rows_that_are_kept_apart_take_any_name(name):
+    content = model("1,3,8", *ROWS[name])
+    x = models.normal(4, 3, 8)
+    session = onnxruntime.InferenceSession(content)
+    expected = np.concatenate([session.run(None, {"x": row[None]})[0] for row in x])
+    for rows in ["n", "4"]:
+        vm = supple.VM(supple.compile(content, shape={"x": f"{rows},3,8"}))
+        models.assert_close(vm.run([x])[0], expected)
+
+
+@pytest.mark.parametrize(
+    "step", ["s = Softmax<axis=0>(m)", "s = CumSum(m, first)", "s = Gather(m, swap)"]
+)
+def test_rows_that_meet_while_merged_with_another_axis_are_refused(step):
+    body = f"m = Reshape(x, merged)  {step}  y = Reshape(s, to)"
+    content = model("1,2,4", body, {"merged": [-1, 4], "to": [1, 8], "swap": [1, 0]})
+    with pytest.raises(supple.Error, match="cannot change axis 0"):
+        supple.compile(content, shape={"x": "n,2,4"})
+
+
 @pytest.mark.parametrize(
     "body",
     [
@@ -87,6 +130,12 @@ BRANCH = """s = ReduceSum<keepdims=0>(x)  c = Greater(s, s)  y = If<
         to = Constant<value_ints=[-1, 16, 4]>()  q = Reshape(x, to) }>(c)"""
 SEQUENCE = "1,16,4", "1,t,4", "1,32,4"
 IMAGE = "1,3,16,16", "1,3,h,w", "1,3,32,8"
+WHILE = """y = Loop<body = step (int64 i, bool c) => (bool d, float[] row) {
+    d = Less(i, k)  row = Gather<axis=1>(x, i) }>(, yes)"""
+# An integer that comes from data.
+DATA = "m = ReduceMax<keepdims=0>(x)  c = Cast<to=7>(m)  n = Unsqueeze(c, zero)"
+PEAK = "f = Flatten<axis=2>(x)  i = ArgMax<axis=1>(f)"
+STEP = "1,1,4", "1,t,4", "1,3,4"
 HALVED = "p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)"
 HALF = np.float32([1, 1, 0.5, 0.5])
 HELD = {
@@ -153,6 +202,48 @@ HELD = {
     "a global window": (IMAGE, "y = AveragePool<kernel_shape=[16,16]>(x)", 0, "y"),
     "a sort": (SEQUENCE, "y, z = TopK<axis=1>(x, k)", [16], "y"),
     "a mean": (SEQUENCE, "s = ReduceSum(x, one)  y = Div(s, k)", np.array(16, np.float32), "y"),
+    "a size across two axes": (SEQUENCE, "y = Reshape(x, k)", [-1, 16], "y"),
+    "a third of the axis": (("1,30,4", "1,t,4"), "y = Reshape(x, k)", [-1, 10, 4], "y"),
+    "the side of a grid": (("1,64,4", "1,t,4"), "y = Reshape(x, k)", [1, -1, 8, 4], "y"),
+    "a target with data": (
+        SEQUENCE,
+        f"{DATA}  to = Concat<axis=0>(back, k, n)  y = Reshape(x, to)",
+        [16],
+        "y",
+    ),
+    "a rounded third": (("1,100,4", "1,t,4"), "y = Slice(x, zero, k, one)", [33], "y"),
+    "a rounded resize": (("1,33,4", "1,t,4"), "y = Resize(x, , , k)", [1, 16, 4], "y"),
+    "a resized row": (("1,3,4", "n,3,4"), "y = Resize(x, , , k)", [1, 3, 8], "y"),
+    "a squeezed mean": (
+        SEQUENCE,
+        "s = ReduceSum(x, one)  q = Squeeze(s, one)  y = Div(q, k)",
+        np.array(16, np.float32),
+        "y",
+    ),
+    "a table for a sum": (SEQUENCE, "m = ReduceSum(x, one)  y = Mul(m, k)", (1, 16, 1), "y"),
+    "a resized mean": (IMAGE, "m = GlobalMaxPool(x)  y = Resize(m, , , k)", [1, 3, 16, 16], "y"),
+    "a table of one position": (STEP, "y = Add(x, k)", (1, 1, 4), "y"),
+    "a table cut to one position": (
+        ("1,1,4", "t,1,4"),
+        "p = Slice(k, zero, one, zero)  y = Add(x, p)",
+        (32, 1, 4),
+        "y",
+    ),
+    "a limit on data": (SEQUENCE, f"{DATA}  e = Min(n, k)  y = Slice(x, zero, e, one)", [16], "y"),
+    "an index less data": (SEQUENCE, f"{DATA}  e = Sub(k, n)  y = Gather<axis=1>(x, e)", 16, "y"),
+    "an end after data": (
+        SEQUENCE,
+        f"{DATA}  a = Slice(x, n, end, one)  y = Slice(a, zero, k, one)",
+        [16],
+        "y",
+    ),
+    "a loop's condition": (SEQUENCE, WHILE, 15, "y"),
+    "a position's row": (
+        ("1,1,8,8", "1,1,h,w"),
+        f"{PEAK}  q = Div(i, k)  y = Cast<to=1>(q)",
+        8,
+        "q",
+    ),
     "lengths": (
         ("16,1,4", "t,1,4", "32,1,4"),
         "y = RNN<hidden_size=4>(x, r, r, , k)",
@@ -165,7 +256,7 @@ HELD = {
 @pytest.mark.parametrize("name", HELD)
 def test_a_held_size_is_refused_and_its_node_named(name):
     (old, *new), body, k, node = HELD[name]
-    content = model(old, body, {"k": k, "half": HALF, "step": 1, "r": (1, 4, 4)})
+    content = model(old, body, {"k": k, "half": HALF, "step": 1, "yes": True, "r": (1, 4, 4)})
     for dims in new:
         with pytest.raises(supple.Error, match=rf'cannot change axis . of input "x".*"{node}" \('):
             supple.compile(content, shape={"x": dims})
@@ -203,6 +294,15 @@ FREE = {
         SQUARE,
         "t = Shape<start=1, end=2>(x) p = Slice(k, zero, t) y = Add(x, p)",
         (32, 8),
+    ),
+    "a border": (("1,224", "1,t", (1, 20)), "y = Slice(x, k, end, one)", [4]),
+    "a bias at one position": (("1,1,8", "1,t,8", (1, 3, 8)), "y = Add(x, bias)", 0),
+    "a width that equals the length": (SQUARE, "m = ReduceSum(x, two)  y = Mul(m, bias)", 0),
+    "another axis's bound, beside a computed one": (
+        SQUARE,
+        """t = Shape<start=1, end=2>(x)  e = Concat<axis=0>(t, k)  s = Concat<axis=0>(zero, zero)
+        a = Concat<axis=0>(one, two)  y = Slice(x, s, e, a)""",
+        [7],
     ),
     "a class token": (SQUARE, "y = Concat<axis=1>(k, x)", (1, 1, 8)),
     "a scale": (

@@ -145,7 +145,12 @@ def test_an_output_whose_batch_axis_is_open_needs_a_shape():
     for axis, dims in enumerate(["batch,1,4", "1,batch,4"]):
         vm = supple.VM(supple.compile(content, shape={"x": "batch,4", "y": dims}))
         np.testing.assert_array_equal(vm.run([x])[0], np.expand_dims(x, 1 - axis), strict=True)
-    for dims, words in [("1,1,batch", "plainly the batch"), ("1,1,4", "to place the batch")]:
+    for dims, words in [
+        ("1,1,batch", "plainly the batch"),
+        ("1,1,4", "to place the batch"),
+        ("batch,4", "does not fit"),
+        ("batch,1,7", "does not fit"),
+    ]:
         with pytest.raises(supple.Error, match=words):
             supple.compile(content, shape={"x": "batch,4", "y": dims})
     with pytest.raises(supple.Error, match='axis 1 of output "y", but that has shape'):
