@@ -94,13 +94,15 @@ def test_arithmetic_on_integers_and_sizes(sweep):
         "put_twice": lambda x, y: torch.zeros(3).long().index_put((y % 3,), x, accumulate=True),
         "mean": lambda x, y: torch.ones(3).scatter_reduce(0, y % 3, x.sign().float(), "mean"),
     }
-    floats = {
+    newer = {
         "tenths": lambda x, y: x * math.floor(x.shape[0] * 0.7),
+        "bytes": lambda x, y: (x.to(torch.uint8) << 1).long() + (x >> 2),
+        "widened": lambda x, y: (x % 5).mean(0, dtype=torch.float32),
         "thirds": lambda x, y: x * math.ceil(x.shape[0] / 0.3),
     }
     x, y = all_pairs([1, 2, 3, 7, 2**24 + 1, 2**31 - 1, 2**40 + 3])
     calls = [(x[:n], y[:n]) for n in (1, 5, 30, 90, len(x))]
-    sweep(functions, (x[:4], y[:4]), [["n"], ["n"]], calls, export_only=floats)
+    sweep(functions, (x[:4], y[:4]), [["n"], ["n"]], calls, export_only=newer)
 
 
 def test_resampling(sweep):
@@ -119,6 +121,7 @@ def test_resampling(sweep):
         "antialiased": resized(scale_factor=0.7, mode="bicubic", antialias=True),
         "area": resized(size=(3, 7), mode="area"),
         "adaptive": lambda x: F.adaptive_max_pool2d(x, (3, 5), return_indices=True)[1],
+        "ceiled": lambda x: F.max_pool2d(F.avg_pool2d(x, 2, 3, 1, True), 2, 2, 1, ceil_mode=True),
         "divisor": lambda x: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, divisor_override=5),
         "ties": lambda x: F.grid_sample(x[..., :2, :2], grid, "nearest", "reflection", False),
         "affine": lambda x: F.affine_grid(x[0, :, :2, :3], [1, 1, 1, 3], False),

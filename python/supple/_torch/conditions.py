@@ -7,6 +7,7 @@ import functools
 import itertools
 import math
 import operator
+import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -117,7 +118,7 @@ def _folded(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *operands: functools.reduce(function, operands)
 
 
-_BY_SYMPY_NAME: dict[str, Callable[..., Any]] = {
+_BY_SYMPY_NAME: dict[str, Any] = {
     name: function
     for names, function in {
         "And": _folded(operator.and_),
@@ -171,4 +172,5 @@ def computed(expression: Expression, graph: Graph, symbols: Mapping[str, Value])
 
 
 def as_text(conditions: Sequence[Expression]) -> str:
-    return " and ".join(PythonPrinter().doprint(condition) for condition in conditions)
+    text = " and ".join(PythonPrinter().doprint(condition) for condition in conditions)
+    return textwrap.shorten(text, 400, placeholder=" ...")

@@ -4,12 +4,15 @@ This takes the steps of `torch.onnx.export` one by one, since most programs are 
 an earlier one. It leaves out the optimizer, which takes nearly equal constants for equal.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from onnxscript import ir
+from torch import _meta_registrations
 from torch.fx.experimental import _config as symbolic_config
 from torch.onnx._internal.exporter import _core, _registration
 
@@ -38,6 +41,26 @@ class _Exportable(FlatModel):
         return results
 
 
+def _window_count(
+    size: Any, window: int, before: int, after: int, stride: int, dilation: int, ceil_mode: bool
+) -> Any:
+    """PyTorch's own formula branches on the size, which would double the cases with each pool."""
+    reach = dilation * (window - 1) + 1
+    if ceil_mode:
+        after = min(after + stride - 1, reach - 1)  # No window starts beyond the input.
+    return (size + before + after - reach) // stride + 1
+
+
+@contextlib.contextmanager
+def _general_shapes() -> Iterator[None]:
+    with (
+        # This has slices and broadcasts take their general forms, and not those for the example.
+        symbolic_config.patch(backed_size_oblivious=True),
+        mock.patch.object(_meta_registrations, "pooling_output_shape_pad_lr", _window_count),
+    ):
+        yield
+
+
 def capture(
     model: FlatModel,
     inputs: Tensors,
@@ -47,8 +70,7 @@ def capture(
     """`on_entry` gets the symbolic inputs, before the model runs and perhaps fails."""
     shapes = [tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in dynamic_axes)]
     module = _Exportable(model, on_entry)
-    # This has slices and broadcasts take their general forms, and not those for the example.
-    with symbolic_config.patch(backed_size_oblivious=True):
+    with _general_shapes():
         program = torch.export.export(module, tuple(inputs), dynamic_shapes=shapes, strict=False)
         if not any(node.target in _SPELLED_OUT for node in program.graph.nodes):
             return program
@@ -58,7 +80,8 @@ def capture(
 
 def decompose(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
     """Into operators that have a translation. This may record further conditions."""
-    return _core._prepare_exported_program_for_export(program, registry=_registry())
+    with _general_shapes():
+        return _core._prepare_exported_program_for_export(program, registry=_registry())
 
 
 def translate(decomposed: torch.export.ExportedProgram) -> ir.Model:

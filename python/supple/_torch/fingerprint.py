@@ -19,6 +19,7 @@ from supple._torch import conditions
 from supple._torch.conditions import Expression, Recording
 
 _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_NO_END = 2**63 - 1
 _COPIES = {"alias", "clone", "contiguous", "detach", "lift_fresh_copy"}
 # Their results' shapes say all, however the arguments spell those.
 _BY_SHAPE = {"view": "reshape", "_unsafe_view": "reshape", "reshape": "reshape", "expand": "expand"}
@@ -95,10 +96,13 @@ def _words_of(
             continue  # It shows as an expression, where it is used.
         if node.op == "placeholder" and node.name in inputs:
             labels[node] = ("input", inputs[node.name])
+            if isinstance(result, torch.Tensor) and isinstance(inputs[node.name], str):
+                yield word(result)  # It shows which axes this export has taken for one.
             continue
         if family in (*_COPIES, *_BY_SHAPE, "slice"):
             source = node.args[0]
-            if word(result) == word(source.meta["val"]):
+            is_whole = family != "slice" or _takes_all(word, *node.args)
+            if is_whole and word(result) == word(source.meta["val"]):
                 labels[node] = labels[source]
                 continue
         labels[node] = ("result", next(numbers))
@@ -110,3 +114,13 @@ def _words_of(
         yield from map(word, leaves)
         if node.op != "output":
             yield from map(word, _pytree.tree_leaves(result))
+
+
+def _takes_all(
+    word: Callable[[Any], Any], x: Any, dim: int = 0, start: Any = 0, end: Any = None, step: Any = 1
+) -> bool:
+    """By a slice's bounds. Its shape won't do, since that may rest on its export's conditions."""
+    size = word(x.meta["val"].shape[dim])
+    first, last = word(start or 0), size if end is None else word(end)
+    starts = first == 0 or (first + size).is_nonpositive
+    return bool(word(step) == 1 and starts and (last == _NO_END or (last - size).is_nonnegative))

@@ -35,6 +35,8 @@ def quietly() -> Iterator[list[warnings.WarningMessage]]:
     """Gives the warnings that it holds back. Only one thread may be in here at a time."""
     outer = _thread.held_back
     with _diversions() if outer is None else contextlib.nullcontext():
+        # Each time, since an import may have put a filter before it.
+        warnings.simplefilter("always", _QuietWarning)
         _thread.held_back = []
         try:
             yield _thread.held_back
@@ -109,7 +111,6 @@ def _diversions() -> Iterator[None]:
                 handler.addFilter(may_log)
                 undo.callback(handler.removeFilter, may_log)
         undo.enter_context(_replaced(warnings, "showwarning", hold_back))
-        warnings.simplefilter("always", _QuietWarning)
         undo.callback(remove_filter)
         # TorchScript's exporter turns this log on, and prints whole graphs past Python's streams.
         if switch := getattr(torch._C, "_jit_set_onnx_log_enabled", None):

@@ -14,7 +14,7 @@ from supple._torch.operators.numbers import FUNCTIONS
 from supple._torch.operators.values import DEFINITIONS, Definition, Graph, Value, called
 
 # TorchScript has one name for these on tensors and on Python's numbers.
-_ON_NUMBERS = {
+_ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -103,7 +103,7 @@ def registered(opset: int) -> Iterator[None]:
 def _symbolic(name: str, own: Any) -> Callable[..., Any]:
     def symbolic(context: Any, *handles: Any) -> Any:
         graph, node = _ScriptGraph(context), context.original_node
-        results = NotImplemented
+        results: Any = NotImplemented
         if name in _ON_NUMBERS and _computes_with_floats(node):
             operands = [graph.number(graph.argument(each, True)) for each in node.inputs()]
             # A power of integers is a float too.

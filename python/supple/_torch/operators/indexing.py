@@ -81,7 +81,7 @@ def index_put(x: Value, indices: Any, values: Value, accumulate: bool = False) -
         isinstance(index, Value) and index.dtype == torch.int64 for index in indices
     ):
         raise Error("index_put accumulates only at integers that index the leading axes")
-    shape = sum(indices[1:], indices[0]).shape()
+    shape = indices[0].apply("Max", *indices[1:]).shape()
     first, *rest = (index.apply("Expand", shape).unsqueeze(-1) for index in indices)
     updates = values.apply("Expand", shape.apply("Concat", x.shape(start=len(indices)), axis=0))
     return x.apply("ScatterND", first.apply("Concat", *rest, axis=-1), updates, reduction="add")

@@ -1,5 +1,6 @@
 """Functions of single elements, whose translations overflow, cancel, or mistake NaN and signs."""
 
+import functools
 import math
 
 import torch
@@ -222,6 +223,16 @@ def floor_divide(a: Operand, b: Operand) -> Value:
 def remainder(a: Operand, b: Operand) -> Value:
     x, y = promoted(a, b)
     return x % y
+
+
+def _shift(direction: str, a: Operand, b: Operand) -> Value:
+    """The exporter makes unsigned bytes signed."""
+    x, y = promoted(a, b)
+    return x.apply("BitShift", y, direction=direction)
+
+
+defines("bitwise_left_shift", "__lshift__", exporter="export")(functools.partial(_shift, "LEFT"))
+defines("bitwise_right_shift", "__rshift__", exporter="export")(functools.partial(_shift, "RIGHT"))
 
 
 @defines("isinf")

@@ -1,5 +1,6 @@
 """Norms, distances, losses and other reductions."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -23,13 +24,22 @@ def norm(
     dtype: torch.dtype | None = None,
 ) -> Value:
     x = x.to(dtype or x.dtype)
-    if name := {1: "L1", 2: "L2"}.get(ord):
+    if name := {1.0: "L1", 2.0: "L2"}.get(ord):
         return x.reduce(name, _axes(dim), keepdim)
     if math.isinf(ord):
         return abs(x).reduce("Max" if ord > 0 else "Min", _axes(dim), keepdim)
     if ord == 0:
         return (x != 0).to(x.dtype).reduce("Sum", _axes(dim), keepdim)
     return power(power(abs(x), ord).reduce("Sum", _axes(dim), keepdim), 1 / ord)
+
+
+@defines("mean.dim", exporter="export")
+def mean(
+    x: Value, dim: Sequence[int] | None, keepdim: bool = False, dtype: torch.dtype | None = None
+) -> Value:
+    """The exporter converts to `dtype` only afterwards."""
+    x = x.to(dtype or x.dtype)
+    return x if x.rank == 0 else x.reduce("Mean", _axes(dim), keepdim)
 
 
 @defines("cosine_similarity", exporter="torchscript")
@@ -56,6 +66,16 @@ def is_any(x: Value, dim: int | Sequence[int] | None = None, keepdim: bool = Fal
     return (x.to(torch.bool).to(torch.int64).reduce("Max", _axes(dim), keepdim) > 0).to(
         x.dtype if x.dtype == torch.uint8 else torch.bool
     )
+
+
+def _position(operator: str, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
+    if dim is not None and x.rank > 0:
+        return x.apply(operator, axis=dim, keepdims=int(keepdim))
+    return x.apply("Reshape", [-1]).apply(operator).reshape([1] * x.rank * keepdim)
+
+
+defines("argmax", exporter="export")(functools.partial(_position, "ArgMax"))
+defines("argmin", exporter="export")(functools.partial(_position, "ArgMin"))
 
 
 @defines("cumsum")

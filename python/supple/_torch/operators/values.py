@@ -5,7 +5,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import onnx
 import torch
@@ -108,7 +108,7 @@ class Value:
     def size(self, axis: int) -> "Value":
         return self.shape().apply("Gather", axis, axis=0)
 
-    def reshape(self, sizes: "list[Size] | Value") -> "Value":
+    def reshape(self, sizes: "Sequence[Size] | Value") -> "Value":
         return self.apply("Reshape", sizes, allowzero=1)
 
     def unsqueeze(self, *axes: int) -> "Value":
@@ -123,7 +123,7 @@ class Value:
         return self.like(0).apply("Range", self, 1)
 
     def is_nan(self) -> "Value":
-        return self != self
+        return ~self._compare("Equal", self)
 
     def _compare(self, operator: str, other: Operand) -> "Value":
         return self.apply(operator, other).typed(torch.bool)
@@ -132,7 +132,7 @@ class Value:
         return self._compare("Equal", other)
 
     def __ne__(self, other: Any) -> "Value":  # type: ignore[override]
-        return ~(self == other)
+        return ~self._compare("Equal", other)
 
     def __lt__(self, other: Operand) -> "Value":
         return self._compare("Less", other)
@@ -221,7 +221,8 @@ def promoted(*operands: Operand) -> list[Value]:
         rank = max(getattr(each, "ndim", 0) for each in (a, b))
         return torch.zeros([1] * rank, dtype=torch.result_type(a, b))
 
-    dtype = functools.reduce(combined, map(stand_in, operands), False).dtype
+    least = torch.tensor(False)
+    dtype = functools.reduce(combined, map(stand_in, operands), least).dtype
     graph = graph_of(operands)
     return [x.to(dtype) if isinstance(x, Value) else graph.constant(x, dtype) for x in operands]
 
@@ -236,18 +237,19 @@ def onnx_type(dtype: torch.dtype) -> int:
 
 
 Definition = Callable[..., Any]
+_Defined = TypeVar("_Defined", bound=Definition)
 # For each exporter, by the name of one of ATen's operators. All overloads, unless it names one.
 DEFINITIONS: dict[str, dict[str, Definition]] = {"export": {}, "torchscript": {}}
 
 
-def defines(*names: str, exporter: str | None = None) -> Callable[[Definition], Definition]:
+def defines(*names: str, exporter: str | None = None) -> Callable[[_Defined], _Defined]:
     """The function takes the operator's arguments, by the positions and keywords of its schema.
 
     If its first parameter is `graph`, it gets that before them. For TorchScript it may return
     NotImplemented, where that exporter's own translation is right.
     """
 
-    def register(definition: Definition) -> Definition:
+    def register(definition: _Defined) -> _Defined:
         for each in [exporter] if exporter else DEFINITIONS:
             DEFINITIONS[each].update(dict.fromkeys(names, definition))
         return definition
