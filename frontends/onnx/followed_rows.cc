@@ -15,6 +15,8 @@
 namespace supple::onnx {
 namespace {
 
+using Role = FollowedAxis::Role;
+
 Dim count_before(const Shape& shape, int64_t axis) {
   return element_count({shape.begin(), shape.begin() + axis});
 }
@@ -54,9 +56,9 @@ Shape target_with_rows(const Shape& shape, Shape target, const FollowedAxis& fol
   // An axis such as `12 * rows` has them as its outer part.
   if (from[*axis] != 1) sources.push_back(*axis);
   const std::vector<int64_t> places = unit_axes_at(to, before);
-  if (places.size() == sources.size()) {
+  if (places.size() == sources.size() && (places.size() == 1 || followed.role == Role::Batch)) {
     target[places[std::ranges::find(sources, *axis) - sources.begin()]] = rows;
-  } else if (places.size() == 1 && followed.is_batch_like) {
+  } else if (places.size() == 1 && followed.role != Role::Inner) {
     target[places[0]] = rows;
   }
   return target;
@@ -103,14 +105,14 @@ Vars with_rows(BlockBuilder& builder, const NodeRecord& node, Vars inputs,
   if (node.op == "Reshape") {
     if (const std::optional<Shape> target = list(1))
       inputs[1] = builder.shape_value(target_with_rows(shape, *target, axis));
-  } else if (node.op == "Resize" && axis.is_batch_like) {
+  } else if (node.op == "Resize" && axis.role != Role::Inner) {
     if (std::optional<Shape> sizes = list(3); sizes && sizes->size() == shape.size()) {
       for (size_t i = 0; i < shape.size(); ++i) {
         if (shape[i] == axis.rows && (*sizes)[i] == 1) (*sizes)[i] = axis.rows;
       }
       inputs[3] = builder.shape_value(*sizes);
     }
-  } else if (node.op == "Concat" && axis.is_batch_like) {
+  } else if (node.op == "Concat" && axis.role != Role::Inner) {
     repeat_joined_parts(builder, node, inputs, axis.rows);
   } else if (node.op == "LSTM" || node.op == "GRU" || node.op == "RNN") {
     const int64_t batch = integer_attribute(node, "layout") == 0 ? 1 : 0;

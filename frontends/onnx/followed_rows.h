@@ -7,10 +7,17 @@ namespace supple::onnx {
 
 /// An input's axis that was exported as 1, and now has a symbol for its size.
 struct FollowedAxis {
+  enum class Role : uint8_t {
+    /// It is followed only where no other axis of 1 is beside it.
+    Inner,
+    /// It leads its input, so it may also displace other axes of 1, and its rows may share a
+    /// constant.
+    Leading,
+    /// It is named as a batch, so it may also keep its place among several axes of 1.
+    Batch,
+  };
   Dim rows;
-  /// Whether it is named as a batch or leads its input. Only then may it displace other axes of 1,
-  /// or share a constant between its rows.
-  bool is_batch_like;
+  Role role;
 };
 
 /// The node's inputs, with the number of rows wherever the exporter wrote 1 for it. For one row

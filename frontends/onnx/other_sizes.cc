@@ -146,7 +146,8 @@ Function convert_at_other_sizes(const Model& model, const std::vector<Type>& inp
         !resizing.works_only_for_one(rows)) {
       throw resizing.refusal(*found.held);
     }
-    followed.push_back({rows, cause.axis == 0});
+    using enum FollowedAxis::Role;
+    followed.push_back({rows, cause.axis == 0 ? Leading : Inner});
     obstacles.push_back(*found.held);
   }
   if (followed.empty()) return convert_model(model, inputs);

@@ -13,7 +13,7 @@ std::vector<Shape> batched_shapes(const Model& model, const std::vector<Type>& i
                                   const Dim& rows) {
   const auto keep_rows = [&](BlockBuilder& builder, const NodeRecord& node, const Vars& args,
                              const ConvertNode& convert) {
-    return convert(with_rows(builder, node, args, {rows, true}));
+    return convert(with_rows(builder, node, args, {rows, FollowedAxis::Role::Batch}));
   };
   std::vector<Shape> shapes(model.graph.outputs.size());
   try {

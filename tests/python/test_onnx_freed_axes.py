@@ -122,6 +122,14 @@ def test_a_held_leading_axis_is_refused_where_the_readings_differ(body):
         supple.compile(content, shape={"x": "n,2,4"})
 
 
+@pytest.mark.parametrize(("dims", "layout"), [("1,t,4", 0), ("t,1,4", 1)])
+def test_a_reshape_that_may_swap_two_axes_of_1_is_not_followed(dims, layout):
+    body = f"s = Reshape(x, to)  y = RNN<hidden_size=4, layout={layout}>(s, r, r)"
+    content = model("1,1,4", body, {"to": [1, 1, 4], "r": (1, 4, 4)})
+    with pytest.raises(supple.Error, match=r'node "s" \(Reshape\)'):
+        supple.compile(content, shape={"x": dims})
+
+
 LOOP = """y = Loop<body = step (int64 i, bool c) => (bool d, float[] row) {
     d = Identity(c)  row = Gather<axis=1>(x, i) }>(k, )"""
 BRANCH = """s = ReduceSum<keepdims=0>(x)  c = Greater(s, s)  y = If<
