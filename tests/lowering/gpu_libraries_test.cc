@@ -200,7 +200,7 @@ TEST_F(GpuLibraries, CallsSurviveSavingAndLoading) {
   const Executable loaded = Executable::load(folder / "model");
   EXPECT_EQ(libraries_of(loaded), "cudnn cublas");
   VM vm(loaded);
-  EXPECT_EQ(count_call(vm, function, {{"n", 3}}).library_calls, 4);
+  EXPECT_EQ(count_call(vm, function, {{"n", 3}}).library_calls, 3);
 }
 
 TEST_F(GpuLibraries, PlansAreKeptForTheLatestShapes) {
@@ -244,7 +244,7 @@ TEST_F(GpuLibraries, ABucketIsOneGraph) {
     const SimCounters counters = count_call(vm, function, {{"n", 2}}, call);
     EXPECT_EQ(counters.graph_instantiations, call == 1 ? 1 : 0);
     EXPECT_EQ(counters.graph_launches, call >= 1 ? 1 : 0);
-    EXPECT_EQ(counters.library_calls, 4);
+    EXPECT_EQ(counters.library_calls, 3);
     EXPECT_EQ(counters.waits, 1);
   }
   EXPECT_EQ(count_call(vm, function, {{"n", 3}}).graph_launches, 0);

@@ -132,7 +132,7 @@ TEST(VerifyEach, NamesAPassThatChangesTheResults) {
     });
   };
   EXPECT_THAT(verdict_on({"commute", swap_operands}, "simplify-graph"),
-              AllOf(HasSubstr("pass \"commute\" (3 of"), HasSubstr("at n=2: output \"output\"")));
+              AllOf(HasSubstr("pass \"commute\" (4 of"), HasSubstr("at n=2: output \"output\"")));
 }
 
 TEST(VerifyEach, NamesAPassThatIsWrongAtOneSizeOnly) {

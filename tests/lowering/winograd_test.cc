@@ -31,7 +31,7 @@ std::vector<int64_t> transformed_shape(const Function& function) {
     const std::string text = to_text(after, {.most_elements = 0});
     if (pass == "winograd" && text != before) {
       for_each_binding(*after.body, [&](const Binding& binding) {
-        if (binding.op.is<ops::Constant>())
+        if (binding.op.is<ops::Constant>() && binding.results[0].tensor().rank() >= 3)
           shape = static_shape(binding.results[0].tensor().shape).value();
       });
     }

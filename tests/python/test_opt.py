@@ -148,7 +148,7 @@ def test_a_python_pass_rewrites_text_and_keeps_the_weights():
     content, inputs = CASES["mlp"]
     vm = supple.VM(supple.compile(content, pipeline=pipeline))
     assert_matches_onnxruntime(vm, content.replace(b"Relu", b"Tanh"), inputs)
-    with pytest.raises(supple.Error, match=r'pass "swap" \(3 of \d+\) breaks the program: at n=2'):
+    with pytest.raises(supple.Error, match=r'pass "swap" \(4 of \d+\) breaks the program: at n=2'):
         supple.compile(content, pipeline=pipeline, verify_each=True)
 
 
