@@ -7,6 +7,8 @@
 #include <array>
 #include <optional>
 
+#include "python/gil.h"
+
 namespace nb = nanobind;
 
 namespace supple::python {
@@ -122,8 +124,10 @@ nb::object through_dlpack(nb::handle value) {
 nb::object dense_array(nb::handle value) {
   if (PyArray_Check(value.ptr()) && PyArray_ISCARRAY_RO(as_array(value))) return nb::borrow(value);
   constexpr int requirements = NPY_ARRAY_CARRAY_RO | NPY_ARRAY_NOTSWAPPED;
-  return checked(
-      PyArray_CheckFromAny(through_dlpack(value).ptr(), nullptr, 0, 0, requirements, nullptr));
+  const nb::object array = through_dlpack(value);
+  // NumPy releases the GIL while it copies.
+  return checked(sleeping_at_exit(
+      [&] { return PyArray_CheckFromAny(array.ptr(), nullptr, 0, 0, requirements, nullptr); }));
 }
 
 Tensor view_as_tensor(nb::handle array, std::string_view role, const std::string& name) {

@@ -59,10 +59,11 @@ Pass pass_calling(const std::string& name, nb::handle edit) {
   const auto run = [name, edit](const Function& function) {
     TextAndWeights parts = to_text_and_weights(function);
     {
-      const nb::gil_scoped_acquire gil;
+      const WithGil gil;
       // A model's names need not be valid UTF-8, and must come back as they were.
       const nb::bytes bytes(parts.text.data(), parts.text.size());
-      const nb::object given = edit(bytes.attr("decode")("utf-8", "surrogateescape"));
+      const nb::object before = bytes.attr("decode")("utf-8", "surrogateescape");
+      const nb::object given = sleeping_at_exit([&] { return edit(before); });
       if (given.is_none()) return function;
       if (!nb::isinstance<nb::str>(given))
         fail("pass \"{}\" must return text or None, not {}", name, nb::inst_name(given).c_str());
@@ -170,6 +171,7 @@ void define_module(nb::module_& module) {
   nb::module_::import_("supple._runtime");  // for Executable and Error
   import_numpy();
   InterruptibleWork::find_main_thread();
+  WithoutGil::watch_process();
   define_pipeline(module);
   define_job(module);
   static bool has_plugins = false;
@@ -179,7 +181,7 @@ void define_module(nb::module_& module) {
   });
   module.def("has_plugins", [] { return has_plugins; });
   module.def("backend_names", backend_names);
-  module.def("data_locations", onnx::data_locations, nb::call_guard<nb::gil_scoped_release>());
+  module.def("data_locations", onnx::data_locations, nb::call_guard<WithoutGil>());
   auto describe = [](const ProofReport& report) { return to_str(report.to_string()); };
   nb::class_<ProofReport>(module, "ProofReport", "What `prove=True` has shown, for all sizes.")
       .def_ro("proved", &ProofReport::proved, "How many obligations were proved.")

@@ -6,6 +6,7 @@
 
 #include <cstring>
 
+#include "python/gil.h"
 #include "python/module.h"
 #include "vm/file_format.h"
 
@@ -66,7 +67,7 @@ nb::bytes to_bytes(const Compiled& compiled) {
   const vm::Program& program = compiled.executable.program();
   std::string content;
   {
-    const nb::gil_scoped_release release;
+    const WithoutGil released;
     vm::write_program(program, [&](std::string_view part) { content += part; });
   }
   return nb::bytes(content.data(), content.size());
@@ -78,7 +79,7 @@ void from_bytes(Compiled& compiled, const nb::bytes& content) {
 
 Compiled load(const fs::path& path, bool mmap) {
   return {[&] {
-    const nb::gil_scoped_release release;
+    const WithoutGil released;
     return Executable::load(path, {.mmap = mmap});
   }()};
 }
@@ -104,7 +105,7 @@ void define_executable(nb::module_& module) {
       .def(
           "save",
           [](const Compiled& compiled, const fs::path& path) { compiled.executable.save(path); },
-          "path"_a, nb::call_guard<nb::gil_scoped_release>(),
+          "path"_a, nb::call_guard<WithoutGil>(),
           "Writes the model as one file, whole or not at all.")
       .def_prop_ro(
           "inputs", [](const Compiled& compiled) { return compiled.executable.program().inputs; },

@@ -12,6 +12,7 @@
 #include <optional>
 #include <thread>
 
+#include "python/gil.h"
 #include "support/error.h"
 #include "support/fork.h"
 #include "support/interrupt.h"
@@ -19,17 +20,10 @@
 namespace supple::python {
 
 /// Releases the GIL while it lives. On the main thread, long work still runs Python's signal
-/// handlers, and ends with what they raise: KeyboardInterrupt, for Ctrl-C.
+/// handlers, and ends with what they raise: KeyboardInterrupt, for Ctrl-C. On a daemon thread, it
+/// ends when the process exits.
 class InterruptibleWork {
  public:
-  InterruptibleWork() {
-    if (PyThread_get_thread_ident() != main_thread) return;
-    polling_.emplace([] {
-      const nanobind::gil_scoped_acquire gil;
-      if (PyErr_CheckSignals() < 0) throw nanobind::python_error();
-    });
-  }
-
   /// Call it when the module is imported.
   static void find_main_thread() {
     const auto thread = nanobind::module_::import_("threading").attr("main_thread")();
@@ -39,10 +33,17 @@ class InterruptibleWork {
   }
 
  private:
+  static void poll() {
+    if (WithoutGil::is_exiting()) fail("the process is exiting");
+    if (PyThread_get_thread_ident() != main_thread) return;
+    const WithGil gil;
+    if (PyErr_CheckSignals() < 0) throw nanobind::python_error();
+  }
+
   static inline uint64_t main_thread = 0;
 
-  nanobind::gil_scoped_release release_;
-  std::optional<InterruptScope> polling_;
+  WithoutGil released_;
+  InterruptScope polling_{poll};
 };
 
 /// A lock for which a thread waits in InterruptibleWork. In a forked child it is free.

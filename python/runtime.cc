@@ -10,6 +10,7 @@
 #include "python/executable.h"
 #include "python/interrupts.h"
 #include "python/module.h"
+#include "python/seats.h"
 #include "support/checksum.h"
 #include "vm/cpu_count.h"
 #include "vm/file_format.h"
@@ -36,7 +37,7 @@ void raise_error(const std::exception_ptr& thrown, void* type) {
 
 /// Tells contents apart by accident, not against an adversary.
 std::string digest_of(const std::function<void(const ByteSink&)>& produce) {
-  const nb::gil_scoped_release release;
+  const WithoutGil released;
   size_t length = 0;
   const uint64_t checksum = checksum_of([&](const ByteSink& sink) {
     produce([&](std::string_view piece) {
@@ -198,7 +199,8 @@ class SharedVM {
       throw nb::type_error("the inputs must be a dict of arrays by name, or a list of arrays");
     }
     nb::dict copy;
-    if (PyDict_Update(copy.ptr(), inputs.ptr()) < 0) throw nb::python_error();
+    if (sleeping_at_exit([&] { return PyDict_Update(copy.ptr(), inputs.ptr()); }) < 0)
+      throw nb::python_error();
     return values_by_name(copy);
   }
 
@@ -233,6 +235,8 @@ class SharedVM {
 void define_module(nb::module_& module) {
   import_numpy();
   InterruptibleWork::find_main_thread();
+  WithoutGil::watch_process();
+  nb::set_leak_warnings(false);  // Python never frees what a daemon thread holds at exit
   module.attr("version") = version();
 
   // The translator below needs this reference for as long as the process lives.
@@ -268,6 +272,11 @@ void define_module(nb::module_& module) {
            "heap_bytes, and needed_bytes, which is what counts against the limit.")
       .def_prop_ro("threads", &SharedVM::threads, "How many threads compute.");
 
+  nb::class_<Seats>(module, "Seats")
+      .def(nb::init<int>())
+      .def("hold", &Seats::hold)
+      .def("is_taken", &Seats::is_taken)
+      .def_prop_ro("callers", &Seats::callers);
   module.def("usable_cpus", vm::usable_cpus);
   module.def("digest", [](const nb::bytes& content) {
     const std::string_view bytes(content.c_str(), content.size());

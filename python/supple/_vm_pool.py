@@ -1,16 +1,16 @@
 """The VMs of one session: enough for calls at once, and no more memory than recent calls need."""
 
+import _thread
 import contextlib
 import os
 import threading
 import time
 import weakref
-from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from supple._runtime import VM, Executable, usable_cpus
+from supple._runtime import VM, Executable, Seats, usable_cpus
 
 # A VM that holds less may keep it for good.
 KEPT_BYTES = 32 << 20
@@ -22,38 +22,32 @@ IDLE_SECONDS = 0.5
 
 @dataclass(slots=True)
 class _Slot:
-    """A place for one VM. Only the call that has made it busy uses that."""
+    """A place for one VM. One call at a time runs it, but any thread may give it back."""
 
     threads: int
     vm: VM | None = None
-    busy: bool = False
     recently_used: bool = False
     held_bytes: int = 0
     small_calls: int = 0
 
     def run(self, executable: Executable, feed: Mapping[str, Any]) -> list[Any]:
-        if self.vm is None:
-            self.vm = VM(executable, self.threads)
+        vm = self.vm = self.vm or VM(executable, self.threads)
         try:
-            return self.vm.run(feed)
+            return vm.run(feed)
         finally:
-            usage = self.vm.memory_usage()
-            self.held_bytes = usage["held_bytes"]
+            usage = vm.memory_usage()
+            self.held_bytes, self.recently_used = usage["held_bytes"], True
             oversized = self.held_bytes > KEPT_BYTES + 2 * usage["needed_bytes"]
             self.small_calls = self.small_calls + 1 if oversized else 0
-            if self.small_calls == IDLE_CALLS:
-                self.release_memory()
+            if self.small_calls >= IDLE_CALLS:
+                self.release_memory(keep_vm=True)
 
-    def release_memory(self) -> None:
-        if self.vm is not None:
-            self.vm.release_memory()
-        self.held_bytes = self.small_calls = 0
-
-
-class _Caller:
-    slot: _Slot | None = None
-    # If it has to wait, this is locked until it has a slot.
-    turn: threading.Lock
+    def release_memory(self, keep_vm: bool) -> None:
+        vm, self.held_bytes, self.small_calls = self.vm, 0, 0
+        if not keep_vm:
+            self.vm = None
+        if vm is not None:
+            vm.release_memory()
 
 
 class VMPool:
@@ -61,6 +55,9 @@ class VMPool:
 
     A call takes the first free VM. So the k-th VM runs only beside k - 1 other calls, and gets at
     most a k-th of the cores as threads.
+
+    A signal handler may raise at any step here. So only `Seats` knows who may run, and the rest of
+    the state decides no more than when memory is given back.
     """
 
     def __init__(self, executable: Executable, threads: int) -> None:
@@ -68,95 +65,66 @@ class VMPool:
         self._executable = executable
         self._slots = [_Slot(first.threads, first)]
         self._slots += [_Slot(min(first.threads, cores // k)) for k in range(2, cores + 1)]
-        self._forget_callers()
+        self._seats = Seats(cores)
+        self._calls_alone = 0
+        self._watching = threading.Lock()
         _pools.add(self)
 
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
-        caller = _Caller()
-        try:
-            with self._lock:
-                self._admit(caller)
-            while caller.slot is None:
-                caller.turn.acquire()
-            return caller.slot.run(self._executable, feed)
-        finally:
-            with self._lock:
-                self._dismiss(caller)
+        return self._seats.hold(lambda seat: self._run_at(seat, feed))
 
-    def _forget_callers(self) -> None:
-        # A signal handler or a finalizer may call the session from within the lock.
-        self._lock = threading.RLock()
-        self._queue: deque[_Caller] = deque()
-        self._calls_alone = 0
-        self._is_watched = False
-        for slot in self._slots:
-            slot.busy = False
-
-    def _admit(self, caller: _Caller) -> None:
-        for slot in self._slots:
-            if not slot.busy:
-                caller.slot = slot
-                slot.busy = True
-                break
-        else:
-            caller.turn = threading.Lock()
-            caller.turn.acquire()
-            self._queue.append(caller)
-        self._calls_alone = self._calls_alone + 1 if caller.slot is self._slots[0] else 0
+    def _run_at(self, seat: int | None, feed: Mapping[str, Any]) -> list[Any]:
+        if seat is None:  # a signal handler has interrupted a call of its own thread
+            return VM(self._executable, self._slots[0].threads).run(feed)
+        is_alone = seat == 0 and self._seats.callers == 1
+        self._calls_alone = self._calls_alone + 1 if is_alone else 0
         if self._calls_alone == IDLE_CALLS:
-            for slot in self._slots[1:]:
-                self._give_back(slot)
-
-    def _dismiss(self, caller: _Caller) -> None:
-        slot = caller.slot
-        if slot is None:  # the wait was interrupted
-            with contextlib.suppress(ValueError):
-                self._queue.remove(caller)
-        elif self._queue:
-            successor = self._queue.popleft()
-            successor.slot = slot
-            successor.turn.release()
-        else:
-            slot.busy, slot.recently_used = False, True
-            if not self._is_watched and self._has_spare(slot):
-                watcher = threading.Thread(target=_watch, args=[weakref.ref(self)], daemon=True)
+            for other in range(1, len(self._slots)):
+                self._give_back(other)
+        try:
+            return self._slots[seat].run(self._executable, feed)
+        finally:
+            if self._has_spare(seat) and not self._watching.locked():
                 # The system may refuse a thread, and Python does while it shuts down.
                 with contextlib.suppress(RuntimeError):
-                    watcher.start()
-                    self._is_watched = True
+                    # Unlike Thread.start, this is one step that no signal handler can interrupt.
+                    _thread.start_new_thread(_watch, (weakref.ref(self), self._watching))
 
-    def _has_spare(self, slot: _Slot) -> bool:
-        return slot.held_bytes > KEPT_BYTES if slot is self._slots[0] else slot.vm is not None
+    def _has_spare(self, seat: int) -> bool:
+        slot = self._slots[seat]
+        return slot.held_bytes > KEPT_BYTES if seat == 0 else slot.vm is not None
 
-    def _give_back(self, slot: _Slot) -> None:
-        if slot.busy or not self._has_spare(slot):
-            return
-        # The first VM stays, since it knows how many random numbers the model has drawn.
-        slot.release_memory()
-        if slot is not self._slots[0]:
-            slot.vm = None
+    def _give_back(self, seat: int) -> None:
+        if self._has_spare(seat) and not self._seats.is_taken(seat):
+            # The first VM stays, since it knows how many random numbers the model has drawn.
+            self._slots[seat].release_memory(keep_vm=seat == 0)
 
-    def give_back_idle(self) -> bool:
-        """Frees what no call has used since the last time, and says whether there is more."""
-        with self._lock:
-            for slot in self._slots:
-                if not slot.recently_used:
-                    self._give_back(slot)
-                slot.recently_used = False
-            self._is_watched = any(map(self._has_spare, self._slots))
-            return self._is_watched
+    def has_spare(self) -> bool:
+        return any(map(self._has_spare, range(len(self._slots))))
+
+    def give_back_idle(self) -> None:
+        """Frees what no call has used since the last time."""
+        for seat, slot in enumerate(self._slots):
+            if not slot.recently_used:
+                self._give_back(seat)
+            slot.recently_used = False
 
 
-def _watch(reference: "weakref.ref[VMPool]") -> None:
-    while (pool := reference()) is not None and pool.give_back_idle():
-        del pool  # the session may go meanwhile
-        time.sleep(IDLE_SECONDS)
+def _watch(reference: "weakref.ref[VMPool]", watching: threading.Lock) -> None:
+    """Looks for more after it lets go of the lock, since a call that saw it held relies on that."""
+    while (pool := reference()) and pool.has_spare() and watching.acquire(blocking=False):
+        try:
+            pool.give_back_idle()
+            del pool  # the session may go meanwhile
+            time.sleep(IDLE_SECONDS)
+        finally:
+            watching.release()
 
 
 def _after_fork() -> None:
-    """The other threads are gone. A VM that one of them was running recovers by itself."""
+    """The watchers are gone. A VM that another thread was running recovers by itself."""
     for pool in _pools:
-        pool._forget_callers()
+        pool._watching = threading.Lock()
 
 
 _pools: "weakref.WeakSet[VMPool]" = weakref.WeakSet()

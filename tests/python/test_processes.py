@@ -1,6 +1,7 @@
-"""Files that are overwritten while in use, and children that are forked at a bad moment."""
+"""Files that are overwritten while in use, and forks and exits at a bad moment."""
 
 import contextlib
+import multiprocessing
 import os
 import shutil
 import signal
@@ -125,6 +126,22 @@ def test_a_child_calls_a_session_whose_vms_were_all_busy(expected, monkeypatch):
     )
 
 
+inherited = {}
+
+
+def call_inherited(x):
+    return inherited["session"].run(None, {"x": x})[0]
+
+
+def test_a_pool_of_forked_workers_beside_a_busy_thread(expected, monkeypatch):
+    monkeypatch.setenv("SUPPLE_CACHE_DIR", "")
+    inherited["session"] = ort.InferenceSession(models.mlp())
+    with repeating(lambda: call_inherited(X), 3), multiprocessing.get_context("fork").Pool(3) as pool:
+        results = pool.map_async(call_inherited, [X] * 6).get(60)
+    inherited.clear()
+    np.testing.assert_array_equal(results, [expected] * 6)
+
+
 def test_a_child_compiles_although_another_thread_was():
     def job():
         vm = supple.VM(supple.compile(content, prove=True))
@@ -202,3 +219,56 @@ def test_a_daemon_that_closed_its_descriptors_loads_the_right_kernels(mlp, expec
 
     mlp.save("m.supple")
     assert holds_in_a_child(job)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        "vm.run([x])",
+        "vm.run([x[::-1]])",
+        "session.run(None, {'x': x})",
+        "supple.compile('m.onnx')",
+        "supple.compile('m.onnx', pipeline=dawdling)",
+        "supple.load('m.supple').save('copy.supple')",
+    ],
+)
+def test_a_process_exits_while_daemon_threads_work(mlp, job):
+    Path("m.onnx").write_bytes(models.mlp())
+    mlp.save("m.supple")
+    script = f"""if True:
+        import threading, time, numpy as np, supple, supple.onnxruntime as ort
+        vm, x = supple.VM(supple.load("m.supple")), np.ones((2000, 37), np.float32)
+        session = ort.InferenceSession("m.onnx") if "session" in {job!r} else None
+        def dawdle(text):
+            while True:
+                time.sleep(0.001)
+        dawdling = supple.Pipeline()
+        dawdling.insert_after(next(iter(dawdling)), "dawdle", dawdle)
+        def repeat():
+            while True:
+                {job}
+        for _ in range(4):
+            threading.Thread(target=repeat, daemon=True).start()
+        time.sleep(0.1)"""
+    environment = models.environment() | {"SUPPLE_CACHE_DIR": ""}
+    ended = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
+    assert (ended.returncode, ended.stderr) == (0, b"")
+
+
+def test_listing_external_data_does_not_read_it():
+    size = 64 << 20
+    weight = onnx.TensorProto(name="t", data_type=onnx.TensorProto.UINT8, dims=[size])
+    weight.data_location = onnx.TensorProto.EXTERNAL
+    weight.external_data.add(key="location", value="data")
+    model = onnx.load_from_string(models.parse("(int64[n] i) => (uint8[n] y)", "y = Gather(t, i)"))
+    model.graph.initializer.append(weight)
+    Path("m.onnx").write_bytes(model.SerializeToString())
+    with open("data", "wb") as file:
+        file.truncate(size)
+
+    def bytes_read():
+        return int(Path("/proc/thread-self/io").read_text().split()[1])
+
+    before = bytes_read()
+    assert supple._cache._data_locations("m.onnx") == ["data"]
+    assert bytes_read() - before < size // 2

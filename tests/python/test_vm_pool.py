@@ -1,5 +1,9 @@
 """How many VMs a session of `supple.onnxruntime` has, and how much memory they keep."""
 
+import _thread
+import itertools
+import signal
+import sys
 import threading
 import time
 import weakref
@@ -73,7 +77,7 @@ def burst(pool, callers=12):
     gate = Gate()
     with ThreadPoolExecutor(callers) as threads:
         calls = [threads.submit(pool.run, gate) for _ in range(callers)]
-        wait_until(lambda: len(gate.inside) + len(pool._queue) == callers)
+        wait_until(lambda: len(gate.inside) >= CORES and pool._seats.callers == callers)
         at_once = len(gate.inside)
         gate.opened.set()
     return at_once, [call.result()[0] for call in calls]
@@ -104,10 +108,10 @@ def test_small_calls_give_back_what_a_large_one_needed(mlp, vms):
 
 def test_silence_gives_back_vms_memory_and_the_thread_that_watches_them(mlp, vms, monkeypatch):
     monkeypatch.setattr(_vm_pool, "IDLE_SECONDS", 0.01)
-    pool, before = _vm_pool.VMPool(mlp, 1), set(threading.enumerate())
+    pool, before = _vm_pool.VMPool(mlp, 1), _thread._count()
     burst(pool)
     (expected,) = pool.run(LARGE)
-    wait_until(lambda: set(threading.enumerate()) <= before)
+    wait_until(lambda: not pool.has_spare() and _thread._count() <= before)
     assert (len(vms), held_bytes(vms)) == (1, 0)
     np.testing.assert_array_equal(pool.run(LARGE)[0], expected)
 
@@ -118,3 +122,85 @@ def test_a_call_that_fails_frees_its_vm(mlp, vms):
         with pytest.raises(supple.Error):
             pool.run({})
     assert len(vms) == 1
+
+
+@pytest.fixture
+def pool_of_one(mlp, vms, monkeypatch):
+    monkeypatch.setattr(_vm_pool, "usable_cpus", lambda: 1)
+    return _vm_pool.VMPool(mlp, 1)
+
+
+def is_interrupted(job, step):
+    """Raises KeyboardInterrupt before that bytecode of the job, if it has so many."""
+    steps = itertools.count()
+
+    def trace(frame, event, _argument):
+        frame.f_trace_opcodes = True
+        if event == "opcode" and next(steps) == step:
+            raise KeyboardInterrupt
+        return trace
+
+    previous = sys.gettrace()
+    sys._getframe().f_trace_opcodes = True  # Python 3.12 traces none unless some frame has asked
+    sys.settrace(trace)
+    try:
+        job()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(previous)
+    return False
+
+
+def test_an_interrupt_at_any_step_leaves_the_vm_free(pool_of_one):
+    (expected,) = pool_of_one.run(SMALL)
+    step = 0
+    while is_interrupted(lambda: pool_of_one.run(SMALL), step):
+        assert pool_of_one._seats.callers == 0
+        np.testing.assert_array_equal(pool_of_one.run(SMALL)[0], expected)
+        step += 1
+    assert step > 50
+
+
+def test_a_signal_handler_may_call_while_its_thread_has_the_only_vm(pool_of_one):
+    class Signalling(Gate):
+        def keys(self):
+            signal.raise_signal(signal.SIGUSR1)
+            return SMALL.keys()
+
+    results = []
+    previous = signal.signal(signal.SIGUSR1, lambda *_: results.extend(pool_of_one.run(SMALL)))
+    try:
+        outputs = pool_of_one.run(Signalling())
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    np.testing.assert_array_equal(results, outputs)
+
+
+def test_a_signal_handler_may_call_and_raise_while_its_thread_waits(pool_of_one):
+    gate, results = Gate(), []
+
+    def handle(*_):
+        results.extend(pool_of_one.run(SMALL))
+        raise KeyboardInterrupt
+
+    def wait_behind_and_interrupt():
+        wait_until(lambda: pool_of_one._seats.callers == 2)
+        behind = threads.submit(pool_of_one.run, SMALL)
+        wait_until(lambda: pool_of_one._seats.callers == 3)
+        signal.raise_signal(signal.SIGUSR1)
+        return behind.result()
+
+    previous = signal.signal(signal.SIGUSR1, handle)
+    with ThreadPoolExecutor(3) as threads:
+        try:
+            first = threads.submit(pool_of_one.run, gate)
+            wait_until(lambda: gate.inside)
+            last = threads.submit(wait_behind_and_interrupt)
+            with pytest.raises(KeyboardInterrupt):
+                pool_of_one.run(SMALL)
+        finally:
+            signal.signal(signal.SIGUSR1, previous)
+            gate.opened.set()
+    np.testing.assert_array_equal(results, first.result())
+    np.testing.assert_array_equal(results, last.result())
