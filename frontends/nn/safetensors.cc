@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <optional>
+#include <utility>
 
 #include "support/file.h"
 #include "support/wrong_files.h"
@@ -12,6 +14,7 @@
 namespace supple::nn {
 namespace {
 
+namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
 DType dtype_called(std::string name) {
@@ -31,52 +34,84 @@ std::vector<int64_t> sizes_at(const Json& entry, const char* key) {
   return list->get<std::vector<int64_t>>();
 }
 
-Tensor read_tensor(const Json& entry, std::string_view data) {
+/// Reads each part into memory of its own, so that a tensor which an executable keeps holds on to
+/// no other, and the file is never in memory twice.
+class File {
+ public:
+  explicit File(const fs::path& path) : path_(path), changed_(last_change()) {
+    std::error_code no_size;
+    size_ = fs::file_size(path, no_size);
+    if (!no_size) return;
+    pipe_ = load_file(path);
+    size_ = pipe_->bytes.size();
+  }
+
+  size_t size() const { return size_; }
+
+  SharedBytes read(size_t offset, size_t length) const {
+    if (pipe_) return copy_bytes(pipe_->bytes.substr(offset, length));
+    SharedBytes part = load_file(path_, offset, length);
+    if (part.bytes.size() != length || last_change() != changed_)
+      fail("the file changed while it was being read");
+    return part;
+  }
+
+ private:
+  fs::file_time_type last_change() const {
+    std::error_code ignored;
+    return fs::last_write_time(path_, ignored);
+  }
+
+  fs::path path_;
+  fs::file_time_type changed_;
+  size_t size_ = 0;
+  /// The content of what can only be read once, from start to end.
+  std::optional<SharedBytes> pipe_;
+};
+
+Tensor read_tensor(const Json& entry, const File& file, size_t data_start) {
   const auto dtype = entry.find("dtype");
   if (dtype == entry.end() || !dtype->is_string()) fail("it has no element type");
   const std::vector<int64_t> span = sizes_at(entry, "data_offsets");
   if (span.size() != 2 || span[0] > span[1]) fail("its offsets are not a start and an end");
-  if (span[1] > std::ssize(data)) {
+  if (const size_t available = file.size() - data_start; std::cmp_greater(span[1], available)) {
     fail("the file is truncated: the tensor ends at byte {} of the data, which has {}", span[1],
-         data.size());
+         available);
   }
-  char* start = const_cast<char*>(data.data()) + span[0];
-  const Tensor tensor(dtype_called(*dtype), sizes_at(entry, "shape"), start);
+  const SharedBytes data = file.read(data_start + span[0], span[1] - span[0]);
+  char* start = const_cast<char*>(data.bytes.data());
+  const Tensor tensor(dtype_called(*dtype), sizes_at(entry, "shape"), start, data.owner);
   if (tensor.bytes() != span[1] - span[0])
     fail("it is {}, but has {} bytes", tensor, span[1] - span[0]);
-  if (tensor.dtype() == DType::Bool) {
-    // Any byte but 0 is true; kernels expect 1.
-    const Tensor flags = Tensor::uninitialized(DType::Bool, tensor.shape());
-    std::transform(start, start + tensor.bytes(), flags.values<bool>().begin(),
-                   [](char c) { return c != 0; });
-    return flags;
-  }
-  // A view would let the smallest tensor that an executable keeps hold the whole file in memory.
-  return tensor.clone();
+  // Any byte but 0 is true; kernels expect 1.
+  if (tensor.dtype() == DType::Bool)
+    std::transform(start, start + tensor.bytes(), start, [](char c) { return c != 0; });
+  return tensor;
 }
 
-StateDict parse_safetensors(const SharedBytes& file) {
-  refuse_lfs_pointer(file.bytes);
+StateDict parse_safetensors(const File& file) {
+  const SharedBytes head = file.read(0, std::min<size_t>(file.size(), 64));
+  refuse_lfs_pointer(head.bytes);
   uint64_t length = 0;
   constexpr size_t start = sizeof length;
-  if (file.bytes.size() <= start || file.bytes[start] != '{') {
+  if (head.bytes.size() <= start || head.bytes[start] != '{') {
     fail("this is not a safetensors file{}",
-         may_be_pytorch_checkpoint(file.bytes)
+         may_be_pytorch_checkpoint(head.bytes)
              ? ", but a PyTorch checkpoint or another zip archive\n"
                "note: safetensors.torch.save_file writes a state dict in that format"
              : "");
   }
-  std::memcpy(&length, file.bytes.data(), start);
-  if (length > file.bytes.size() - start) fail("the file is truncated within its header");
-  const Json header = Json::parse(file.bytes.substr(start, length), nullptr, false);
+  std::memcpy(&length, head.bytes.data(), start);
+  if (length > file.size() - start) fail("the file is truncated within its header");
+  const Json header = Json::parse(file.read(start, length).bytes, nullptr, false);
   if (!header.is_object()) fail("the file is damaged: its header is not valid JSON");
 
-  const std::string_view data = file.bytes.substr(start + length);
   StateDict tensors;
   for (const auto& item : header.items()) {
     if (item.key() == "__metadata__") continue;
-    tensors[item.key()] = with_context(fmt::format("tensor \"{}\"", item.key()),
-                                       [&] { return read_tensor(item.value(), data); });
+    tensors[item.key()] = with_context(fmt::format("tensor \"{}\"", item.key()), [&] {
+      return read_tensor(item.value(), file, start + length);
+    });
   }
   return tensors;
 }
@@ -84,7 +119,7 @@ StateDict parse_safetensors(const SharedBytes& file) {
 }  // namespace
 
 StateDict read_safetensors(const std::filesystem::path& path) {
-  const SharedBytes file = load_file(path);
+  const File file(path);
   return with_context(fmt::format("\"{}\"", path.string()),
                       [&] { return parse_safetensors(file); });
 }

@@ -23,6 +23,12 @@ std::optional<size_t> number_at(const std::map<std::string, std::string>& entrie
   return number;
 }
 
+const std::string& location_in(const std::map<std::string, std::string>& entries) {
+  const auto entry = entries.find("location");
+  if (entry == entries.end()) fail("its external data has no location");
+  return entry->second;
+}
+
 /// Follows links, as far as the path exists.
 fs::path resolved(const fs::path& path) {
   std::error_code error;
@@ -39,13 +45,12 @@ bool lies_within(const fs::path& file, const fs::path& folder) {
 
 SharedBytes ExternalData::read(const std::map<std::string, std::string>& entries,
                                size_t usual_length) {
-  const auto location = entries.find("location");
-  if (location == entries.end()) fail("its external data has no location");
-  File& file = open(location->second);
+  const std::string& location = location_in(entries);
+  File& file = open(location);
   const size_t offset = number_at(entries, "offset").value_or(0);
   const size_t length = number_at(entries, "length").value_or(usual_length);
   if (offset > file.size || length > file.size - offset) {
-    fail("\"{}\" is truncated: it has {} bytes, but {} are needed from offset {}", location->second,
+    fail("\"{}\" is truncated: it has {} bytes, but {} are needed from offset {}", location,
          file.size, length, offset);
   }
   SharedBytes& part = file.parts[{offset, length}];
@@ -53,8 +58,12 @@ SharedBytes ExternalData::read(const std::map<std::string, std::string>& entries
   // Tensors of two versions of the file would make a model that is neither.
   std::error_code ignored;
   if (part.bytes.size() != length || fs::last_write_time(file.path, ignored) != file.changed)
-    fail("\"{}\" changed while it was being read", location->second);
+    fail("\"{}\" changed while it was being read", location);
   return part;
+}
+
+void ExternalData::note(const std::map<std::string, std::string>& entries) {
+  open(location_in(entries));
 }
 
 ExternalData::File& ExternalData::open(const std::string& location) {

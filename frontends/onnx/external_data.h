@@ -20,7 +20,9 @@ class ExternalData {
   /// The bytes at a tensor's "location", "offset" and "length". Without a length, it takes up to
   /// `usual_length`. Throws Error for a location outside the model's folder.
   SharedBytes read(const std::map<std::string, std::string>& entries, size_t usual_length);
-  /// Those that were read.
+  /// Checks a tensor's "location" as `read` does, and lists it, but reads nothing.
+  void note(const std::map<std::string, std::string>& entries);
+  /// Those that were read or noted.
   std::vector<std::string> locations() const;
 
  private:

@@ -168,7 +168,9 @@ Declaration read_declaration(const std::string& name, const proto::TypeProto& wh
 /// Takes the messages apart: tensors keep their raw data, rather than copy it.
 class Reader {
  public:
-  explicit Reader(const std::optional<std::filesystem::path>& file) : external_(file) {}
+  /// Without `reads_tensors`, all tensors are empty, and external data is only located.
+  explicit Reader(const std::optional<std::filesystem::path>& file, bool reads_tensors = true)
+      : external_(file), reads_tensors_(reads_tensors) {}
 
   const ExternalData& external_data() const { return external_; }
 
@@ -273,8 +275,11 @@ class Reader {
     if (source.data_location() == proto::TensorProto::EXTERNAL) {
       std::map<std::string, std::string> entries;
       for (const auto& entry : source.external_data()) entries[entry.key()] = entry.value();
-      return from_bytes(dtype, shape, external_.read(entries, byte_count(dtype, shape)));
+      if (reads_tensors_)
+        return from_bytes(dtype, shape, external_.read(entries, byte_count(dtype, shape)));
+      external_.note(entries);
     }
+    if (!reads_tensors_) return {};
     if (!source.raw_data().empty()) {
       const auto bytes = std::make_shared<std::string>(std::move(*source.mutable_raw_data()));
       return from_bytes(dtype, shape, {*bytes, bytes});
@@ -292,6 +297,8 @@ class Reader {
   /// The indices are row-major positions, or one row of coordinates for each value.
   Tensor read_tensor(proto::SparseTensorProto& source) {
     const Tensor values = read_tensor(*source.mutable_values());
+    if (!reads_tensors_)
+      return source.has_indices() ? read_tensor(*source.mutable_indices()) : values;
     Tensor dense = Tensor::zeros(values.dtype(), vector_of<int64_t>(source.dims()));
     if (values.size() == 0) return dense;
     const Tensor indices = read_tensor(*source.mutable_indices());
@@ -313,6 +320,7 @@ class Reader {
   }
 
   ExternalData external_;
+  bool reads_tensors_;
   /// The version of each domain, by its prefix.
   std::map<std::string, int64_t> opsets_{{"", 0}};
 };
@@ -358,7 +366,7 @@ Model parse_model(std::string_view bytes, const std::optional<std::filesystem::p
 
 std::vector<std::string> data_locations(const std::filesystem::path& model) {
   proto::ModelProto source = parse_proto(load_file(model).bytes);
-  Reader reader(model);
+  Reader reader(model, /*reads_tensors=*/false);
   reader.read_model(source);
   return reader.external_data().locations();
 }

@@ -1,4 +1,6 @@
 #include <gmock/gmock.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "frontends/nn/nn.h"
 #include "ir/interpreter.h"
@@ -48,6 +50,39 @@ TEST(Safetensors, TensorsOutliveTheContentOfTheirFile) {
   const nn::StateDict tensors = nn::read_safetensors(path);
   std::filesystem::resize_file(path, 0);
   EXPECT_TRUE(tensors.at("w").identical(weight));
+  std::filesystem::remove(path);
+}
+
+TEST(Safetensors, ReadsAPipe) {
+  const std::string content =
+      file_of(R"({"w":{"dtype":"BOOL","shape":[2],"data_offsets":[0,2]}})", std::string("\0\7", 2));
+  int ends[2];
+  ASSERT_EQ(pipe(ends), 0);
+  ASSERT_EQ(write(ends[1], content.data(), content.size()), content.size());
+  close(ends[1]);
+  const nn::StateDict tensors = nn::read_safetensors(fmt::format("/dev/fd/{}", ends[0]));
+  close(ends[0]);
+  EXPECT_TRUE(tensors.at("w").identical(Tensor::of<bool>({2}, {false, true})));
+}
+
+TEST(Safetensors, NeedsLittleMoreMemoryThanItsTensors) {
+  constexpr int64_t size = 64 << 20;
+  const std::string path = ::testing::TempDir() + "large.safetensors";
+  const std::string start = file_of(
+      fmt::format(R"({{"w":{{"dtype":"U8","shape":[{0}],"data_offsets":[0,{0}]}}}})", size), "");
+  write_file(path, start);
+  std::filesystem::resize_file(path, start.size() + size);
+  const auto peak_bytes = [] {
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_maxrss << 10;
+  };
+  // One plain copy is the measure, since a sanitizer adds to every byte.
+  const int64_t before = peak_bytes();
+  const SharedBytes whole = load_file(path);
+  const int64_t once = peak_bytes();
+  EXPECT_EQ(nn::read_safetensors(path).at("w").bytes(), size);
+  EXPECT_LT(peak_bytes() - once, std::max(once - before, size) * 3 / 2);
   std::filesystem::remove(path);
 }
 
