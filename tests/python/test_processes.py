@@ -136,7 +136,10 @@ def call_inherited(x):
 def test_a_pool_of_forked_workers_beside_a_busy_thread(expected, monkeypatch):
     monkeypatch.setenv("SUPPLE_CACHE_DIR", "")
     inherited["session"] = ort.InferenceSession(models.mlp())
-    with repeating(lambda: call_inherited(X), 3), multiprocessing.get_context("fork").Pool(3) as pool:
+    with (
+        repeating(lambda: call_inherited(X), 3),
+        multiprocessing.get_context("fork").Pool(3) as pool,
+    ):
         results = pool.map_async(call_inherited, [X] * 6).get(60)
     inherited.clear()
     np.testing.assert_array_equal(results, [expected] * 6)
@@ -263,7 +266,7 @@ def test_listing_external_data_does_not_read_it():
     model = onnx.load_from_string(models.parse("(int64[n] i) => (uint8[n] y)", "y = Gather(t, i)"))
     model.graph.initializer.append(weight)
     Path("m.onnx").write_bytes(model.SerializeToString())
-    with open("data", "wb") as file:
+    with Path("data").open("wb") as file:
         file.truncate(size)
 
     def bytes_read():
