@@ -65,6 +65,10 @@ Value cast(Node& node) {
 
 Value cast_like(Node& node) { return cast_to(node, node.input(1).dtype()); }
 
+Value narrow(Node& node) {
+  return node.input(0).cast(dtype_numbered(required(node.attribute<int64_t>("to"), "to")));
+}
+
 Value identity(Node& node) { return node.input(0); }
 
 Value bit_cast(Node& node) {
@@ -310,6 +314,7 @@ const Converter table[] = {
     {"Xor", 7, binary<ops::Xor>},
     {"supple.Expm1", 1, unary<ops::Expm1>, "Supple's own: Expm1, for older opsets."},
     {"supple.Log1p", 1, unary<ops::Log1p>, "Supple's own: Log1p, for older opsets."},
+    {"supple.Narrow", 1, narrow, "Supple's own: a Cast to a 16-bit float that does not round."},
 };
 
 }  // namespace

@@ -181,16 +181,16 @@ def from_torch(
     Raises:
         Error: No exporter gives a model that agrees with PyTorch. The message names the axis.
     """
-    try:
-        with _fork.converting:
+    with _fork.converting:
+        try:
             import onnxscript  # noqa: F401
 
             from supple._torch.convert import convert
-    except ModuleNotFoundError as error:
-        raise Error(
-            f'from_torch needs the package "{error.name}"\nnote: pip install torch onnx onnxscript'
-        ) from None
-    with _fork.converting:
+        except ModuleNotFoundError as error:
+            raise Error(
+                f'from_torch needs the package "{error.name}"\n'
+                "note: pip install torch onnx onnxscript"
+            ) from None
         return convert(model, example_inputs, example_kwargs, dynamic_shapes, options)
 
 

@@ -39,8 +39,11 @@ def sweep(request, monkeypatch):
         for inputs in calls:
             for got, (name, wanted) in zip(vm.run(inputs), Table()(*inputs).items(), strict=True):
                 where = f"{name} at {list(inputs[0].shape)}"
+                assert (f"torch.{got.dtype}", got.shape) == (str(wanted.dtype), wanted.shape), where
                 rtol = 1e-4 if wanted.is_floating_point() else 0
-                assert (got.dtype, got.shape) == (wanted.numpy().dtype, wanted.shape), where
+                if wanted.dtype in (torch.float16, torch.bfloat16):
+                    rtol = 2 * torch.finfo(wanted.dtype).eps
+                    got, wanted = got.astype(np.float32), wanted.float()
                 np.testing.assert_allclose(got, wanted.numpy(), rtol, atol, err_msg=where)
 
     return compare
@@ -130,6 +133,7 @@ def test_resampling(sweep):
     sweep(functions, torch.randn(1, 1, 32, 48), [{2: "h", 3: "w"}], calls, 1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 def test_reductions_and_attention(sweep):
     def attend(x, **options):
         heads = x.nan_to_num(1, 1, 1).clamp(-2, 2)[None, None]
@@ -146,6 +150,9 @@ def test_reductions_and_attention(sweep):
         "cosine": lambda x: F.cosine_similarity(x * 1e-6, x.flip(1) * 1e-6),
         "pairwise": lambda x: F.pairwise_distance(x, x, eps=0.1),
         "cdist": lambda x: torch.cdist(x, x.flip(1), 1),
+        "too_few": lambda x: x.var(0, correction=2.5),
+        "spread": lambda x: torch.stack(torch.std_mean(x, (0, -1), False, True)),
+        "overall": lambda x: x[:1].var(False) + x[:1].std(),
         "any": lambda x: x.any(1),
         "logdet": lambda x: torch.logdet(torch.eye(5) * 1e10 * (x[0].abs() + 1)),
         "unseeing": lambda x: attend(x, attn_mask=far(x)[:, None] & far(x)),
@@ -156,6 +163,53 @@ def test_reductions_and_attention(sweep):
     x = torch.randn(6, 5)
     x[1], x[2], x[3, 1], x[4, 0], x[5] = torch.arange(5) * 90 - 200, -inf, nan, inf, 0
     sweep(functions, torch.rand(3, 5), [["n"]], [[x], [x[:1]]], 1e-6, export_only=smoothed)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_numbers_beside_16_bit_floats_are_not_rounded(sweep, dtype):
+    functions = {
+        "quotient": lambda x: x / 1e5,
+        "product": lambda x: x * 1e-8,
+        "small_product": lambda x: x.clamp(max=0.5) * 1e5,
+        "by_a_size": lambda x: x / x.shape[0],
+        "by_a_sum": lambda x: x / x.float().abs().sum(),
+        "power": lambda x: x ** (1 / 3),
+        "addcmul": lambda x: torch.addcmul(x * 0, x, x, value=1e-8),
+        "softplus": lambda x: F.softplus(x, 1e5),
+        "variance": lambda x: (x / 128).var(),
+        "normalized": lambda x: F.layer_norm(torch.stack([x, -x / 2], 1), [2]),
+        "compared": lambda x: x == 0.1,
+        "cast": lambda x: (x.float() * 1.001).to(dtype).float(),
+    }
+    x = torch.tensor([0.1, 9000, 20000, 60000], dtype=dtype)
+    sweep(functions, x, [["n"]], [[x], [x.repeat(20000)]], 1e-7)
+
+
+def test_16_bit_intermediates_keep_their_range():
+    class Norm(torch.nn.Module):
+        def forward(self, x):
+            return x / (x.pow(2).mean(1, keepdim=True) + 1e-8).sqrt()
+
+    x = torch.tensor([[300, -400], [0, 0], [1e-4, 1e-4]]).half()
+    (got,) = supple.VM(supple.from_torch(Norm(), torch.ones(2, 2).half(), [["n"]])).run([x])
+    np.testing.assert_allclose(got, Norm()(x.float()), 1e-3)
+
+
+def test_as_strided_reads_the_memory(sweep):
+    def windows(x):
+        return x.as_strided((2, 3), (1, 2))
+
+    newer = {"transposed": lambda x: windows(x.t()), "shifted": lambda x: x.as_strided([2], [1], 3)}
+    calls = [[torch.randn(n, 3)] for n in (2, 9)]
+    sweep({"plain": windows}, torch.randn(4, 3), [["n"]], calls, export_only=newer)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x[::2].as_strided([2], [1]), lambda x: x[1:].as_strided([2], [1], 0)]
+)
+def test_as_strided_of_a_part_is_refused(sweep, function):
+    with pytest.raises(supple.Error, match="as_strided can be converted only"):
+        sweep({"part": lambda x: function(x > -9)}, torch.ones(6), {}, [])
 
 
 class Scripted(torch.nn.Module):

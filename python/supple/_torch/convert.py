@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import tempfile
-import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -23,9 +22,6 @@ from supple._torch.probing import Prober, Sample
 from supple._torch.quiet import quietly, summary
 from supple._torch.variants import FixedAxisError
 
-# PyTorch's exporters keep their state in globals.
-_exporting = threading.RLock()
-
 
 def convert(
     source: object,
@@ -34,6 +30,7 @@ def convert(
     dynamic_shapes: object,
     options: dict[str, Any],
 ) -> Executable:
+    """The caller holds `_fork.converting`, as PyTorch's exporters keep their state in globals."""
     model = read_model(source)
     is_program = isinstance(model, torch.export.ExportedProgram)
     if examples is None and keywords is None and is_program and model.example_inputs:
@@ -41,7 +38,7 @@ def convert(
     module = _guarded_module(model, examples, keywords) if is_program else model
     arguments = Arguments(module, () if examples is None else examples, keywords)
     flat = FlatModel(module, arguments)
-    with _exporting, _for_inference(module, has_modes=not is_program), quietly():
+    with _for_inference(module, has_modes=not is_program), quietly():
         example = _run_example(flat)
         if dynamic_shapes is not None:
             guesses = [parse_dynamic_shapes(arguments, dynamic_shapes)]

@@ -14,17 +14,22 @@ import torch
 from onnxscript import ir
 from torch import _meta_registrations
 from torch.fx.experimental import _config as symbolic_config
-from torch.onnx._internal.exporter import _core, _registration
+from torch.onnx._internal.exporter import _core, _fx_passes, _registration
 
 from supple._torch.flat_model import FlatModel, Tensors
+from supple._torch.operators import half_floats, strides
 from supple._torch.operators.for_export import translation_table
 from supple._torch.recurrent import RecurrentAsOnnx
 
 # That of the exporter's own translations.
 OPSET = 18
 
-# The exporter ignores some of their arguments, but PyTorch can spell them out.
-_SPELLED_OUT = [torch.ops.aten.cross_entropy_loss.default]
+# The exporter ignores or refuses some of their arguments, but PyTorch can spell them out.
+_SPELLED_OUT = [
+    torch.ops.aten.cross_entropy_loss.default,
+    torch.ops.aten.std_mean.dim,
+    torch.ops.aten.var_mean.dim,
+]
 
 
 class _Exportable(FlatModel):
@@ -81,7 +86,13 @@ def capture(
 def decompose(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
     """Into operators that have a translation. This may record further conditions."""
     with _general_shapes():
-        return _core._prepare_exported_program_for_export(program, registry=_registry())
+        program = _fx_passes.decompose_with_registry(program, _registry())
+        for module in program.graph_module.modules():
+            strides.put_in_memory_order(module.graph)
+            half_floats.widen(module.graph)
+        _fx_passes.insert_type_promotion_nodes(program.graph_module)
+        _fx_passes.remove_assertion_nodes(program.graph_module)
+    return program
 
 
 def translate(decomposed: torch.export.ExportedProgram) -> ir.Model:
@@ -94,4 +105,8 @@ def _registry() -> Any:
     registry = _registration.ONNXRegistry.from_torchlib(opset_version=OPSET)
     for operator, translation in translation_table().items():
         registry.register_op(operator, translation)
+    # Older releases choose among an operator's translations by their signatures.
+    for translations in registry.functions.values():
+        if any(each.is_custom for each in translations):
+            translations[:] = [each for each in translations if each.is_custom or each.is_complex]
     return registry

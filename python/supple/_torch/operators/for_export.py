@@ -7,6 +7,7 @@ import onnxscript
 import torch
 from onnxscript import ir
 
+from supple._torch.operators import half_floats
 from supple._torch.operators.numbers import FUNCTIONS
 from supple._torch.operators.values import DEFINITIONS, Definition, Graph, Value, called, onnx_type
 
@@ -45,6 +46,7 @@ class NodeList(Graph):
 
 def translation_table() -> dict[Any, Callable[..., Any]]:
     table = {key: _translation(each, gives_number=True) for key, each in FUNCTIONS.items()}
+    table[half_floats.narrowing] = _translation(half_floats.narrow, gives_number=False)
     for name, definition in DEFINITIONS["export"].items():
         family, _, only = name.partition(".")
         packet = getattr(torch.ops.aten, family)

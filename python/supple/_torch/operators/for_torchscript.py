@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch.onnx._internal.torchscript_exporter import _type_utils, registration
 
+from supple._runtime import Error
+from supple._torch.operators import half_floats, strides
 from supple._torch.operators.numbers import FUNCTIONS
 from supple._torch.operators.values import DEFINITIONS, Definition, Graph, Value, called
 
@@ -27,14 +29,22 @@ _RETYPED = {"Add", "Sub", "Mul", "Div", "Mod", "Pow", "Min", "Max"}
 _RETYPED |= {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 
 
-def _is_float64_scalar(value: torch.Value) -> bool:
+def _dtype_of(value: torch.Value) -> torch.dtype | None:
     kind = value.type()
-    return isinstance(kind, torch.TensorType) and (kind.dtype(), kind.dim()) == (torch.float64, 0)
+    # A string passes for a tensor of an unknown type.
+    is_typed = isinstance(kind, torch.TensorType) and kind.scalarType() != "UNKNOWN_SCALAR"
+    return kind.dtype() if is_typed else None
+
+
+def _is_float64_scalar(value: torch.Value) -> bool:
+    return bool(_dtype_of(value) == torch.float64 and value.type().dim() == 0)
 
 
 class _ScriptGraph(Graph):
     def __init__(self, context: Any) -> None:
         self._context = context
+        # Operands in 16 bits, and what stands for them in float32.
+        self._replaced: dict[torch.Value, torch.Value] = {}
 
     def add_node(
         self, operator: str, inputs: Sequence[Any], attributes: Mapping[str, Any], outputs: int
@@ -53,7 +63,11 @@ class _ScriptGraph(Graph):
         if "::" in operator:
             # The exporter infers types only for ONNX's own operators.
             kind = handles[0].type()
-            results.setType(kind.with_sizes([None] * kind.dim()) if kind.dim() else kind)
+            if operator == "supple::Narrow":
+                to = _type_utils.JitScalarType.from_onnx_type(attributes["to"])
+                results.setType(kind.with_dtype(to.dtype()))
+            else:
+                results.setType(kind.with_sizes([None] * kind.dim()) if kind.dim() else kind)
         return [results] if outputs == 1 else list(results)
 
     def add_constant(self, tensor: torch.Tensor) -> Any:
@@ -82,27 +96,65 @@ class _ScriptGraph(Graph):
             folded = handle.node().t("value")  # as `x.dtype` is
             if folded.ndim == 0 or isinstance(original.type(), torch.ListType):
                 return folded.tolist()
-        kind = handle.type()
-        if not isinstance(kind, torch.TensorType):
-            kind = torch.TensorType.get()
+        return self.value_of(self._replaced.get(handle, handle))
+
+    def value_of(self, handle: torch.Value) -> Value:
+        rank = handle.type().dim() if isinstance(handle.type(), torch.TensorType) else None
         # So does the exporter. Where that is wrong, types clash and Supple refuses the model.
-        return Value(self, handle, kind.dtype() or torch.float32, kind.dim())
+        return Value(self, handle, _dtype_of(handle) or torch.float32, rank)
+
+    def widen(self, handles: Sequence[torch.Value]) -> tuple[list[Any], torch.dtype | None]:
+        """Also gives the 16-bit type that the operands are promoted to, if they are."""
+        tensors = [self.value_of(x) for x in handles if _dtype_of(x) is not None]
+        floats = [x for x in tensors if x.dtype.is_floating_point]
+        # A constant may be one of Python's numbers.
+        scalars = [x for x in floats if x.handle.node().kind() != "onnx::Constant"]
+        types = {x.dtype for x in [x for x in floats if x.known_rank != 0] or scalars}
+        if len(types) != 1 or (half := types.pop()) not in half_floats.TYPES:
+            return list(handles), None
+        self._replaced = {x.handle: x.to(torch.float32).handle for x in floats if x.dtype == half}
+        return [self._replaced.get(x, x) for x in handles], half
+
+    def narrowed(self, handle: torch.Value | None, half: torch.dtype | None) -> Any:
+        if half is None or handle is None or (x := self.value_of(handle)).dtype != torch.float32:
+            return handle
+        return half_floats.narrow(x, half).handle
 
 
 @contextlib.contextmanager
 def registered(opset: int) -> Iterator[None]:
+    known = registration.registry
+    names = (
+        x.removeprefix("aten::") for x in known.all_functions() if known.is_registered_op(x, opset)
+    )
     with contextlib.ExitStack() as undo:
-        for name in {*DEFINITIONS["torchscript"], *_ON_NUMBERS}:
-            own = registration.registry.get_function_group(f"aten::{name}")
+        for name in {
+            *DEFINITIONS["torchscript"],
+            *_ON_NUMBERS,
+            *filter(_is_widened, names),
+            "as_strided",
+        }:
+            own = known.get_function_group(f"aten::{name}")
             symbolic = _symbolic(name, own.get(opset) if own else None)
             torch.onnx.register_custom_op_symbolic(f"aten::{name}", symbolic, opset)
             undo.callback(torch.onnx.unregister_custom_op_symbolic, f"aten::{name}", opset)
         yield
 
 
+def _is_widened(name: str) -> bool:
+    """Not if an argument may choose the result's type."""
+    if not half_floats.may_take_numbers(name):
+        return False
+    schemas = torch._C._jit_get_schemas_for_operator(f"aten::{name}")
+    return not any(each.name == "dtype" for schema in schemas for each in schema.arguments)
+
+
 def _symbolic(name: str, own: Any) -> Callable[..., Any]:
     def symbolic(context: Any, *handles: Any) -> Any:
         graph, node = _ScriptGraph(context), context.original_node
+        if name == "as_strided" and not _is_in_memory_order(node):
+            raise Error(strides.REFUSAL)
+        inputs, half = graph.widen(handles) if _is_widened(name) else (handles, None)
         results: Any = NotImplemented
         if name in _ON_NUMBERS and _computes_with_floats(node):
             operands = [graph.number(graph.argument(each, True)) for each in node.inputs()]
@@ -111,10 +163,19 @@ def _symbolic(name: str, own: Any) -> Callable[..., Any]:
         elif definition := DEFINITIONS["torchscript"].get(name):
             results = _apply(definition, graph, list(node.inputs()))
         if results is NotImplemented:
-            return own(context, *handles)
-        return results.handle if isinstance(results, Value) else [x.handle for x in results]
+            results = own(context, *inputs)
+        listed = results if isinstance(results, list | tuple) else [results]
+        return [graph.narrowed(x.handle if isinstance(x, Value) else x, half) for x in listed]
 
     return symbolic
+
+
+def _is_in_memory_order(as_strided: torch.Node) -> bool:
+    """A trace knows its operand's strides, but not its offset."""
+    x, _, _, offset = as_strided.inputs()
+    kind = x.type()
+    is_contiguous = kind.strides() is not None and kind.strides() == kind.contiguous().strides()
+    return bool(is_contiguous and offset.node().mustBeNone())
 
 
 def _computes_with_floats(node: torch.Node) -> bool:

@@ -2,13 +2,13 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from supple._torch.operators.pointwise import log_sigmoid, power, xlogy
-from supple._torch.operators.values import Value, defines, promoted, where
+from supple._torch.operators.values import Operand, Value, defines, promoted, where
 
 
 def _axes(dim: int | Sequence[int] | None) -> Sequence[int]:
@@ -40,6 +40,36 @@ def mean(
     """The exporter converts to `dtype` only afterwards."""
     x = x.to(dtype or x.dtype)
     return x if x.rank == 0 else x.reduce("Mean", _axes(dim), keepdim)
+
+
+def _spread(
+    finish: Callable[[Value, Value], Any],
+    x: Value,
+    dim: int | Sequence[int] | None = None,
+    unbiased: float | None = None,
+    keepdim: bool = False,
+    correction: "Operand | None" = None,
+) -> Any:
+    """The exporters divide by a negative number where the correction exceeds the count."""
+    if isinstance(dim, int):
+        dim, unbiased = None, dim  # the overload without axes
+    lost = next(each for each in (correction, unbiased, 1) if each is not None)
+    axes = _axes(dim) if x.known_rank != 0 else []
+    sizes = x.shape().apply("Gather", list(axes), axis=0) if axes else x.shape()
+    count = sizes.reduce("Prod", []).to(x.dtype)
+    deviations = x - x.reduce("Mean", axes, keep=True)
+    squares = (deviations * deviations).reduce("Sum", axes, keepdim)
+    return finish(squares / (count - lost).apply("Max", 0), x.reduce("Mean", axes, keepdim))
+
+
+for _name, _finish in {
+    "var": lambda var, _: var,
+    "std": lambda var, _: var.apply("Sqrt"),
+    "var_mean": lambda var, mean: (var, mean),
+    "std_mean": lambda var, mean: (var.apply("Sqrt"), mean),
+}.items():
+    defines(_name, exporter="torchscript")(functools.partial(_spread, _finish))
+    defines(f"{_name}.correction", exporter="export")(functools.partial(_spread, _finish))
 
 
 @defines("cosine_similarity", exporter="torchscript")
