@@ -264,6 +264,18 @@ def test_sizes_whose_branch_cannot_be_converted_are_refused(beyond, reason):
         supple.VM(executable).run([torch.ones(5000)])
 
 
+def test_a_trace_keeps_the_conditions_that_the_export_found():
+    def function(x):
+        x = nn.functional.rrelu(x)  # which only the older exporter has
+        return x.t().contiguous() * [1, 1.000001][x.shape[1] // 4000]
+
+    with pytest.warns(UserWarning, match=r'will be refused.*\("seq"\) is 4000'):
+        executable = supple.from_torch(Function(function), torch.randn(2, 4), [BATCH_SEQ])
+    assert_matches(executable, function, *at_sizes((1, 1), (1, 7), (3, 3999)))
+    with pytest.raises(supple.Error, match="assumed"):
+        supple.VM(executable).run([torch.ones(1, 4000)])
+
+
 @pytest.mark.parametrize("has_example", [False, True])
 def test_an_exported_program_keeps_its_conditions(has_example, tmp_path):
     model = Function(lambda x: x * 2 if x.shape[0] * x.shape[1] > 10**6 else x * 3)

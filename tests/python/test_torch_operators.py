@@ -112,6 +112,9 @@ def test_resampling(sweep):
     def resized(**options):
         return lambda x: F.interpolate(x, **options)
 
+    def corner(x):
+        return x.narrow(2, 0, 2).narrow(3, 0, 2)
+
     grid = torch.arange(-16, 16).reshape(1, 4, 4, 2) / 4
     functions = {
         "nearest": resized(size=(46, 22)),
@@ -126,8 +129,10 @@ def test_resampling(sweep):
         "adaptive": lambda x: F.adaptive_max_pool2d(x, (3, 5), return_indices=True)[1],
         "ceiled": lambda x: F.max_pool2d(F.avg_pool2d(x, 2, 3, 1, True), 2, 2, 1, ceil_mode=True),
         "divisor": lambda x: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, divisor_override=5),
-        "ties": lambda x: F.grid_sample(x[..., :2, :2], grid, "nearest", "reflection", False),
-        "affine": lambda x: F.affine_grid(x[0, :, :2, :3], [1, 1, 1, 3], False),
+        "ties": lambda x: F.grid_sample(corner(x), grid, "nearest", "reflection", False),
+        "affine": lambda x: F.affine_grid(
+            x[0].narrow(1, 0, 2).narrow(2, 0, 3), [1, 1, 1, 3], False
+        ),
     }
     calls = [[torch.randn(1, 1, *size)] for size in [(4, 4), (14, 26), (90, 170), (300, 50)]]
     sweep(functions, torch.randn(1, 1, 32, 48), [{2: "h", 3: "w"}], calls, 1e-4)

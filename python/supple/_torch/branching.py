@@ -8,6 +8,7 @@ The variants share their weights.
 
 from collections.abc import Hashable, Sequence
 
+import onnx
 import sympy
 import torch
 from onnx_ir.passes import common as passes
@@ -27,12 +28,8 @@ def join(variants: Sequence[Variant], axes: Axes) -> ir.Model:
     inputs = [ir.Value(name=each.name) for each in axes.inputs]
     graph = NodeList([])
     sizes = _sizes(graph, inputs, axes)
-    regions = [sympy.Or(*(sympy.And(*case) for case in each.cases)) for each in variants]
-    if (covered := sympy.Or(*regions)) is not sympy.true:
-        assumed = conditions.as_text(variants[0].cases[0])
-        message = f"torch.export assumed {assumed}, and has no other graph for {', '.join(sizes)} ="
-        _check(conditions.computed(covered, graph, sizes), message, *sizes.values())
-    choices = [conditions.computed(region, graph, sizes) for region in regions[:-1]]
+    _check_covered(variants, graph, sizes)
+    choices = [conditions.computed(_region(each), graph, sizes) for each in variants[:-1]]
 
     weights: dict[Hashable, ir.Value] = {}
     bodies = [_body(each, f"variant{i}", inputs, weights) for i, each in enumerate(variants)]
@@ -52,6 +49,30 @@ def join(variants: Sequence[Variant], axes: Axes) -> ir.Model:
     model = ir.Model(main, ir_version=variants[0].model.ir_version)
     _name_values(main)
     return model
+
+
+def restrict(model: onnx.ModelProto, variant: Variant, axes: Axes) -> None:
+    """Has another exporter's model refuse the sizes that the variant is not for."""
+    graph = NodeList([])
+    inputs = [ir.Value(name=each.name) for each in axes.inputs]
+    _check_covered([variant], graph, _sizes(graph, inputs, axes))
+    checks = ir.Graph([], [], nodes=graph.nodes)
+    _name_values(checks)
+    for node in reversed(checks):
+        model.graph.node.insert(0, ir.to_proto(node))
+    if all(each.domain != "supple" for each in model.opset_import):
+        model.opset_import.add(domain="supple", version=1)
+
+
+def _region(variant: Variant) -> conditions.Expression:
+    return sympy.Or(*(sympy.And(*case) for case in variant.cases))
+
+
+def _check_covered(variants: Sequence[Variant], graph: NodeList, sizes: dict[str, Value]) -> None:
+    if (covered := sympy.Or(*map(_region, variants))) is not sympy.true:
+        assumed = conditions.as_text(variants[0].cases[0])
+        message = f"torch.export assumed {assumed}, and has no other graph for {', '.join(sizes)} ="
+        _check(conditions.computed(covered, graph, sizes), message, *sizes.values())
 
 
 def _check(condition: Value, message: str, *shown: Value) -> None:

@@ -20,7 +20,7 @@ from supple._torch.discovery import guesses_at_axes
 from supple._torch.flat_model import Arguments, FlatModel, read_model
 from supple._torch.probing import Prober, Sample
 from supple._torch.quiet import quietly, summary
-from supple._torch.variants import FixedAxisError
+from supple._torch.variants import FixedAxisError, Search
 
 
 def convert(
@@ -99,10 +99,12 @@ class _Conversion:
         failures = []
         is_traceable = True
         partial = None
+        search = Search(model, self._axes, self._prober, self._base)
         for name, route in ways.items():
             if route is routes.by_trace and not is_traceable:
                 continue
-            job = routes.Job(model, self._axes, self._prober, self._base, folder / f"{name}.onnx")
+            file = folder / f"{name}.onnx"
+            job = routes.Job(model, self._axes, self._prober, self._base, file, search)
             try:
                 executable, gaps = self._follow(route, job)
             except Exception as error:

@@ -26,6 +26,8 @@ class Job:
     prober: Prober
     sample: Sample
     file: Path
+    # The routes share it, since a trace is bound by what torch.export has found.
+    search: Search
 
     @property
     def input_names(self) -> list[str]:
@@ -48,7 +50,7 @@ Route = Callable[[Job], Coverage]
 
 
 def by_export(job: Job) -> Coverage:
-    search = Search(job.model, job.axes, job.prober, job.sample)
+    search = job.search
     search.run()
     model = branching.join(search.variants, job.axes)
     ir.save(model, job.file, external_data=f"{job.file.name}.data")
@@ -67,7 +69,7 @@ def by_trace(job: Job) -> Coverage:
 
     inputs = tuple(job.sample.inputs)
     module = job.model
-    if isinstance(module.model, torch.jit.ScriptModule):
+    if is_script := isinstance(module.model, torch.jit.ScriptModule):
         # The exporter's own trace can't enter a script.
         module = torchscript.function("trace")(module, inputs, check_trace=False)
         for_torchscript.keep_truncations(module)
@@ -90,7 +92,16 @@ def by_trace(job: Job) -> Coverage:
                 f"{warning.filename}:{warning.lineno} turns a tensor or a size into a Python "
                 "value, which a trace would keep fixed"
             )
-    return Coverage(samples=job.prober.large_samples(job.sample.sizes))
+    samples = job.prober.large_samples(job.sample.sizes)
+    if is_script or not job.search.variants:
+        return Coverage(samples=samples)
+    # The trace has taken the same way through the model as the first export.
+    traced, *others = job.search.variants
+    model = onnx.load(job.file, load_external_data=False)
+    branching.restrict(model, traced, job.axes)
+    onnx.save(model, job.file)
+    gaps = [f"{job.axes.describe_sizes(each.sizes)}: a trace has one branch" for each in others]
+    return Coverage(traced.covers, samples + job.search.samples, job.search.gaps + gaps)
 
 
 def routes_for(model: object) -> dict[str, Route]:

@@ -10,6 +10,7 @@ that no variant is for is refused.
 """
 
 import collections
+import functools
 from dataclasses import dataclass
 
 import sympy
@@ -47,9 +48,17 @@ class FixedAxisError(Error):
 class Variant:
     program: torch.export.ExportedProgram
     fingerprint: Fingerprint
-    model: ir.Model
+    # Those of its export.
+    sizes: Sizes
     # It is for the sizes at which one of these holds.
     cases: list[Case]
+
+    @functools.cached_property
+    def model(self) -> ir.Model:
+        return exporting.translate(self.program)
+
+    def covers(self, sizes: Sizes) -> bool:
+        return any(conditions.hold(case, sizes) for case in self.cases)
 
 
 class Search:
@@ -64,6 +73,8 @@ class Search:
         self._prober = prober
         self._base = base
         self._failed: list[Case] = []
+        # Those of them that PyTorch may take.
+        self._unconverted: list[Case] = []
         self._refused: list[Sizes] = []
         self._exports = 0
 
@@ -83,14 +94,13 @@ class Search:
                 pending += [entry, *((each, case, sizes) for each in case)]
 
     def covers(self, sizes: Sizes) -> bool:
-        cases = (case for variant in self.variants for case in variant.cases)
-        return any(conditions.hold(case, sizes) for case in cases)
+        return any(variant.covers(sizes) for variant in self.variants)
 
     def _is_taken_by_value(self, condition: Expression) -> bool:
         """As by `int` or `range`. Each value would then be a case of its own."""
         if not isinstance(condition, sympy.Eq) or not condition.rhs.is_Number:
             return False
-        cases = [case for variant in self.variants for case in variant.cases]
+        cases = [case for variant in self.variants for case in variant.cases] + self._unconverted
         equations = (x for case in cases for x in case if isinstance(x, sympy.Eq))
         # A chain of comparisons also records those that failed.
         denied = {x.args for case in cases for x in case if isinstance(x, sympy.Ne)}
@@ -125,6 +135,9 @@ class Search:
                 self._failed.append([*recording.conditions(), ~condition])
                 if not self._is_empty(sizes) and (sample or not _is_models_refusal(error)):
                     self.gaps.append(f"{self._axes.describe_sizes(sizes)}: {summary(error)}")
+                    self._unconverted.append(self._failed[-1])
+                if self._is_taken_by_value(condition):
+                    return [], sizes
                 continue
             if sample is not None and not self._is_empty(sizes):
                 self.samples.append(sample)
@@ -150,6 +163,8 @@ class Search:
         if same := next((x for x in self.variants if x.fingerprint.covers(fingerprint)), None):
             same.cases.append(case)
             return case
+        variant = Variant(program, fingerprint, sizes, [case])
+        # The first is translated only later. If that fails, a trace still needs its cases.
         if self.variants:
             if self._is_empty(sizes):
                 raise Error("empty inputs are not worth a graph of their own")
@@ -157,7 +172,8 @@ class Search:
                 raise Error(f"it has more than {MOST_VARIANTS} branches")
             if _results_of(program) != _results_of(self.variants[0].program):
                 raise Error("its results have other types or ranks there")
-        self.variants.append(Variant(program, fingerprint, exporting.translate(program), [case]))
+            _ = variant.model
+        self.variants.append(variant)
         return case
 
     def _refuse_fixed_axes(self, recording: Recording) -> None:
