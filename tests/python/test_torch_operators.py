@@ -91,6 +91,7 @@ def test_arithmetic_on_integers_and_sizes(sweep):
         "rounded_up": lambda x, y: x * -(-x.shape[0] // 4),
         "arange": lambda x, y: torch.arange(0, 0.3, 0.1) * x[0],
         "hamming": lambda x, y: torch.hamming_window(8) * x[0],
+        "places": lambda x, y: torch.where(x > 0)[0],
         "roll": lambda x, y: x.roll(7),
         "repeats": lambda x, y: x[:2].repeat_interleave(x.shape[0] % 3 + 1),
         "add_twice": lambda x, y: torch.zeros(3).long().index_add(0, y % 3, x),

@@ -150,7 +150,7 @@ def _is_widened(name: str) -> bool:
 
 
 def _symbolic(name: str, own: Any) -> Callable[..., Any]:
-    def symbolic(context: Any, *handles: Any) -> Any:
+    def symbolic(context: Any, *handles: Any, **attributes: Any) -> Any:
         graph, node = _ScriptGraph(context), context.original_node
         if name == "as_strided" and not _is_in_memory_order(node):
             raise Error(strides.REFUSAL)
@@ -163,7 +163,7 @@ def _symbolic(name: str, own: Any) -> Callable[..., Any]:
         elif definition := DEFINITIONS["torchscript"].get(name):
             results = _apply(definition, graph, list(node.inputs()))
         if results is NotImplemented:
-            results = own(context, *inputs)
+            results = own(context, *inputs, **attributes)
         listed = results if isinstance(results, list | tuple) else [results]
         return [graph.narrowed(x.handle if isinstance(x, Value) else x, half) for x in listed]
 
