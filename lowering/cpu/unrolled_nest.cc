@@ -116,22 +116,28 @@ struct RareBlocks {
   Expr flag;
   ops::Compute compute;
   Contraction contraction;
+  /// Of positions that have one flag.
+  Offsets block;
 };
 
-/// Shrinks `block` until it has one flag.
 std::optional<RareBlocks> match_rare_blocks(const RareForm& form, const Shape& shape,
-                                            const Sources& sources, Offsets& block) {
+                                            const Sources& sources) {
   const auto contraction = match_contraction(shape, form.rare, sources);
   if (!contraction || contraction->sums.size() != 1 || !contraction->batch_axes.empty() ||
       form.flag.uses(axis_symbol(contraction->column_axis))) {
     return std::nullopt;
   }
+  const Exprs guards = nodes_of_kind(form.usual, Expr::Kind::Guard);
+  Offsets block(shape.size(), 1);
+  size_t elements = 1;
   for (const int64_t axis : contraction->row_axes) {
     const Dim at = axis_symbol(axis);
-    while (substitute(form.flag, {{at.name(), at / block[axis] * block[axis]}}) != form.flag)
-      --block[axis];
+    int64_t& size = block[axis] = std::max<int64_t>(period_of(guards, at, shape[axis]), 1);
+    while (substitute(form.flag, {{at.name(), at / size * size}}) != form.flag) --size;
+    elements *= size;
   }
-  return RareBlocks{form.flag, {shape, form.rare}, *contraction};
+  if (elements > most_elements) return std::nullopt;
+  return RareBlocks{form.flag, {shape, form.rare}, *contraction, block};
 }
 
 /// Each task does a block of positions, a vector at a time. A block may overhang the result. It
@@ -272,25 +278,26 @@ bool shares_work_in_blocks(const ops::Compute& compute) {
   return lane_axis && (match_rare_form(compute.values) || block_for_guards(compute, *lane_axis));
 }
 
-std::optional<loops::Kernel> schedule_unrolled(const ops::Compute& whole, const Sources& sources,
+std::optional<loops::Kernel> schedule_unrolled(const ops::Compute& compute, const Sources& sources,
                                                const Placement& placement, const Target& target,
                                                Choices& choices) {
-  const auto form = match_rare_form(whole.values);
-  const ops::Compute compute{whole.shape, form ? form->usual : whole.values};
   const auto lane_axis = innermost_axis(compute.shape);
-  if (lane_axis.value_or(0) == 0 || !nodes_of_kind(compute.values, Expr::Kind::Lookup).empty())
+  const auto form = match_rare_form(compute.values);
+  const ops::Compute usual{compute.shape, form ? form->usual : compute.values};
+  if (lane_axis.value_or(0) == 0 || !nodes_of_kind(usual.values, Expr::Kind::Lookup).empty())
     return {};
+  const auto rare = form ? match_rare_blocks(*form, compute.shape, sources) : std::nullopt;
   const Exprs reductions = nodes_of_kind(compute.values, Expr::Kind::Reduce);
   std::optional<Offsets> block;
-  if (reductions.empty()) {
+  if (rare) {
+    block = rare->block;
+  } else if (reductions.empty()) {
     block = block_for_guards(compute, *lane_axis);
-  } else if (reductions.size() == 1 && compute.shape[*lane_axis].constant()) {
+  } else if (!form && reductions.size() == 1 && compute.shape[*lane_axis].constant()) {
     block = block_for_windows(compute, reductions[0], sources, *lane_axis, choices);
   }
   if (!block) return std::nullopt;
-  const auto rare = form ? match_rare_blocks(*form, compute.shape, sources, *block) : std::nullopt;
-  if (form && !rare) return std::nullopt;
-  return UnrolledNest(compute, *block, sources, placement, target).build(rare);
+  return UnrolledNest(usual, *block, sources, placement, target).build(rare);
 }
 
 }  // namespace supple::cpu

@@ -262,6 +262,7 @@ TEST(Winograd, AResultDependsOnlyOnItsWindowInAnImage) {
 
 TEST(Winograd, AResultDependsOnlyOnItsWindowAlongOneAxis) {
   expect_windows_stay_apart("n, 128, t", "128, 128, 3", "", {{"n", 2}, {"t", 45}});
+  expect_windows_stay_apart("n, 128, t", "128, 128, 5", "", {{"n", 2}, {"t", 45}});
   expect_windows_stay_apart("n, 64, h, w", "128, 64, 2, 3", padded,
                             {{"n", 2}, {"h", 4}, {"w", 13}});
 }
