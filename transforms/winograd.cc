@@ -176,6 +176,8 @@ class Transformer {
   }
 
   Vars emit(BlockBuilder& b, Vars args, const Prepared& weights) const {
+    // First, since that leaves the input in the cache for its transform.
+    const Var spoilt = find_spoilt_tiles(b, find_peaks(b, args, weights.influences));
     const Var inputs =
         emit_compute(b, joined(tiles_, convolution_.depth_extents), {transformed_input()}, args)[0];
     args.push_back(emit_compute(b, joined(tiles_, {compute_.shape[c_.column_axis]}), {product()},
@@ -183,7 +185,7 @@ class Transformer {
     const Expr sum = transformed_product(std::ssize(args) - 1);
     const Exprs by_tiles = replace(
         compute_.values, [&](const Expr& node) { return node == c_.sums[0] ? sum : Expr(); });
-    args.push_back(find_spoilt_tiles(b, find_peaks(b, args, weights.influences)));
+    args.push_back(spoilt);
     const RareForm form{load(DType::Bool, std::ssize(args) - 1, own_tile()), by_tiles,
                         compute_.values};
     return emit_compute(b, compute_.shape, form.values(), args);
@@ -239,27 +241,33 @@ class Transformer {
   Var find_spoilt_tiles(BlockBuilder& b, const Var& peaks) const {
     Shape results;
     Shape window;
+    Shape inputs;
     for (const int64_t axis : c_.row_axes) {
       results.emplace_back(step(axis));
       window.emplace_back(taps(axis));
+      inputs.emplace_back(step(axis) + taps(axis) - 1);
     }
-    // The peak at a tap of one of the tile's results. Those that overhang stand for the last one.
-    const auto peak = [&](const Index& result, const Index& tap) {
+    // The position of one of the tile's `count` results or inputs. Those that overhang stand for
+    // the last.
+    const auto position = [&](const Index& offset, const Shape& count) {
       Index at;
-      for (size_t i = 0; i < result.size(); ++i) {
-        const Dim position = axis_symbol(i) * results[i] + result[i];
-        at.push_back(min(position, compute_.shape[c_.row_axes[i]] - 1) + tap[i]);
+      for (size_t i = 0; i < offset.size(); ++i) {
+        const Dim last = compute_.shape[c_.row_axes[i]] - 1 + count[i] - results[i];
+        at.push_back(min(axis_symbol(i) * results[i] + offset[i], last));
       }
-      return load(DType::F32, 0, at);
+      return at;
     };
     Definition d({}, Analyzer());
-    const auto over_windows = [&](Fn among, Fn within) {
-      return d.reduce(among, results, [&](const Index& result) {
-        return d.reduce(within, window, [&](const Index& tap) { return peak(result, tap); });
+    const Expr largest = d.reduce(Fn::Max, inputs, [&](const Index& input) {
+      return load(DType::F32, 0, position(input, inputs));
+    });
+    const Expr least_total = d.reduce(Fn::Min, results, [&](const Index& result) {
+      return d.sum(window, [&](const Index& tap) {
+        Index at = position(result, results);
+        for (size_t i = 0; i < at.size(); ++i) at[i] = at[i] + tap[i];
+        return load(DType::F32, 0, at);
       });
-    };
-    const Expr largest = over_windows(Fn::Max, Fn::Max);
-    const Expr least_total = over_windows(Fn::Min, Fn::Add);
+    });
     const Expr limit =
         call(Fn::Min, {least_total * literal(DType::F32, most_contrast / estimate(window)),
                        literal(DType::F32, largest_input)});

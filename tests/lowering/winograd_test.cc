@@ -208,7 +208,7 @@ TEST(Winograd, ATransformIsNotCutIntoBands) {
     image = transpose(x, order=[0, 3, 1, 2])  a = conv(image, const_a, {})  r = relu(a)
     b = conv(r, const_b)  y = transpose(b, order=[0, 2, 3, 1])  return y }})",
       padded));
-  EXPECT_EQ(schedules(function), "unrolled contraction reduction stencil unrolled contraction");
+  EXPECT_EQ(schedules(function), "reduction stencil unrolled contraction unrolled contraction");
 }
 
 /// Each result must be that of its own window. `magnitudes` has the same sums of absolute values,
@@ -233,7 +233,7 @@ void expect_windows_stay_apart(const std::string& image, const std::string& weig
       model(fmt::format("{} {{ y = conv(x, const_w, {})  return y }}", head, attributes));
   const Function magnitudes = model(fmt::format(
       "{} {{ a = abs(x)  w = abs(const_w)  y = conv(a, w, {})  return y }}", head, attributes));
-  ASSERT_THAT(schedules_at(function, sizes), ::testing::HasSubstr("stencil unrolled"));
+  ASSERT_THAT(schedules_at(function, sizes), ::testing::HasSubstr("contraction unrolled"));
   std::vector<VM> vms;
   for (const std::string& cpu : runnable_cpus()) vms.emplace_back(compile(function, {.cpu = cpu}));
 
