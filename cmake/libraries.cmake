@@ -16,7 +16,7 @@ function(supple_shared_library file name)
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<INSTALL_INTERFACE:${header_folder}>)
   target_link_options(supple_${file} PRIVATE
     LINKER:--no-undefined LINKER:--exclude-libs,ALL LINKER:-Bsymbolic-functions)
-  # See support/static_guards.cc.
+  # See support/host/static_guards.cc.
   target_link_options(supple_${file} PRIVATE
     LINKER:--wrap=__cxa_guard_acquire,--wrap=__cxa_guard_release,--wrap=__cxa_guard_abort)
   target_link_libraries(supple_${file} PRIVATE fmt::fmt INTERFACE $<BUILD_INTERFACE:fmt::fmt>)

@@ -4,7 +4,7 @@
 #include "ir/text/weights.h"
 #include "ir/verifier.h"
 #include "support/checksum.h"
-#include "support/file.h"
+#include "support/host/file.h"
 #include "support/wrong_files.h"
 
 namespace supple {

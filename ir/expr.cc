@@ -7,7 +7,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "support/fork.h"
+#include "support/host/fork.h"
 
 namespace supple {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "ir/ops.h"
 #include "ir/text/printing.h"
-#include "support/fork.h"
+#include "support/host/fork.h"
 
 namespace supple {
 namespace {

@@ -9,8 +9,8 @@
 #include "lowering/levels.h"
 #include "lowering/llvm/native_code.h"
 #include "lowering/llvm/ptx.h"
-#include "lowering/outline.h"
-#include "transforms/pass_checker.h"
+#include "lowering/bytecode/outline.h"
+#include "transforms/checking/pass_checker.h"
 
 namespace supple {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "lowering/bytecode.h"
+#include "lowering/bytecode/bytecode.h"
 #include "lowering/compile.h"
 
 /// The steps of `compile`, for those who take them one by one.

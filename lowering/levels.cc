@@ -10,7 +10,7 @@
 #include "ir/ops/library.h"
 #include "ir/ops/memory.h"
 #include "ir/ops/room.h"
-#include "lowering/backends.h"
+#include "lowering/backends/registry.h"
 
 namespace supple {
 namespace {

@@ -5,10 +5,10 @@
 #include <array>
 
 #include "ir/text/printing.h"
-#include "lowering/bytecode.h"
+#include "lowering/bytecode/bytecode.h"
 #include "lowering/llvm/native_code.h"
 #include "lowering/llvm/ptx.h"
-#include "vm/validate.h"
+#include "vm/format/validate.h"
 
 namespace supple {
 namespace {

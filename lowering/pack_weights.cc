@@ -7,10 +7,10 @@
 #include "ir/rewriter.h"
 #include "lowering/cpu/schedules.h"
 #include "lowering/gpu/schedules.h"
-#include "lowering/pad_rows.h"
+#include "lowering/cpu/pad_rows.h"
 #include "lowering/passes.h"
-#include "transforms/rare_forms.h"
-#include "transforms/share_constants.h"
+#include "transforms/analysis/rare_forms.h"
+#include "transforms/passes.h"
 
 namespace supple {
 namespace {

@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "lowering/standard_passes.h"
-#include "support/fork.h"
+#include "support/host/fork.h"
 
 namespace supple {
 namespace {

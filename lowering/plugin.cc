@@ -7,8 +7,8 @@
 #include <string>
 
 #include "support/error.h"
-#include "support/fork.h"
-#include "support/shared_library.h"
+#include "support/host/fork.h"
+#include "support/host/shared_library.h"
 #include "vm/version.h"
 
 namespace supple {

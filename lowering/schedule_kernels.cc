@@ -1,14 +1,14 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "ir/kernel_counts.h"
+#include "ir/loops/counts.h"
 #include "ir/ops/indexing.h"
 #include "ir/ops/memory.h"
 #include "ir/rewriter.h"
 #include "lowering/cpu/schedules.h"
-#include "lowering/empty_reductions.h"
+#include "lowering/kernels/empty_reductions.h"
 #include "lowering/gpu/schedules.h"
-#include "lowering/kernel_key.h"
+#include "lowering/kernels/kernel_key.h"
 #include "lowering/passes.h"
 #include "transforms/dataflow.h"
 

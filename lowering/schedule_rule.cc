@@ -2,12 +2,12 @@
 
 #include <unordered_map>
 
-#include "ir/kernel_counts.h"
-#include "ir/kernel_rewrite.h"
+#include "ir/loops/counts.h"
+#include "ir/loops/rewrite.h"
 #include "ir/ops/memory.h"
 #include "ir/rewriter.h"
 #include "ir/verifier.h"
-#include "lowering/kernel_key.h"
+#include "lowering/kernels/kernel_key.h"
 
 namespace supple {
 namespace {

@@ -1,13 +1,10 @@
 #include "lowering/standard_passes.h"
 
 #include "ir/precision.h"
-#include "lowering/backends.h"
+#include "lowering/backends/registry.h"
 #include "lowering/levels.h"
 #include "lowering/passes.h"
 #include "lowering/tuning/variants.h"
-#include "transforms/devices.h"
-#include "transforms/kernels.h"
-#include "transforms/memory.h"
 #include "transforms/passes.h"
 
 namespace supple {

@@ -7,9 +7,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "frontends/onnx/external_data.h"
+#include "frontends/onnx/model/external_data.h"
 #include "frontends/text_file.h"
-#include "lowering/backends.h"
+#include "lowering/backends/registry.h"
 #include "lowering/compile.h"
 #include "lowering/plugin.h"
 #include "python/arrays.h"

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "vm/program.h"
+#include "vm/format/program.h"
 
 namespace supple::python {
 

@@ -8,7 +8,7 @@
 
 #include "python/gil.h"
 #include "python/module.h"
-#include "vm/file_format.h"
+#include "vm/format/file_format.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;

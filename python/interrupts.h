@@ -14,7 +14,7 @@
 
 #include "python/gil.h"
 #include "support/error.h"
-#include "support/fork.h"
+#include "support/host/fork.h"
 #include "support/interrupt.h"
 
 namespace supple::python {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <string_view>
 
-#include "support/file.h"
+#include "support/host/file.h"
 
 namespace supple {
 

@@ -8,10 +8,10 @@
 #include <set>
 #include <span>
 
-#include "lowering/backends.h"
+#include "lowering/backends/registry.h"
 #include "lowering/plugin.h"
-#include "tools/commands.h"
-#include "tools/flag_values.h"
+#include "tools/commands/commands.h"
+#include "tools/commands/flag_values.h"
 #include "vm/version.h"
 
 namespace supple::tools {

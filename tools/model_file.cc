@@ -4,7 +4,7 @@
 
 #include "frontends/text_file.h"
 #include "support/error.h"
-#include "support/file.h"
+#include "support/host/file.h"
 
 namespace supple::tools {
 namespace {

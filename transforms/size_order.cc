@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "transforms/access.h"
+#include "transforms/analysis/access.h"
 
 namespace supple {
 namespace {

@@ -1,8 +1,8 @@
 #include "vm/c_api.h"
 
-#include "vm/file_format.h"
-#include "vm/inputs.h"
-#include "vm/outputs.h"
+#include "vm/format/file_format.h"
+#include "vm/machine/inputs.h"
+#include "vm/machine/outputs.h"
 #include "vm/version.h"
 #include "vm/vm.h"
 

@@ -1,9 +1,9 @@
 #include "vm/executable.h"
 
-#include "support/file.h"
-#include "vm/executable_state.h"
-#include "vm/file_format.h"
-#include "vm/validate.h"
+#include "support/host/file.h"
+#include "vm/machine/executable_state.h"
+#include "vm/format/file_format.h"
+#include "vm/format/validate.h"
 
 namespace supple {
 

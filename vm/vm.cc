@@ -1,10 +1,10 @@
 #include "vm/vm.h"
 
-#include "support/fork.h"
-#include "vm/cpu_count.h"
-#include "vm/executable_state.h"
-#include "vm/inputs.h"
-#include "vm/machine.h"
+#include "support/host/fork.h"
+#include "vm/host/cpu_count.h"
+#include "vm/machine/executable_state.h"
+#include "vm/machine/inputs.h"
+#include "vm/machine/machine.h"
 
 namespace supple {
 namespace {

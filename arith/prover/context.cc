@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "arith/nodes.h"
+#include "arith/dim/nodes.h"
 
 namespace supple::prover {
 namespace {

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "arith/range.h"
+#include "arith/dim/range.h"
 
 /// The procedure behind `decide`.
 namespace supple::prover {

@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "arith/nodes.h"
+#include "arith/dim/nodes.h"
 
 namespace supple::prover {
 namespace {

@@ -8,7 +8,7 @@
 #include <optional>
 #include <utility>
 
-#include "support/file.h"
+#include "support/host/file.h"
 #include "support/wrong_files.h"
 
 namespace supple::nn {

@@ -1,9 +1,9 @@
 #include "frontends/onnx/import.h"
 
-#include "frontends/onnx/changed_axes.h"
-#include "frontends/onnx/graph.h"
-#include "frontends/onnx/normalize.h"
-#include "support/file.h"
+#include "frontends/onnx/axes/changed_axes.h"
+#include "frontends/onnx/graph/graph.h"
+#include "frontends/onnx/model/normalize.h"
+#include "support/host/file.h"
 
 namespace supple {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "ir/expr_rewrite.h"
 #include "ir/interpreter/cells.h"
-#include "ir/kernel_counts.h"
+#include "ir/loops/counts.h"
 
 namespace supple::interpreter {
 namespace {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "ir/kernel_counts.h"
+#include "ir/loops/counts.h"
 #include "ir/text.h"
 #include "ir/text/parsing.h"
 #include "ir/text/syntax.h"

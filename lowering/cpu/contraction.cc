@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "lowering/compose.h"
+#include "lowering/kernels/compose.h"
 #include "lowering/cpu/schedules.h"
-#include "lowering/loop_builder.h"
+#include "lowering/kernels/loop_builder.h"
 
 namespace supple::cpu {
 namespace {

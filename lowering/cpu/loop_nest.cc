@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "lowering/cpu/schedules.h"
-#include "lowering/loop_builder.h"
-#include "lowering/nest.h"
+#include "lowering/kernels/loop_builder.h"
+#include "lowering/kernels/nest.h"
 
 namespace supple::cpu {
 namespace {

@@ -1,7 +1,7 @@
 // Kernels for the primitives that go through their elements in order.
 
 #include "lowering/cpu/schedules.h"
-#include "lowering/loop_builder.h"
+#include "lowering/kernels/loop_builder.h"
 
 namespace supple::cpu {
 

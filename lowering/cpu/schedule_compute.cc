@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "lowering/compose.h"
+#include "lowering/kernels/compose.h"
 
 #include "lowering/cpu/schedules.h"
 

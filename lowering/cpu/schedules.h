@@ -4,10 +4,10 @@
 #include "ir/ops/core.h"
 #include "ir/ops/ordered.h"
 #include "ir/ops/staged.h"
-#include "lowering/choices.h"
-#include "lowering/loop_builder.h"
+#include "lowering/kernels/choices.h"
+#include "lowering/kernels/loop_builder.h"
 #include "support/target.h"
-#include "transforms/access.h"
+#include "transforms/analysis/access.h"
 
 /// Turns a Compute into loops for a CPU, by its structure.
 namespace supple::cpu {

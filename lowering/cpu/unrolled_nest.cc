@@ -4,7 +4,7 @@
 
 #include "lowering/cpu/rare_sums.h"
 #include "lowering/cpu/schedules.h"
-#include "transforms/rare_forms.h"
+#include "transforms/analysis/rare_forms.h"
 
 namespace supple::cpu {
 namespace {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "ir/kernel_rewrite.h"
+#include "ir/loops/rewrite.h"
 #include "ir/verifier.h"
 #include "lowering/gpu/lift.h"
 #include "lowering/gpu/schedules.h"

@@ -4,7 +4,7 @@
 
 #include "ir/kernel.h"
 #include "ir/ops/core.h"
-#include "transforms/access.h"
+#include "transforms/analysis/access.h"
 
 namespace supple::gpu {
 

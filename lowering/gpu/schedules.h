@@ -5,8 +5,8 @@
 #include "ir/kernel.h"
 #include "ir/ops/core.h"
 #include "ir/ops/ordered.h"
-#include "lowering/loop_builder.h"
-#include "transforms/access.h"
+#include "lowering/kernels/loop_builder.h"
+#include "transforms/analysis/access.h"
 
 /// Binds work to the blocks and threads of a GPU, by its structure.
 ///

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lowering/nest.h"
+#include "lowering/kernels/nest.h"
 
 namespace supple::gpu {
 

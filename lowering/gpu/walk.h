@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lowering/nest.h"
+#include "lowering/kernels/nest.h"
 
 /// How the threads of a GPU go through a box of indices, so that neighbours touch neighbours.
 namespace supple::gpu {

@@ -12,7 +12,7 @@
 #include <mutex>
 
 #include "support/error.h"
-#include "support/fork.h"
+#include "support/host/fork.h"
 #include "support/interrupt.h"
 
 namespace supple {

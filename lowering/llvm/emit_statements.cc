@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "lowering/llvm/emitter.h"
-#include "lowering/thread_memory.h"
+#include "lowering/kernels/thread_memory.h"
 
 namespace supple {
 namespace {

@@ -8,9 +8,9 @@
 #include <mutex>
 
 #include "lowering/llvm/native_code.h"
-#include "support/descriptor.h"
-#include "support/file.h"
-#include "support/fork.h"
+#include "support/host/descriptor.h"
+#include "support/host/file.h"
+#include "support/host/fork.h"
 
 LLD_HAS_DRIVER(elf)
 

@@ -8,7 +8,7 @@
 
 #include "lowering/llvm/backend.h"
 #include "lowering/llvm/emitter.h"
-#include "support/fork.h"
+#include "support/host/fork.h"
 
 namespace supple {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "lowering/gpu/launches.h"
+#include "lowering/bytecode/gpu_launches.h"
 #include "lowering/llvm/listing.h"
 
 namespace supple {

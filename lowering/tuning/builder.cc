@@ -6,7 +6,7 @@
 #include "ir/text.h"
 #include "lowering/passes.h"
 #include "lowering/tuning/variants.h"
-#include "vm/program.h"
+#include "vm/format/program.h"
 
 namespace supple::tuning {
 

@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "support/error.h"
-#include "support/file.h"
+#include "support/host/file.h"
 #include "support/wrong_files.h"
 
 namespace supple::tuning {

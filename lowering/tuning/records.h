@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lowering/choices.h"
+#include "lowering/kernels/choices.h"
 
 /// The files that `supple tune` writes; docs/tuning.md describes their form.
 namespace supple::tuning {

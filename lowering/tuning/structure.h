@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lowering/kernel_key.h"
+#include "lowering/kernels/kernel_key.h"
 #include "lowering/tuning/records.h"
 
 namespace supple::tuning {

@@ -6,7 +6,7 @@
 
 #include "lowering/tuning/builder.h"
 #include "lowering/tuning/measure.h"
-#include "vm/program.h"
+#include "vm/format/program.h"
 
 namespace supple::tuning {
 namespace {

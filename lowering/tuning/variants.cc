@@ -1,7 +1,7 @@
 #include "lowering/tuning/variants.h"
 
 #include "ir/text.h"
-#include "lowering/compose.h"
+#include "lowering/kernels/compose.h"
 #include "lowering/passes.h"
 
 namespace supple::tuning {

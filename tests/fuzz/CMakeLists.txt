@@ -14,7 +14,7 @@ if(SUPPLE_SANITIZERS MATCHES address)
   set(root ${PROJECT_SOURCE_DIR})
   file(GLOB guides ${root}/ir/*.cc ${root}/ir/ops/*.cc ${root}/ir/text/*.cc ${root}/frontends/*.cc
        ${root}/frontends/*/*.cc ${root}/lowering/tuning/records.cc ${root}/tools/np?.cc
-       ${root}/transforms/shape_log.cc ${root}/vm/file_format.cc ${root}/vm/validate.cc)
+       ${root}/transforms/buckets/choose_buckets.cc ${root}/vm/format/file_format.cc ${root}/vm/format/validate.cc)
   set_property(SOURCE ${guides}
     TARGET_DIRECTORY supple_ir supple_frontends supple_lowering supple_tensor_files
                      supple_transforms supple_vm

@@ -11,12 +11,12 @@
 #include "ir/verifier.h"
 #include "lowering/tuning/records.h"
 #include "support/checksum.h"
-#include "support/descriptor.h"
-#include "tools/npy.h"
-#include "tools/npz.h"
+#include "support/host/descriptor.h"
+#include "tools/tensor_files/npy.h"
+#include "tools/tensor_files/npz.h"
 #include "transforms/buckets.h"
-#include "vm/file_format.h"
-#include "vm/validate.h"
+#include "vm/format/file_format.h"
+#include "vm/format/validate.h"
 
 namespace supple::testing {
 namespace {

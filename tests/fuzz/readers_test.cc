@@ -2,8 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include "support/file.h"
-#include "tools/npy.h"
+#include "support/host/file.h"
+#include "tools/tensor_files/npy.h"
 
 namespace supple::testing {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <sstream>
 
-#include "support/file.h"
+#include "support/host/file.h"
 #include "vm/vm.h"
 
 /// For programs that have only the runtime. A file has a line like "f32 2 3", and then the

@@ -5,7 +5,7 @@
 #include <future>
 
 #include "tests/lowering/compiled.h"
-#include "vm/file_format.h"
+#include "vm/format/file_format.h"
 
 namespace supple::testing {
 namespace {

@@ -14,7 +14,7 @@
 #include "tests/harness/fences.h"
 #include "tests/harness/harness.h"
 #include "tests/lowering/device_checks.h"
-#include "vm/program.h"
+#include "vm/format/program.h"
 #include "vm/vm.h"
 
 namespace supple::testing {

@@ -9,7 +9,7 @@
 #include <fstream>
 #include <regex>
 
-#include "vm/program.h"
+#include "vm/format/program.h"
 
 #ifdef SUPPLE_GPU_SIM
 #include "tests/gpu_sim/simulator.h"

@@ -5,7 +5,7 @@
 #include "ir/rewriter.h"
 #include "lowering/schedule_rule.h"
 #include "tests/lowering/compiled.h"
-#include "transforms/costs.h"
+#include "transforms/analysis/costs.h"
 
 namespace supple::testing {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "arith/solver.h"
+#include "arith/analyzer/solver.h"
 #include "ir/interpreter.h"
 #include "ir/ops.h"
 #include "tests/lowering/compiled.h"

@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "ir/kernel_rewrite.h"
+#include "ir/loops/rewrite.h"
 #include "ir/ops/memory.h"
 #include "tests/lowering/compiled.h"
 

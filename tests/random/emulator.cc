@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "tests/gpu_kit/tensor_files.h"
-#include "vm/program.h"
+#include "vm/format/program.h"
 
 namespace supple::testing {
 namespace {

@@ -15,7 +15,7 @@
 #include "ir/verifier.h"
 #include "tests/lowering/compiled.h"
 #include "tests/random/emulator.h"
-#include "vm/allocator.h"
+#include "vm/host/allocator.h"
 
 namespace supple::testing {
 namespace {

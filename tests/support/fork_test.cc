@@ -1,4 +1,4 @@
-#include "support/fork.h"
+#include "support/host/fork.h"
 
 #include <gtest/gtest.h>
 

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <csignal>
 
-#include "support/descriptor.h"
-#include "support/file.h"
+#include "support/host/descriptor.h"
+#include "support/host/file.h"
 #include "support/target.h"
 #include "support/tensor.h"
 #include "tests/support/helpers.h"

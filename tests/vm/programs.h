@@ -1,9 +1,9 @@
 #pragma once
 
-#include "support/file.h"
+#include "support/host/file.h"
 #include "support/target.h"
 #include "tests/support/helpers.h"
-#include "vm/program.h"
+#include "vm/format/program.h"
 #include "vm/vm.h"
 
 namespace supple::vm {

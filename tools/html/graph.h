@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "vm/outline.h"
+#include "vm/format/outline.h"
 
 namespace supple::tools {
 

@@ -9,9 +9,9 @@
 #include <array>
 #include <cstring>
 
-#include "support/descriptor.h"
+#include "support/host/descriptor.h"
 #include "support/error.h"
-#include "support/file.h"
+#include "support/host/file.h"
 #include "tools/json.h"
 
 namespace supple::tools {

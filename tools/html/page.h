@@ -3,7 +3,7 @@
 #include <string>
 
 #include "transforms/buckets.h"
-#include "vm/program.h"
+#include "vm/format/program.h"
 
 namespace supple::tools {
 

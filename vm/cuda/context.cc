@@ -1,7 +1,7 @@
 #include "vm/cuda/context.h"
 
 #include "support/error.h"
-#include "vm/program.h"
+#include "vm/format/program.h"
 
 namespace supple::vm::cuda {
 namespace {

@@ -3,9 +3,9 @@
 #include <mutex>
 #include <vector>
 
-#include "support/fork.h"
+#include "support/host/fork.h"
 #include "vm/cuda/context.h"
-#include "vm/program.h"
+#include "vm/format/program.h"
 
 namespace supple::vm::cuda {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "vm/allocator.h"
+#include "vm/host/allocator.h"
 #include "vm/cuda/graphs.h"
 #include "vm/cuda/loaded_program.h"
 #include "vm/cuda/transfers.h"

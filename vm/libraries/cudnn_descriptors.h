@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "vm/libraries/shared_object.h"
+#include "vm/host/shared_object.h"
 #include "vm/library.h"
 
 /// The part of calling cuDNN that needs no device. Only for builds with SUPPLE_HAS_CUDNN.

@@ -9,7 +9,7 @@
 #include <optional>
 #include <utility>
 
-#include "support/fork.h"
+#include "support/host/fork.h"
 #include "support/tensor.h"
 
 namespace supple::vm::libraries::onednn {

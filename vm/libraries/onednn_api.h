@@ -15,7 +15,7 @@
 
 #include <memory>
 
-#include "vm/libraries/shared_object.h"
+#include "vm/host/shared_object.h"
 
 /// oneDNN's C API and its OpenMP threads, opened at run time.
 namespace supple::vm::libraries::onednn {

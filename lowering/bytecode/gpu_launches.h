@@ -1,0 +1,56 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <unordered_set>
+#include <vector>
+
+#include "ir/function.h"
+#include "ir/kernel.h"
+#include "lowering/bytecode/assembler.h"
+
+namespace supple::gpu {
+
+/// One function of PTX: a kernel whose body is some lets and then one Blocks loop.
+struct Entry {
+  loops::KernelRef kernel;
+  /// Its indices have 32 bits.
+  bool narrow = false;
+};
+
+/// Emits the host's side of GPU kernels: it picks variants and index widths, and sizes the grids.
+class Launcher {
+ public:
+  Launcher(Assembler& assembler, vm::Program& program) : a_(assembler), program_(program) {}
+
+  /// `binding` is a Launch, and `buffers` hold its arguments.
+  void emit(const Binding& binding, const std::vector<vm::Register>& buffers);
+  /// Each is to be the device module of that number.
+  const std::vector<Entry>& entries() const { return entries_; }
+
+ private:
+  struct Call;
+  struct Variant {
+    loops::KernelRef kernel;
+    std::optional<Shape> magnitudes;
+    /// By whether it is narrow.
+    std::map<bool, int32_t> modules;
+  };
+
+  void emit(const loops::Body& body, Call call);
+  void emit_blocks(const loops::For& blocks, const Call& call);
+  void emit_entry(Variant& variant, bool narrow, const loops::For& blocks, const Call& call);
+  vm::Register capped(const Dim& magnitude, const Substitution& values);
+
+  Assembler& a_;
+  vm::Program& program_;
+  std::map<const loops::For*, Variant> variants_;
+  std::vector<Entry> entries_;
+};
+
+using Runs = std::vector<std::pair<size_t, size_t>>;
+/// The runs of a block's bindings, as first and last positions, that launch several kernels whose
+/// sizes are all fixed, and never wait. The VM replays such a run as one graph.
+Runs find_replayable_runs(const Block& block);
+
+}  // namespace supple::gpu

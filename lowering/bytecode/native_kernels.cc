@@ -1,0 +1,24 @@
+#include "lowering/bytecode/native_kernels.h"
+
+#include <cctype>
+
+#include "ir/loops/counts.h"
+#include "ir/loops/rewrite.h"
+
+namespace supple {
+
+loops::KernelRef NativeKernels::native_form(const loops::KernelRef& kernel) {
+  loops::KernelRef& form = forms_[kernel];
+  if (form) return form;
+  loops::Kernel native = loops::with_parallel_loop(*kernel);
+  native.work = loops::work_of(native);
+
+  std::string stem = kernel->name.starts_with("kernel_") ? kernel->name : "kernel_" + kernel->name;
+  std::ranges::replace_if(stem, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+  native.name = stem;
+  for (int64_t number = 1; !names_.insert(native.name).second; ++number)
+    native.name = fmt::format("{}_{}", stem, number);
+  return form = all_.emplace_back(std::make_shared<const loops::Kernel>(std::move(native)));
+}
+
+}  // namespace supple

@@ -1,0 +1,65 @@
+#include "lowering/bytecode/releases.h"
+
+#include <algorithm>
+
+#include "ir/ops/core.h"
+#include "ir/ops/device.h"
+#include "ir/ops/memory.h"
+#include "transforms/dataflow.h"
+
+namespace supple {
+namespace {
+
+bool makes_owner(const Binding& binding) {
+  if (const auto* allocation = binding.op.as<ops::Allocate>()) return allocation->output < 0;
+  return binding.op.is<ops::Extend>() || binding.op.is<ops::ToHost>() ||
+         !std::ranges::all_of(binding.results, &Var::is_tensor);
+}
+
+}  // namespace
+
+Releases::Releases(const Block& body) {
+  find_owners(body);
+  plan(body);
+}
+
+const Vars& Releases::find(const void* place) const {
+  static const Vars none;
+  const auto found = released_.find(place);
+  return found != released_.end() ? found->second : none;
+}
+
+void Releases::find_owners(const Block& block) {
+  for (const Binding& binding : block.bindings) {
+    bool owns = false;
+    for_each_within(binding, [&](const Binding& each) { owns = owns || makes_owner(each); });
+    for_each_use(binding, [&](const Var& used) { owns = owns || owners_.contains(used); });
+    if (owns) owners_.insert(binding.results.begin(), binding.results.end());
+    for (const auto& inner : binding.blocks) {
+      if (owns) owners_.insert(inner->params.begin(), inner->params.end());
+      find_owners(*inner);
+    }
+  }
+}
+
+void Releases::plan(const Block& block) {
+  std::unordered_set<Var> pending(block.params.begin(), block.params.end());
+  for (const Binding& binding : block.bindings) {
+    pending.insert(binding.results.begin(), binding.results.end());
+  }
+  auto release = [&](const void* place, const Var& value) {
+    if (pending.erase(value) > 0 && owners_.contains(value)) released_[place].push_back(value);
+  };
+  for (const Var& result : block.results) {
+    // A loop's parameters have their next values by then.
+    if (std::ranges::count(block.params, result) > 0) pending.erase(result);
+    release(&block, result);
+  }
+  for (auto binding = block.bindings.rbegin(); binding != block.bindings.rend(); ++binding) {
+    for (const Var& result : binding->results) release(&*binding, result);
+    for_each_use(*binding, [&](const Var& used) { release(&*binding, used); });
+    for (const auto& inner : binding->blocks) plan(*inner);
+  }
+}
+
+}  // namespace supple

@@ -1,0 +1,71 @@
+#include "lowering/cpu/pad_rows.h"
+
+#include <algorithm>
+
+#include "lowering/cpu/schedules.h"
+
+namespace supple {
+namespace {
+
+struct Extremes {
+  Dim lowest;
+  Dim highest;
+};
+
+/// Nothing unless `index` only grows, and evenly, with each of `indices`.
+std::optional<Extremes> extremes_of(const Dim& index, const Index& indices, const Shape& extents) {
+  Substitution first;
+  Substitution last;
+  for (size_t i = 0; i < indices.size(); ++i) {
+    const auto slope = index.coefficient_of(indices[i].name());
+    if (!slope || slope->constant().value_or(-1) < 0) return std::nullopt;
+    first[indices[i].name()] = 0;
+    last[indices[i].name()] = max(extents[i] - 1, 0);
+  }
+  return Extremes{index.substitute(first), index.substitute(last)};
+}
+
+}  // namespace
+
+Exprs pad_short_rows(BlockBuilder& builder, const Shape& shape, const Exprs& values, Vars& args) {
+  const Sources sources = sources_of(builder, args);
+  const Contraction contraction = match_contraction(shape, values, sources).value();
+  const Expr& rows = contraction.rows;
+  if (rows.kind() != Expr::Kind::Guard || cpu::has_long_runs(contraction, sources)) return values;
+
+  Index indices = axis_symbols(shape.size());
+  Shape extents = shape;
+  const Expr& sum = contraction.sums[0];
+  indices.insert(indices.end(), sum.bound().begin(), sum.bound().end());
+  extents.insert(extents.end(), sum.extents().begin(), sum.extents().end());
+
+  const Cond& condition = rows.condition();
+  std::vector<Cond> unexplained =
+      condition.kind() == Cond::Kind::And ? condition.parts() : std::vector{condition};
+  const Expr& read = load_in(rows);
+  Shape padded = sources[read.source()].type.shape;
+  Index in_copy = read.index();
+  Index in_source = axis_symbols(padded.size());
+  Cond inside;
+  for (size_t axis = 0; axis < padded.size(); ++axis) {
+    const Dim& index = read.index()[axis];
+    const Dim size = padded[axis];
+    if (std::erase(unexplained, ge(index, 0)) + std::erase(unexplained, lt(index, size)) == 0)
+      continue;
+    const auto reach = extremes_of(index, indices, extents);
+    if (!reach) return values;
+    padded[axis] = reach->highest - reach->lowest + 1;
+    in_copy[axis] = index - reach->lowest;
+    in_source[axis] = in_source[axis] + reach->lowest;
+    inside = inside && ge(in_source[axis], 0) && lt(in_source[axis], size);
+  }
+  if (!unexplained.empty()) return values;
+
+  const Expr element =
+      guard(inside, load(read.dtype(), read.source(), in_source), rows.operands()[1]);
+  args.push_back(emit_compute(builder, padded, {element}, args)[0]);
+  const Expr plain = load(read.dtype(), std::ssize(args) - 1, in_copy);
+  return replace(values, [&](const Expr& node) { return node == rows ? plain : Expr(); });
+}
+
+}  // namespace supple

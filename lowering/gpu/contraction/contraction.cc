@@ -1,0 +1,108 @@
+// Chooses the tiles of a contraction. Sizes are in vectors, so that f64 takes as many bytes as f32.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "lowering/gpu/contraction/block.h"
+#include "lowering/gpu/schedules.h"
+
+namespace supple::gpu {
+namespace {
+
+/// About as many blocks as a large GPU has multiprocessors.
+constexpr int64_t busy_blocks = 96;
+constexpr int64_t streaming_threads = 256;
+constexpr int64_t streaming_rows = 4;
+/// Beyond this, reading the columns again for each few rows costs more than an emptier GPU.
+constexpr int64_t most_streamed_rows = 2 * streaming_rows;
+/// Global memory is read in pieces of two vectors.
+constexpr int64_t sector_vectors = 2;
+
+/// The least power of two that `size` is known not to exceed, within the limits.
+int64_t covering(const Dim& size, int64_t least, int64_t most) {
+  const int64_t high = std::clamp(Analyzer().bounds(size).high.value_or(most), least, most);
+  return static_cast<int64_t>(std::bit_ceil<uint64_t>(high));
+}
+
+/// Four warps with many sums in each thread, which spends the least on loads.
+Tile large_tile(const Products& p) {
+  const int64_t lanes = p.lanes;
+  const int64_t width =
+      covering(p.column_count * p.slots, std::max<int64_t>(p.slots, 4) * lanes, 16 * lanes);
+  // Rows that are gathered element by element leave each thread many positions to remember.
+  const Run run = p.rows.best_run();
+  const bool has_room = run.length > 1 || run.along == Along::Across;
+  return {.rows = 32 * lanes,
+          .width = width,
+          .splits = 1,
+          .thread_rows = width > 4 * lanes ? 2 * lanes : lanes,
+          .thread_width = has_room && width > 8 * lanes ? 2 * lanes : lanes};
+}
+
+/// Many more blocks, whose warps share a long depth.
+Tile small_tile(const Products& p) {
+  return {.rows = 8 * p.lanes,
+          .width = 8 * p.lanes,
+          .splits = covering(ceil_div(p.depth, 4 * p.lanes), 2, 4),
+          .thread_rows = p.lanes,
+          .thread_width = p.lanes};
+}
+
+/// As narrow as it takes to give every multiprocessor some columns to read.
+Tile streaming_tile(const Products& p) {
+  const double all_vectors =
+      estimate(p.batch_extents) * estimate(p.column_count * p.slots) / p.lanes;
+  int64_t vectors = sector_vectors * p.slots;
+  const int64_t most_vectors = covering(ceil_div(p.column_count, p.lanes) * p.slots, 1, 16);
+  while (vectors < most_vectors && all_vectors >= 2 * vectors * busy_blocks) vectors *= 2;
+  const int64_t rows = covering(p.row_count, 1, streaming_rows);
+  return {.rows = rows,
+          .width = vectors * p.lanes,
+          .splits = covering(ceil_div(p.depth, p.lanes), loops::warp_threads / vectors,
+                             streaming_threads / vectors),
+          .thread_rows = rows,
+          .thread_width = p.lanes};
+}
+
+}  // namespace
+
+int64_t panel_width(DType dtype, int64_t columns) {
+  const int64_t sector = sector_vectors * lanes_of(dtype);
+  return (std::max<int64_t>(columns, 1) + sector - 1) / sector * sector;
+}
+
+loops::Kernel schedule_contraction(const ops::Compute& compute, const Contraction& contraction,
+                                   const Sources& sources, const Placement& placement) {
+  const Products p(compute, contraction, sources, placement);
+  LoopBuilder b(sources, placement.whole, compute.values, p.lanes);
+  std::vector<std::string> variants;
+  auto stream = [&] {
+    variants.emplace_back("few rows");
+    multiply_streaming(b, p, streaming_tile(p));
+  };
+  auto tiled = [&](const Tile& tile, int64_t depth) {
+    variants.push_back(fmt::format("{}x{}", tile.rows, tile.width));
+    multiply_in_shared_memory(b, p, tile, depth);
+  };
+  const Tile large = large_tile(p);
+  const Tile small = small_tile(p);
+  b.branch(le(p.row_count, most_streamed_rows), stream, [&] {
+    b.branch(
+        gt(2 * p.row_count, large.rows) && ge(count_tiles(p, large), busy_blocks),
+        [&] { tiled(large, 4 * p.lanes); }, [&] { tiled(small, 2 * p.lanes * small.splits); });
+  });
+  return b.finish(fmt::format("contraction {}", fmt::join(variants, ", ")),
+                  element_count(compute.shape) * (p.depth + 1));
+}
+
+loops::Kernel schedule_compute(const ops::Compute& compute, const Sources& sources,
+                               const Placement& placement) {
+  if (auto contraction = match_contraction(compute.shape, compute.values, sources)) {
+    return schedule_contraction(compute, *contraction, sources, placement);
+  }
+  return schedule_loop_nest(compute, sources, placement);
+}
+
+}  // namespace supple::gpu

@@ -1,0 +1,352 @@
+#include "transforms/buckets/paired_runs.h"
+
+#include <algorithm>
+#include <numeric>
+#include <unordered_set>
+
+#include "ir/expr_rewrite.h"
+
+namespace supple {
+namespace {
+
+/// These bound the search, and with it only what can be proved.
+constexpr size_t most_layouts = 256;
+constexpr int64_t most_formulas_opened = 16;
+
+/// An integer, as it is in each run.
+struct Pair {
+  Dim plain;
+  Dim padded;
+};
+
+Cond equivalent(const Cond& a, const Cond& b) {
+  return a == b ? Cond(true) : (a && b) || (!a && !b);
+}
+
+/// The values that the symbols of an expression have in each run, and what it loads from.
+struct Frame {
+  const Counterpart* tensor;
+  Analyzer facts;
+  Substitution plain;
+  Substitution padded;
+
+  Pair at(const Dim& dim) const { return {dim.substitute(plain), dim.substitute(padded)}; }
+  bool agree(const Dim& dim) const {
+    const Pair pair = at(dim);
+    return facts.proves_equal(pair.plain, pair.padded);
+  }
+  void bind(const Dim& symbol, const Pair& value) {
+    plain[symbol.name()] = value.plain;
+    padded[symbol.name()] = value.padded;
+  }
+};
+
+struct Difference {
+  /// Empty if there is none.
+  std::string reason;
+  /// Whether some load misses the counterpart of what it reads in the plain run.
+  bool misplaced = false;
+
+  void add(const Difference& other) {
+    if (reason.empty()) reason = other.reason;
+    misplaced = misplaced || other.misplaced;
+  }
+};
+
+/// Compares one element of a stage with its counterpart, for all elements at once.
+class Comparison {
+ public:
+  /// A load that shows nothing by itself is replaced by its source's formula, up to `openings`
+  /// times. So an element is still proved where only others of its source have changed.
+  Comparison(const PairedRuns& runs, Dim size, std::string culprit, int64_t openings)
+      : runs_(runs), size_(std::move(size)), culprit_(std::move(culprit)), openings_(openings) {}
+
+  Difference run(const Counterpart& tensor) {
+    Frame frame{&tensor, runs_.facts()};
+    frame.bind(size_, {size_, runs_.padded(size_)});
+    bool may_shrink = false;
+    for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
+      const Dim part = tensor.parts[axis] == 1 ? 0 : new_index(frame, tensor.parts[axis]);
+      const Dim length = tensor.part_size(axis);
+      may_shrink = may_shrink || !runs_.never_shrinks(length);
+      const Dim offset = new_index(frame, length);
+      frame.facts.assume(lt(offset, runs_.padded(length)));
+      frame.bind(axis_symbol(axis), {part * length + offset, part * runs_.padded(length) + offset});
+    }
+    Difference found = compare(tensor.formula, frame);
+    if (may_shrink) found.add(because("has an axis that padding may shorten", true));
+    return found;
+  }
+
+ private:
+  Difference because(const char* reason, bool misplaced = false) const {
+    return {culprit_ + " " + reason, misplaced};
+  }
+
+  Dim new_index(Frame& frame, const Dim& extent) {
+    Dim index = symbol(fmt::format("_p{}", indices_++));
+    if (extent != 0) frame.facts.declare_index(index, extent);
+    return index;
+  }
+
+  Difference compare(const Expr& root, const Frame& frame) {
+    Difference found;
+    std::unordered_set<Expr> seen;
+    for (Exprs pending{root}; !pending.empty();) {
+      const Expr node = pending.back();
+      pending.pop_back();
+      if (!seen.insert(node).second) continue;
+      switch (node.kind()) {
+        case Expr::Kind::Literal:
+        case Expr::Kind::Variable: break;
+        case Expr::Kind::Apply:
+          pending.insert(pending.end(), node.operands().rbegin(), node.operands().rend());
+          break;
+        case Expr::Kind::IndexValue:
+          if (!frame.agree(node.index()[0])) found.add(because("computes a value from the size"));
+          break;
+        case Expr::Kind::Load: found.add(compare_load(node, frame)); break;
+        case Expr::Kind::Guard: found.add(compare_guard(node, frame)); break;
+        case Expr::Kind::Lookup: found.add(compare_lookup(node, frame)); break;
+        case Expr::Kind::Reduce: found.add(compare_reduction(node, frame)); break;
+      }
+    }
+    return found;
+  }
+
+  Difference compare_load(const Expr& read, const Frame& frame) {
+    const Counterpart& source = *frame.tensor->sources[read.source()];
+    Difference found{source.change};
+    for (size_t axis = 0; axis < source.shape.size() && !found.misplaced; ++axis) {
+      auto [expected, padded] = frame.at(read.index()[axis]);
+      if (source.parts[axis] != 1) {
+        const Dim length = source.part_size(axis);
+        expected = expected + expected / length * (runs_.padded(length) - length);
+      }
+      if (!frame.facts.proves_equal(expected, padded)) {
+        found.add(because("reads from a position that padding moves", true));
+      }
+    }
+    if (found.reason.empty() || !source.formula || openings_ == 0) return found;
+    --openings_;
+    return compare(source.formula, open(read, frame)).reason.empty() ? Difference() : found;
+  }
+
+  /// The frame in which the formula of a load's source gives the loaded element.
+  Frame open(const Expr& read, const Frame& frame) const {
+    Frame inner{frame.tensor->sources[read.source()], frame.facts};
+    inner.bind(size_, {size_, runs_.padded(size_)});
+    for (size_t axis = 0; axis < read.index().size(); ++axis) {
+      inner.bind(axis_symbol(axis), frame.at(read.index()[axis]));
+    }
+    return inner;
+  }
+
+  Difference compare_guard(const Expr& guard, const Frame& frame) {
+    const Cond plain = guard.condition().substitute(frame.plain);
+    const Cond padded = guard.condition().substitute(frame.padded);
+    const bool agree = frame.facts.proves(equivalent(plain, padded));
+    Difference found;
+    if (!agree) found = because("reads the padding in place of what lies past the axis's end");
+    for (const bool taken : {true, false}) {
+      if (frame.facts.proves(taken ? !plain : plain)) continue;
+      Frame branch = frame;
+      branch.facts.assume(taken ? plain : !plain);
+      if (agree) branch.facts.assume(taken ? padded : !padded);
+      found.add(compare(guard.operands()[taken ? 0 : 1], branch));
+    }
+    return found;
+  }
+
+  Difference compare_reduction(const Expr& reduction, Frame frame) {
+    bool grows = false;
+    for (size_t i = 0; i < reduction.bound().size(); ++i) {
+      const Dim& extent = reduction.extents()[i];
+      grows = grows || !frame.agree(extent);
+      const Dim index = new_index(frame, frame.at(extent).plain);
+      frame.bind(reduction.bound()[i], {index, index});
+    }
+    // An earlier operator's fault comes first.
+    Difference found;
+    for (const Expr& operand : reduction.operands()) found.add(compare(operand, frame));
+    if (grows) found.add(because("reduces over the padded axis"));
+    return found;
+  }
+
+  Difference compare_lookup(const Expr& lookup, Frame frame) {
+    Difference found = enter_lookup(lookup, frame);
+    found.add(compare(lookup.operands()[1], frame));
+    return found;
+  }
+
+  /// Binds the index that a lookup reads.
+  Difference enter_lookup(const Expr& lookup, Frame& frame) {
+    const Pair extent = frame.at(lookup.extents()[0]);
+    Difference found = compare(lookup.operands()[0], frame);
+    // Even the same data would be valid for one extent alone, or count from another end.
+    if (!frame.agree(lookup.extents()[0])) found.add(because("indexes the padded axis by data"));
+    const auto known = found.reason.empty() ? std::nullopt : evaluate(lookup.operands()[0], frame);
+    if (known && frame.facts.proves(ge(known->plain, 0) && lt(known->plain, extent.plain)) &&
+        frame.facts.proves(ge(known->padded, 0) && lt(known->padded, extent.padded))) {
+      frame.bind(lookup.bound()[0], *known);
+      return {};
+    }
+    const Dim index = new_index(frame, extent.plain);
+    frame.bind(lookup.bound()[0], {index, index});
+    return found;
+  }
+
+  /// The value of an i64 that comes from positions and sizes, such as an element of an Iota.
+  std::optional<Pair> evaluate(const Expr& value, const Frame& frame) {
+    if (value.dtype() != DType::I64) return std::nullopt;
+    switch (value.kind()) {
+      case Expr::Kind::Literal: return evaluate_literal(value);
+      case Expr::Kind::IndexValue: return frame.at(value.index()[0]);
+      case Expr::Kind::Load: {
+        const Expr& formula = frame.tensor->sources[value.source()]->formula;
+        if (!formula || ++formulas_evaluated_ > 8 * most_formulas_opened) return std::nullopt;
+        return evaluate(formula, open(value, frame));
+      }
+      case Expr::Kind::Lookup: {
+        Frame inner = frame;
+        if (!enter_lookup(value, inner).reason.empty()) return std::nullopt;
+        return evaluate(value.operands()[1], inner);
+      }
+      case Expr::Kind::Guard:
+      case Expr::Kind::Apply: return evaluate_binary(value, frame);
+      default: return std::nullopt;
+    }
+  }
+
+  static std::optional<Pair> evaluate_literal(const Expr& value) {
+    // Folding would overflow where the model's arithmetic wraps.
+    const int64_t number = value.integer_value();
+    if (number < INT32_MIN || number > INT32_MAX) return std::nullopt;
+    return Pair{number, number};
+  }
+
+  std::optional<Pair> evaluate_binary(const Expr& value, const Frame& frame) {
+    if (value.operands().size() != 2) return std::nullopt;
+    const std::optional<Pair> a = evaluate(value.operands()[0], frame);
+    const std::optional<Pair> b = a ? evaluate(value.operands()[1], frame) : std::nullopt;
+    if (!a || !b) return std::nullopt;
+    if (value.kind() == Expr::Kind::Guard) {
+      return Pair{select(value.condition().substitute(frame.plain), a->plain, b->plain),
+                  select(value.condition().substitute(frame.padded), a->padded, b->padded)};
+    }
+    if (value.is(Fn::Add)) return Pair{a->plain + b->plain, a->padded + b->padded};
+    if (value.is(Fn::Subtract)) return Pair{a->plain - b->plain, a->padded - b->padded};
+    if (value.is(Fn::Multiply)) return Pair{a->plain * b->plain, a->padded * b->padded};
+    return std::nullopt;
+  }
+
+  const PairedRuns& runs_;
+  Dim size_;
+  std::string culprit_;
+  int64_t openings_;
+  int64_t formulas_evaluated_ = 0;
+  int64_t indices_ = 0;
+};
+
+/// The numbers of parts that an axis may have: products of what the sources' axes are made of.
+Shape possible_parts(const Dim& length, const Dim& size,
+                     const std::vector<const Counterpart*>& sources) {
+  Shape factors;
+  for (const Counterpart* source : sources) {
+    factors.insert(factors.end(), source->parts.begin(), source->parts.end());
+    factors.insert(factors.end(), source->shape.begin(), source->shape.end());
+  }
+  int64_t content = length.constant_term();
+  for (const Term& term : length.terms()) {
+    content = std::gcd(content, term.coefficient);
+    for (const Atom& factor : term.factors) factors.push_back(factor.to_dim());
+  }
+  for (int64_t prime = 2; content > 1; ++prime) {
+    if (prime > content / prime) prime = content;
+    for (; content % prime == 0; content /= prime) factors.emplace_back(prime);
+  }
+
+  Shape counts{1};
+  for (const Dim& factor : factors) {
+    if (factor == 0 || factor.uses(size.name())) continue;
+    for (const Dim& count : Shape(counts)) {
+      const Dim more = count * factor;
+      if (std::ranges::count(counts, more) > 0 || counts.size() == most_layouts) continue;
+      if (exact_quotient(length, more)) counts.push_back(more);
+    }
+  }
+  return counts;
+}
+
+/// The values of `Counterpart::parts` that are worth a try. The first pads each axis at its end.
+std::vector<Shape> possible_layouts(const Counterpart& tensor, const Dim& size) {
+  std::vector<Shape> layouts{Shape(tensor.shape.size(), 1)};
+  for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
+    if (!tensor.shape[axis].uses(size.name())) continue;
+    const std::vector<Shape> earlier = layouts;
+    for (const Dim& count : possible_parts(tensor.shape[axis], size, tensor.sources)) {
+      for (Shape layout : earlier) {
+        layout[axis] = count;
+        if (count != 1 && layouts.size() < most_layouts) layouts.push_back(std::move(layout));
+      }
+    }
+  }
+  return layouts;
+}
+
+}  // namespace
+
+Dim Counterpart::part_size(size_t axis) const {
+  return exact_quotient(shape[axis], parts[axis]).value_or(shape[axis] / parts[axis]);
+}
+
+PairedRuns::PairedRuns(const Dim& size, const Shape& input_symbols)
+    : size_(size), padding_{{size.name(), symbol("_padded")}} {
+  for (const Dim& each : input_symbols) facts_.declare(each);
+  facts_.declare(padded(size));
+  assume(ge(size, 1));
+  facts_.assume(le(size, padded(size)));
+}
+
+void PairedRuns::assume(const Cond& fact) {
+  facts_.assume(fact);
+  facts_.assume(padded(fact));
+}
+
+void PairedRuns::declare_index(const Dim& index, const Dim& extent) {
+  if (extent == 0) return;
+  facts_.declare_index(index, extent);
+  facts_.assume(lt(index, padded(extent)));
+}
+
+bool PairedRuns::agree(const Cond& condition) const {
+  return facts_.proves(equivalent(condition, padded(condition)));
+}
+
+bool PairedRuns::is_identical(const Counterpart& tensor) const {
+  return tensor.change.empty() &&
+         std::ranges::all_of(tensor.shape, [&](const Dim& dim) { return agree(dim); });
+}
+
+Counterpart PairedRuns::follow(const Definition::Stage& stage,
+                               std::vector<const Counterpart*> sources,
+                               const std::string& culprit) const {
+  Counterpart tensor{.shape = stage.shape, .formula = stage.value, .sources = std::move(sources)};
+  const std::vector<Shape> layouts = possible_layouts(tensor, size_);
+  const auto compare = [&](const Shape& layout, int64_t openings) {
+    tensor.parts = layout;
+    return Comparison(*this, size_, culprit, openings).run(tensor);
+  };
+  Difference found;
+  const auto fitting = std::ranges::find_if(layouts, [&](const Shape& layout) {
+    found = compare(layout, 0);
+    return !found.misplaced;
+  });
+  if (!found.reason.empty()) {
+    found = compare(fitting != layouts.end() ? *fitting : layouts[0], most_formulas_opened);
+  }
+  tensor.change = found.reason;
+  return tensor;
+}
+
+}  // namespace supple

@@ -1,0 +1,124 @@
+#include <algorithm>
+#include <numeric>
+#include <unordered_map>
+
+#include "ir/ops/core.h"
+#include "ir/ops/library.h"
+#include "ir/rewriter.h"
+#include "transforms/analysis/access.h"
+#include "transforms/passes.h"
+
+namespace supple {
+namespace {
+
+/// A tensor's axes, from the outermost in memory to the innermost.
+using Order = std::vector<int64_t>;
+
+Order sorted_by(const std::vector<int64_t>& keys) {
+  Order order(keys.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int64_t axis) { return keys[axis]; });
+  return order;
+}
+
+/// A product wants an axis innermost along which only its columns vary.
+std::optional<Order> order_for_product(const ops::Compute& compute, const Sources& sources) {
+  auto product = match_product(compute.values[0], sources);
+  // In a loop's trial body, sizes may be 1 that the values still name.
+  const auto innermost = innermost_axis(compute.shape);
+  if (!product || !innermost) return std::nullopt;
+  enum : uint8_t { Row, Batch, Column };
+  std::vector<int64_t> roles;
+  for (const Dim& axis : axis_symbols(compute.shape.size())) {
+    roles.push_back(!product->columns.uses(axis) ? Row : product->rows.uses(axis) ? Batch : Column);
+  }
+  if (std::ranges::count(roles, Column) == 0) return std::nullopt;
+  if (roles[*innermost] == Column) std::ranges::fill(roles, Row);
+  return sorted_by(roles);
+}
+
+/// Whether `index` is looked up in data that changes along `axis`.
+bool follows_through_data(const Dim& index, const Dim& axis, const Exprs& lookups) {
+  return std::ranges::any_of(lookups, [&](const Expr& lookup) {
+    return index.uses(lookup.bound()[0].name()) && lookup.operands()[0].uses(axis);
+  });
+}
+
+/// The order in which `read` walks through a source that lies in `source_order`.
+Order order_of_reading(const Expr& read, const Order& source_order, const ops::Compute& compute) {
+  const Exprs lookups = nodes_of_kind(compute.values, Expr::Kind::Lookup);
+  std::vector<int64_t> places;
+  for (const Dim& axis : axis_symbols(compute.shape.size())) {
+    std::optional<int64_t> place;
+    for (size_t i = 0; i < source_order.size(); ++i) {
+      const Dim& index = read.index()[source_order[i]];
+      if (index.uses(axis.name()) || (!place && follows_through_data(index, axis, lookups)))
+        place = i;
+    }
+    places.push_back(place.value_or(places.empty() ? -1 : places.back()));
+  }
+  return sorted_by(places);
+}
+
+bool moves_elements(Order order, const Shape& shape) {
+  std::erase_if(order, [&](int64_t axis) { return shape[axis] == 1; });
+  return !std::ranges::is_sorted(order);
+}
+
+class LayoutChooser {
+ public:
+  Replacement operator()(BlockBuilder& b, const ops::Compute& compute, const Vars& args) {
+    if (compute.values.size() != 1) return unchanged;
+    for (const Var& arg : args) {
+      // A library chose that order, so what follows should keep it.
+      if (b.producer<ops::CallLibrary>(arg) == nullptr) continue;
+      orders_[arg] = sorted_by(std::vector<int64_t>(arg.tensor().rank()));
+    }
+    const Sources sources = sources_of(b, args);
+    auto order = order_for_product(compute, sources);
+    if (!order) order = inherited_order(compute, args, sources);
+    if (!order || !moves_elements(*order, compute.shape)) return unchanged;
+
+    Shape stored_shape;
+    Index logical_index(order->size());
+    Index stored_index;
+    for (const int64_t axis : *order) {
+      logical_index[axis] = axis_symbol(stored_shape.size());
+      stored_shape.push_back(compute.shape[axis]);
+      stored_index.push_back(axis_symbol(axis));
+    }
+    const Vars stored =
+        emit_compute(b, stored_shape, substitute(compute.values, at_index(logical_index)), args);
+    Vars logical =
+        emit_compute(b, compute.shape, {load(compute.values[0].dtype(), 0, stored_index)}, stored);
+    orders_[logical[0]] = *order;
+    return logical;
+  }
+
+ private:
+  /// Follows the largest of the reordered arguments.
+  std::optional<Order> inherited_order(const ops::Compute& compute, const Vars& args,
+                                       const Sources& sources) const {
+    std::optional<Order> order;
+    double largest = 0;
+    for (const Expr& read : nodes_of_kind(compute.values, Expr::Kind::Load)) {
+      auto found = orders_.find(args[read.source()]);
+      const double size = estimate(sources[read.source()].type.shape);
+      if (found == orders_.end() || size <= largest) continue;
+      largest = size;
+      order = order_of_reading(read, found->second, compute);
+    }
+    return order;
+  }
+
+  std::unordered_map<Var, Order> orders_;
+};
+
+}  // namespace
+
+Function choose_layouts(const Function& function) {
+  LayoutChooser chooser;
+  return rewrite<ops::Compute>(function, std::ref(chooser));
+}
+
+}  // namespace supple

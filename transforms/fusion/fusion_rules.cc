@@ -1,0 +1,151 @@
+#include "transforms/fusion/fusion_rules.h"
+
+#include <algorithm>
+#include <array>
+
+namespace supple {
+namespace {
+
+/// Bounds compile time and the depth of expressions.
+constexpr size_t most_nodes_per_kernel = 400;
+/// A row kernel such as layer norm passes over its row this often.
+constexpr double most_cheap_repeats = 3;
+
+bool has_reduction(const Exprs& values) {
+  return !nodes_of_kind(values, Expr::Kind::Reduce).empty();
+}
+
+int64_t count_axes_used(const Expr& value) {
+  return std::ranges::count_if(value.symbols(),
+                               [](const std::string& name) { return name.starts_with("_i"); });
+}
+
+/// One addition or the like on one large tensor: no dearer to repeat than to store and reload.
+bool is_cheap(const Tabulation& producer, const Sources& sources) {
+  const Expr& value = producer.values[0];
+  if (!value.is(Fn::Add) && !value.is(Fn::Subtract) && !value.is(Fn::Multiply)) return false;
+  const Exprs reads = nodes_of_kind({value}, Expr::Kind::Load);
+  return std::ranges::count_if(reads, [&](const Expr& read) {
+           return estimate(sources[read.source()].type.shape) >= estimate(producer.shape);
+         }) <= 1;
+}
+
+bool repeats_work(const Tabulation& producer, int64_t source, const Tabulation& consumer,
+                  const Sources& sources) {
+  const double size = estimate(producer.shape);
+  double evaluations = 0;
+  for (const auto& [node, loops] : enclosing_loops(consumer.shape, consumer.values)) {
+    if (node.kind() != Expr::Kind::Load || node.source() != source) continue;
+    if (estimate(loops) > size) return true;
+    evaluations += estimate(loops);
+  }
+  return evaluations > size * (is_cheap(producer, sources) ? most_cheap_repeats : 1);
+}
+
+/// How many loads can't be vectors, or even strided, along the loops that matter most.
+int64_t count_irregular_loads(const Tabulation& kernel, const Sources& sources) {
+  Index inner;
+  if (auto axis = innermost_axis(kernel.shape)) inner.push_back(axis_symbol(*axis));
+  for (const Expr& sum : nodes_of_kind(kernel.values, Expr::Kind::Reduce)) {
+    inner.insert(inner.end(), sum.bound().begin(), sum.bound().end());
+  }
+  return std::ranges::count_if(
+      nodes_of_kind(kernel.values, Expr::Kind::Load), [&](const Expr& read) {
+        return std::ranges::any_of(inner,
+                                   [&](const Dim& i) { return !stride_of(read, i, sources); });
+      });
+}
+
+/// Whether the consumer would have a reduction run in another order than was chosen for it. A
+/// transposition of its result gathers each element once, where the reduction would at every term.
+bool reorders_reduction(const Tabulation& producer, int64_t source, const Tabulation& consumer,
+                        const Sources& sources) {
+  const auto axis = innermost_axis(consumer.shape);
+  const Expr& moved = consumer.values[0];
+  return axis && consumer.values.size() == 1 && moved.kind() == Expr::Kind::Load &&
+         moved.source() == source && has_reduction(producer.values) &&
+         stride_of(moved, axis_symbol(*axis), sources).value_or(1) != 1 &&
+         element_count(consumer.shape) == element_count(producer.shape) &&
+         !match_contraction(producer.shape, producer.values, sources);
+}
+
+/// A reduction under a guard can't move out of the loops that it doesn't depend on.
+bool is_read_conditionally(int64_t source, const Exprs& values) {
+  return std::ranges::any_of(post_order(values), [&](const Expr& node) {
+    if (node.kind() != Expr::Kind::Guard && node.kind() != Expr::Kind::Lookup) return false;
+    return std::ranges::count(nodes_of_kind({node}, Expr::Kind::Load), source, &Expr::source) > 0;
+  });
+}
+
+bool is_contraction(const Tabulation& kernel, const Sources& sources) {
+  return match_contraction(kernel.shape, kernel.values, sources).has_value();
+}
+
+/// Such a product reads each of its columns' elements once, so a copy of them can't pay.
+bool has_one_row(const Tabulation& kernel, const Sources& sources) {
+  const auto contraction = match_contraction(kernel.shape, kernel.values, sources);
+  return contraction && contraction->row_axes.empty() &&
+         !sources[contraction->columns[0].source()].constant;
+}
+
+}  // namespace
+
+bool is_formula_of_positions(const Expr& value, const Sources& sources) {
+  constexpr size_t most_nodes = 24;
+  constexpr std::array cheap{Fn::Cast,     Fn::Not,   Fn::Add,   Fn::Subtract,
+                             Fn::Multiply, Fn::Equal, Fn::Less,  Fn::LessEqual,
+                             Fn::And,      Fn::Or,    Fn::Select};
+  const Exprs nodes = post_order({value});
+  return nodes.size() <= most_nodes && std::ranges::all_of(nodes, [&](const Expr& node) {
+           if (node.kind() == Expr::Kind::Load) {
+             // A short range of positions has been folded into a constant.
+             return sources[node.source()].constant && is_integer(node.dtype()) &&
+                    count_axes_used(node) <= 1;
+           }
+           if (node.kind() == Expr::Kind::Apply) return std::ranges::count(cheap, node.fn()) > 0;
+           return node.kind() == Expr::Kind::Literal || node.kind() == Expr::Kind::IndexValue;
+         });
+}
+
+bool is_free(const Expr& value, const Sources& sources) {
+  if (count_axes_used(value) > 1 && is_formula_of_positions(value, sources)) return true;
+  return value.kind() == Expr::Kind::Load || value.kind() == Expr::Kind::Literal ||
+         value.kind() == Expr::Kind::IndexValue ||
+         (value.is(Fn::Cast) && value.operands()[0].kind() == Expr::Kind::IndexValue);
+}
+
+bool is_small_and_pointwise(const Exprs& values) {
+  return !has_reduction(values) && post_order(values).size() <= most_nodes_per_kernel;
+}
+
+std::optional<Exprs> inline_producer(const Tabulation& producer, int64_t source,
+                                     const Tabulation& consumer, const Sources& sources) {
+  const Expr& value = producer.values[0];
+  if (!is_free(value, sources) && repeats_work(producer, source, consumer, sources))
+    return std::nullopt;
+  if (has_reduction({value}) && is_read_conditionally(source, consumer.values)) return std::nullopt;
+  if (reorders_reduction(producer, source, consumer, sources)) return std::nullopt;
+
+  const Exprs inlined = replace(consumer.values, [&](const Expr& node) {
+    const bool reads_producer = node.kind() == Expr::Kind::Load && node.source() == source;
+    return reads_producer ? substitute(value, at_index(node.index())) : Expr();
+  });
+  if (post_order(inlined).size() > most_nodes_per_kernel) return std::nullopt;
+  const Tabulation fused{consumer.shape, simplify(inlined, within(consumer.shape, {}))};
+
+  // An irregular load is bearable where it was one already and runs no more often than before.
+  const int64_t irregular = count_irregular_loads(fused, sources);
+  if (irregular > 0) {
+    const bool reduces = has_reduction(consumer.values);
+    if (irregular > count_irregular_loads(consumer, sources) +
+                        (reduces ? 0 : count_irregular_loads(producer, sources))) {
+      return std::nullopt;
+    }
+  }
+  if (value.kind() == Expr::Kind::Load && has_one_row(consumer, sources)) return fused.values;
+  const bool multiplies = is_contraction(producer, sources) || is_contraction(consumer, sources);
+  if (multiplies && !is_contraction(fused, sources)) return std::nullopt;
+  return fused.values;
+}
+
+}  // namespace supple

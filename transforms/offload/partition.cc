@@ -1,0 +1,187 @@
+#include "transforms/offload/partition.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "ir/expr_rewrite.h"
+#include "ir/ops/indexing.h"
+#include "ir/ops/library.h"
+#include "ir/rewriter.h"
+#include "transforms/offload/partition_plan.h"
+
+namespace supple {
+namespace {
+
+Shape permuted(const Shape& dims, const Offer::Order& order) {
+  if (order.empty()) return dims;
+  Shape result;
+  for (const int64_t axis : order) result.push_back(dims[axis]);
+  return result;
+}
+
+Offer::Order inverse(const Offer::Order& order) {
+  Offer::Order result(order.size());
+  for (int64_t i = 0; i < order.size(); ++i) result[order[i]] = i;
+  return result;
+}
+
+Var transposed(BlockBuilder& b, const Var& value, const Offer::Order& order) {
+  return std::ranges::is_sorted(order) ? value : b.emit(ops::Transpose{order}, value);
+}
+
+/// Takes each link in turn. `apply` gives its results for its arguments.
+template <class Value, class Apply>
+std::vector<Value> along_chain(const Partition& partition, const std::vector<Value>& inputs,
+                               const Apply& apply) {
+  std::vector<Value> results;
+  auto next = inputs.begin();
+  for (size_t link = 0; link < partition.bindings.size(); ++link) {
+    std::vector<Value> args;
+    for (size_t i = 0; i < partition.bindings[link]->args.size(); ++i) {
+      const bool chained = link > 0 && i == partition.chain.links[link].chained_argument;
+      args.push_back(chained ? results[0] : *next++);
+    }
+    results = apply(*partition.bindings[link], args);
+  }
+  return results;
+}
+
+class CallEmitter {
+ public:
+  CallEmitter(Rewriter& rewriter, const Partition& partition)
+      : rewriter_(rewriter),
+        b_(rewriter.builder()),
+        partition_(partition),
+        inputs_(rewriter.map(partition.inputs)) {}
+
+  Vars emit() {
+    const ops::CallLibrary call = describe_call();
+    return b_.if_else(
+        spares_library(call.shape), [&] { return emit_call(call); }, [&] { return emit_chain(); });
+  }
+
+ private:
+  struct Tabulated {
+    TensorType type;
+    Expr element;
+  };
+
+  ops::CallLibrary describe_call() {
+    const Offer& offer = partition_.offer;
+    std::vector<Tabulated> inputs;
+    for (int64_t i = 0; i < inputs_.size(); ++i) {
+      const TensorType type = b_.type_of(inputs_[i]);
+      Index index = axis_symbols(type.rank());
+      for (size_t axis = 0; i == 0 && axis < offer.zeros_before.size(); ++axis) {
+        index[axis] = index[axis] + rewriter_.map(offer.zeros_before[axis]);
+      }
+      index = permuted(index, offer.input_orders[i]);
+      inputs.push_back({type, load(type.dtype, i, index)});
+    }
+    const std::vector<Tabulated> results = along_chain(
+        partition_, inputs, [&](const Binding& link, const std::vector<Tabulated>& args) {
+          return define(link, args);
+        });
+
+    const Shape& shape = results[0].type.shape;
+    const Index logical = permuted(axis_symbols(shape.size()), inverse(offer.result_order));
+    Exprs values;
+    for (const Tabulated& result : results) values.push_back(result.element);
+    return {partition_.backend->name, partition_.pattern->function,
+            map_dims(offer.integers, [&](const Dim& d) { return rewriter_.map(d); }),
+            permuted(shape, offer.result_order), substitute(values, at_index(logical))};
+  }
+
+  /// The link's results, each as one expression of the chain's inputs.
+  std::vector<Tabulated> define(const Binding& link, std::vector<Tabulated> sources) {
+    std::vector<Type> types;
+    for (const Tabulated& source : sources) types.emplace_back(source.type);
+    Definition definition(types, b_.facts());
+    rewriter_.map(link.op).define(definition);
+    for (const Definition::Stage& stage : definition.stages()) {
+      const Exprs own =
+          rename_bound({stage.value}, [&] { return symbol(fmt::format("_k{}", bound_++)); });
+      const Exprs inlined = replace(own, [&](const Expr& node) {
+        if (node.kind() != Expr::Kind::Load) return Expr();
+        return substitute(sources[node.source()].element, at_index(node.index()));
+      });
+      sources.push_back({{stage.value.dtype(), stage.shape}, inlined[0]});
+    }
+    std::vector<Tabulated> results;
+    for (const int64_t source : definition.result_sources()) results.push_back(sources[source]);
+    return results;
+  }
+
+  /// The VM skips a call whose results are empty. This holds unless some input alone is empty, as
+  /// in a sum of no terms.
+  Cond spares_library(const Shape& result) const {
+    Analyzer facts = b_.facts();
+    Cond is_skipped(false);
+    for (const Dim& size : result) {
+      is_skipped = is_skipped || le(size, 0);
+      if (!size.constant()) facts.assume(gt(size, 0));
+    }
+    Cond all_filled;
+    for (const Var& input : inputs_) {
+      for (const Dim& size : b_.shape_of(input)) {
+        if (!facts.proves(gt(size, 0))) all_filled = all_filled && gt(size, 0);
+      }
+    }
+    return all_filled || is_skipped;
+  }
+
+  Vars emit_call(const ops::CallLibrary& call) {
+    std::string origin;
+    for (const Binding* link : partition_.bindings) {
+      if (origin.find(link->origin) != std::string::npos) continue;
+      origin += (origin.empty() ? "" : ", ") + link->origin;
+    }
+    b_.set_origin(origin);
+    const Offer& offer = partition_.offer;
+    Vars args = inputs_;
+    if (!offer.zeros_before.empty()) {
+      const Var zero = b_.constant(Tensor::zeros(args[0].tensor().dtype, {}));
+      args[0] = b_.emit(rewriter_.map(Op(ops::Pad{offer.zeros_before, offer.zeros_after})), args[0],
+                        zero);
+    }
+    for (size_t i = 0; i < args.size(); ++i)
+      args[i] = transposed(b_, args[i], offer.input_orders[i]);
+    Vars results = b_.emit_all(call, args);
+    for (Var& result : results) {
+      result = transposed(b_, result, inverse(partition_.offer.result_order));
+    }
+    return results;
+  }
+
+  Vars emit_chain() {
+    return along_chain(partition_, inputs_, [&](const Binding& link, const Vars& args) {
+      b_.set_origin(link.origin);
+      return b_.emit_all(rewriter_.map(link.op), args);
+    });
+  }
+
+  Rewriter& rewriter_;
+  BlockBuilder& b_;
+  const Partition& partition_;
+  Vars inputs_;
+  int64_t bound_ = 0;
+};
+
+}  // namespace
+
+Function offload(const Function& function, const OffloadOptions& options) {
+  const std::vector<Partition> partitions = plan_partitions(function, options);
+  if (partitions.empty()) return function;
+  std::unordered_map<const Binding*, const Partition*> members;
+  for (const Partition& partition : partitions) {
+    for (const Binding* binding : partition.bindings) members[binding] = &partition;
+  }
+  return rewrite(function, [&](Rewriter& rewriter, const Call& call) -> Replacement {
+    const auto found = members.find(&call.original);
+    if (found == members.end()) return unchanged;
+    if (found->second->bindings.back() != &call.original) return Vars(1);
+    return CallEmitter(rewriter, *found->second).emit();
+  });
+}
+
+}  // namespace supple

@@ -1,0 +1,270 @@
+#include "transforms/offload/partition_plan.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "ir/ops/core.h"
+#include "transforms/analysis/access.h"
+#include "transforms/dataflow.h"
+
+namespace supple {
+namespace {
+
+/// Transposing an element takes about as long as this many multiply-adds.
+constexpr double cost_of_moving = 8;
+
+/// A value from outside a branch keeps its type there, though the condition may fix its sizes.
+TensorType type_under(const Analyzer& facts, const Var& value) {
+  TensorType type = value.tensor();
+  for (Dim& size : type.shape) size = facts.simplify(size);
+  return type;
+}
+
+/// Nothing, unless stages say what the binding gives.
+std::optional<Definition> definition_of(const Binding& binding, const Analyzer& facts) {
+  if (!binding.blocks.empty() || !binding.binds.empty() || binding.op.effect() != Effect::None) {
+    return std::nullopt;
+  }
+  std::vector<Type> types;
+  for (const Var& arg : binding.args) {
+    types.push_back(arg.is_tensor() ? Type(type_under(facts, arg)) : arg.type());
+  }
+  Definition definition(types, facts);
+  binding.op.define(definition);
+  return definition.result_sources().empty() ? std::nullopt : std::optional(definition);
+}
+
+bool matches(const Pattern::Step& step, const Binding& binding, const Analyzer& facts) {
+  return std::ranges::count(step.operators, binding.op.name()) > 0 && definition_of(binding, facts);
+}
+
+/// A symbol counts as its usual guess, or as the nearest value that the facts allow.
+double estimate_under(const Analyzer& facts, const Shape& shape) {
+  double count = 1;
+  for (const Dim& size : shape) {
+    SymbolValues guesses;
+    for (const std::string& name : size.symbols()) {
+      const auto [low, high] = facts.bounds(symbol(name));
+      const auto usual = static_cast<int64_t>(estimate(symbol(name)));
+      guesses[name] = std::min(std::max(usual, low.value_or(usual)), high.value_or(INT64_MAX));
+    }
+    count *= estimate(size, guesses);
+  }
+  return count;
+}
+
+/// The elements that it computes, each as often as the sum behind it has terms.
+double work_of(const Binding& binding, const Analyzer& facts) {
+  const Definition definition = definition_of(binding, facts).value();
+  double work = 0;
+  for (const Definition::Stage& stage : definition.stages()) {
+    double most = estimate_under(facts, stage.shape);
+    for (const auto& [node, loops] : enclosing_loops(stage.shape, {stage.value})) {
+      most = std::max(most, estimate_under(facts, loops));
+    }
+    work += most;
+  }
+  return work;
+}
+
+std::optional<std::string> first_symbol(const Partition& partition, const Analyzer& facts) {
+  for (const Binding* binding : partition.bindings) {
+    if (const SymbolNames own = binding->op.symbols(); !own.empty()) return own[0];
+    for (const Vars* values : {&binding->args, &binding->results}) {
+      for (const Var& value : *values) {
+        for (const Dim& size : type_under(facts, value).shape) {
+          if (!size.constant()) return size.symbols()[0];
+        }
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+void check_order(const Offer::Order& order, int64_t rank) {
+  bool valid = order.empty() || order.size() == rank;
+  for (int64_t axis = 0; axis < order.size(); ++axis) valid &= std::ranges::count(order, axis) == 1;
+  if (!valid) fail("an order is not a permutation of {} axes", rank);
+}
+
+class Planner {
+ public:
+  Planner(const Block& body, const OffloadOptions& options) : flow_(body), options_(options) {}
+
+  std::vector<Partition> plan(const Block& body) {
+    visit(body, false);
+    return std::move(partitions_);
+  }
+
+ private:
+  void visit(const Block& block, bool in_loop) {
+    for (const Binding& binding : block.bindings) {
+      if (const auto* check = binding.op.as<ops::Check>()) facts_.assume(check->condition);
+      const auto* branch = binding.op.as<ops::If>();
+      for (const auto& inner : binding.blocks) {
+        const Analyzer outside = facts_;
+        if (branch)
+          facts_.assume(inner == binding.blocks[0] ? branch->condition : !branch->condition);
+        visit(*inner, in_loop || !branch);
+        facts_ = outside;
+      }
+      if (!taken_.contains(&binding) && !offer_to_all(block, binding, in_loop)) follow(binding);
+    }
+  }
+
+  bool offer_to_all(const Block& block, const Binding& first, bool in_loop) {
+    std::string reasons;
+    for (const Backend& backend : options_.backends) {
+      std::optional<Refusal> refusal;
+      for (const Pattern& pattern : backend.patterns) {
+        for (const std::vector<const Binding*>& bindings : find_chains(block, first, pattern)) {
+          Partition partition = describe(backend, pattern, bindings, in_loop);
+          refusal = with_context("back end " + backend.name, [&] { return ask(partition); });
+          if (!refusal) return accept(std::move(partition));
+        }
+      }
+      if (refusal) reasons += (reasons.empty() ? "" : "; ") + backend.name + ": " + refusal->reason;
+    }
+    if (!reasons.empty() && options_.on_refusal) {
+      options_.on_refusal(first.origin.empty() ? std::string(first.op.name()) : first.origin,
+                          reasons);
+    }
+    return false;
+  }
+
+  /// The ways in which `pattern` matches from `first` on, the longest first.
+  std::vector<std::vector<const Binding*>> find_chains(const Block& block, const Binding& first,
+                                                       const Pattern& pattern) const {
+    std::vector<std::vector<const Binding*>> chains;
+    std::function<void(std::vector<const Binding*>, size_t)> extend = [&](auto chain, size_t step) {
+      if (step == pattern.steps.size()) return chains.push_back(std::move(chain));
+      if (pattern.steps[step].optional) extend(chain, step + 1);
+      const Binding* next = chain.empty() ? &first : only_reader(block, *chain.back());
+      if (next == nullptr || !matches(pattern.steps[step], *next, facts_)) return;
+      chain.push_back(next);
+      extend(std::move(chain), step + 1);
+    };
+    extend({}, 0);
+    std::ranges::stable_sort(chains, std::greater(), [](const auto& c) { return c.size(); });
+    return chains;
+  }
+
+  const Binding* only_reader(const Block& block, const Binding& binding) const {
+    if (binding.results.size() != 1 || !flow_.is_used_once(binding.results[0])) return nullptr;
+    const Binding* reader = flow_.users(binding.results[0])[0];
+    return holds(block, reader) && !taken_.contains(reader) ? reader : nullptr;
+  }
+
+  Partition describe(const Backend& backend, const Pattern& pattern,
+                     const std::vector<const Binding*>& bindings, bool in_loop) const {
+    Partition partition{&backend, &pattern, bindings};
+    Chain& chain = partition.chain = {.in_loop = in_loop, .requested = options_.requested};
+    Var chained;
+    for (const Binding* binding : bindings) {
+      Chain::Link& link = chain.links.emplace_back(Chain::Link{binding->op});
+      for (const Var& arg : binding->args) {
+        if (arg == chained) {
+          link.chained_argument = &arg - binding->args.data();
+        } else {
+          partition.inputs.push_back(arg);
+          chain.inputs.push_back({type_under(facts_, arg), flow_.constant(arg) != nullptr});
+        }
+      }
+      chained = binding->results[0];
+    }
+    for (const Var& result : bindings.back()->results)
+      chain.results.push_back(type_under(facts_, result));
+    return partition;
+  }
+
+  /// Fills in the offer, unless it is refused.
+  std::optional<Refusal> ask(Partition& partition) const {
+    const Chain& chain = partition.chain;
+    const Shape& shape = chain.results[0].shape;
+    if (std::ranges::count(chain.results, shape, &TensorType::shape) < chain.results.size()) {
+      return Refusal{"its results differ in shape"};
+    }
+    if (auto name = first_symbol(partition, facts_); name && !partition.pattern->takes_symbols) {
+      return Refusal{is_reserved_name(*name) ? "it takes only fixed sizes"
+                                             : "it takes only fixed sizes, and this has " + *name};
+    }
+    if (partition.pattern->consider) {
+      auto answer = partition.pattern->consider(chain);
+      if (const auto* refusal = std::get_if<Refusal>(&answer)) return *refusal;
+      partition.offer = std::get<Offer>(std::move(answer));
+    }
+    Offer& offer = partition.offer;
+    if (offer.input_orders.size() > chain.inputs.size()) fail("there are more orders than inputs");
+    offer.input_orders.resize(chain.inputs.size());
+    for (size_t i = 0; i < chain.inputs.size(); ++i) {
+      check_order(offer.input_orders[i], chain.inputs[i].rank());
+    }
+    if (offer.zeros_before.size() != offer.zeros_after.size() ||
+        (!offer.zeros_before.empty() && offer.zeros_before.size() != chain.inputs.at(0).rank())) {
+      fail("zeros must be given for both sides of each axis");
+    }
+    check_order(offer.result_order, chain.results[0].rank());
+
+    double work = 0;
+    for (const Binding* binding : partition.bindings) work += work_of(*binding, facts_);
+    const double moved = elements_moved(partition);
+    if (work >= partition.backend->call_cost + cost_of_moving * moved) return std::nullopt;
+    return Refusal{moved > 0 ? "it is too small to pay for changing layouts"
+                             : "it is too small to pay for the call"};
+  }
+
+  /// A result costs nothing where it continues a run of calls in one layout: the run ends anyway.
+  double elements_moved(const Partition& partition) const {
+    const Offer& offer = partition.offer;
+    double moved = 0;
+    bool continues = offer.result_order.empty();
+    for (size_t i = 0; i < partition.inputs.size(); ++i) {
+      const Offer::Order& wanted = offer.input_orders[i];
+      if (wanted.empty() || partition.chain.inputs[i].constant) continue;
+      const auto lies = orders_.find(partition.inputs[i]);
+      if (lies != orders_.end() && lies->second == wanted) {
+        continues |= wanted == offer.result_order;
+      } else {
+        moved += estimate_under(facts_, partition.chain.inputs[i].shape);
+      }
+    }
+    return moved + (continues ? 0 : estimate_under(facts_, partition.chain.results[0].shape));
+  }
+
+  bool accept(Partition partition) {
+    taken_.insert(partition.bindings.begin(), partition.bindings.end());
+    for (const Var& result : partition.bindings.back()->results) {
+      orders_[result] = partition.offer.result_order;
+    }
+    partitions_.push_back(std::move(partition));
+    return true;
+  }
+
+  /// Generated code keeps the layout of what it reads.
+  void follow(const Binding& binding) {
+    for (const Var& arg : binding.args) {
+      const auto found = orders_.find(arg);
+      if (found == orders_.end()) continue;
+      const Offer::Order order = found->second;
+      for (const Var& result : binding.results) {
+        if (result.is_tensor() && result.tensor().rank() == order.size()) orders_[result] = order;
+      }
+    }
+  }
+
+  Dataflow flow_;
+  Analyzer facts_;  ///< at the binding being visited
+  const OffloadOptions& options_;
+  std::vector<Partition> partitions_;
+  std::unordered_set<const Binding*> taken_;
+  std::unordered_map<Var, Offer::Order> orders_;
+};
+
+}  // namespace
+
+std::vector<Partition> plan_partitions(const Function& function, const OffloadOptions& options) {
+  return Planner(*function.body, options).plan(*function.body);
+}
+
+}  // namespace supple
