@@ -39,6 +39,8 @@ class Analyzer {
   Answer decide(const Cond& cond) const;
   bool proves(const Cond& cond) const;
   bool proves_equal(const Dim& a, const Dim& b) const { return a == b || proves(eq(a, b)); }
+  /// `sizes`, less those that are plainly never above another, so their maximum stays the same.
+  std::vector<Dim> keep_largest(const std::vector<Dim>& sizes) const;
   /// Values that satisfy the facts and `cond`, if some can be found.
   std::optional<SymbolValues> example(const Cond& cond) const;
 

@@ -128,6 +128,7 @@ struct Term {
 /// A size or an index: an unknown integer that is never negative. Equal names are one symbol.
 /// A name that starts with '$' is the exception: it stands for an integer of either sign.
 Dim symbol(std::string name);
+inline bool may_be_negative(const std::string& symbol_name) { return symbol_name.starts_with('$'); }
 
 Dim operator+(const Dim& a, const Dim& b);
 Dim operator-(const Dim& a, const Dim& b);

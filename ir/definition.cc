@@ -6,7 +6,8 @@
 namespace supple {
 namespace {
 
-/// The one of two sizes that is not 1. The shorter is written twice, or a chain would double.
+/// The one of two sizes that is not 1. The shorter is written twice, or each further operand would
+/// double the size.
 Dim stretched(const Dim& x, const Dim& y) {
   constexpr int64_t most = 1000;
   return arith::count_parts(y, most) < arith::count_parts(x, most) ? select(eq(y, 1), x, y)
@@ -163,7 +164,7 @@ void Definition::set_results(const std::vector<Operand>& results) {
   }
 }
 
-Dim Definition::fresh_index() { return symbol(fmt::format("_k{}", indices_++)); }
+Dim Definition::fresh_index() { return bound_symbol(indices_++); }
 
 Index Definition::fresh_indices(size_t count) {
   Index indices;

@@ -154,6 +154,16 @@ Exprs simplify(const Exprs& roots, const Analyzer& facts) {
 
 Dim axis_symbol(int64_t axis) { return symbol(fmt::format("_i{}", axis)); }
 
+bool is_axis_symbol(const std::string& name) { return name.starts_with("_i"); }
+
+Dim bound_symbol(int64_t number) { return symbol(fmt::format("_k{}", number)); }
+
+bool is_bound_symbol(const std::string& name) { return name.starts_with("_k"); }
+
+bool is_index_symbol(const std::string& name) {
+  return is_axis_symbol(name) || is_bound_symbol(name);
+}
+
 Index axis_symbols(size_t rank) {
   Index axes;
   for (size_t axis = 0; axis < rank; ++axis) axes.push_back(axis_symbol(axis));

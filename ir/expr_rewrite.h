@@ -37,6 +37,12 @@ Exprs simplify(const Exprs& roots, const Analyzer& facts);
 /// The symbol `_i<axis>`: in a tabulated expression, the position along that axis.
 Dim axis_symbol(int64_t axis);
 Index axis_symbols(size_t rank);
+bool is_axis_symbol(const std::string& name);
+/// The symbol `_k<number>`: in canonical form, an index that a reduction or a lookup binds.
+Dim bound_symbol(int64_t number);
+bool is_bound_symbol(const std::string& name);
+/// Either kind. Any other symbol has one value for the whole tensor.
+bool is_index_symbol(const std::string& name);
 /// Puts `index` in place of the axis symbols.
 Substitution at_index(const Index& index);
 /// `facts`, with the axis symbols ranging over `shape`.

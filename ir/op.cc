@@ -68,7 +68,7 @@ SymbolNames Op::symbols() const {
     if (auto* const* shape = std::get_if<Shape*>(&field)) std::ranges::for_each(**shape, add);
     if (auto* const* values = std::get_if<Exprs*>(&field)) std::ranges::for_each(**values, add);
   }
-  std::erase_if(names, [](const std::string& name) { return name.starts_with("_i"); });
+  std::erase_if(names, is_axis_symbol);
   return {names.begin(), names.end()};
 }
 

@@ -56,7 +56,7 @@ std::string to_string(const Shape& shape) {
 }
 
 bool is_reserved_name(const std::string& symbol_name) {
-  return symbol_name.starts_with('_') || symbol_name.starts_with('$');
+  return symbol_name.starts_with('_') || may_be_negative(symbol_name);
 }
 
 int64_t TensorType::checked_axis(int64_t axis) const {
@@ -126,8 +126,10 @@ bool FunctionType::operator==(const FunctionType& other) const {
 
 Dim argument_size(int64_t number) { return symbol(fmt::format("_a{}", number)); }
 
+bool is_placeholder_symbol(const std::string& name) { return name.starts_with("_a"); }
+
 bool is_argument_size(const Dim& size) {
-  return size.is_symbol() && size.name().starts_with("_a") && size != varying_size();
+  return size.is_symbol() && is_placeholder_symbol(size.name()) && size != varying_size();
 }
 
 std::string to_string(const Type& type) {

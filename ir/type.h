@@ -99,6 +99,8 @@ struct Signature {
 /// The symbol `_a<number>`.
 Dim argument_size(int64_t number);
 bool is_argument_size(const Dim& size);
+/// An argument size or `varying_size()`: a symbol that only types use, and that nothing binds.
+bool is_placeholder_symbol(const std::string& name);
 
 std::string to_string(const Type& type);
 Type map_dims(const Type& type, const DimMap& change);

@@ -5,11 +5,11 @@
 
 #include "ir/ops/memory.h"
 #include "ir/verifier.h"
+#include "lowering/bytecode/outline.h"
 #include "lowering/driver.h"
 #include "lowering/levels.h"
 #include "lowering/llvm/native_code.h"
 #include "lowering/llvm/ptx.h"
-#include "lowering/bytecode/outline.h"
 #include "transforms/checking/pass_checker.h"
 
 namespace supple {
@@ -113,7 +113,8 @@ vm::Program emit_program(const Function& lowered, const Target& target,
   Bytecode bytecode;
   timed("emit-bytecode", [&] { bytecode = emit_bytecode(lowered, target.has_gpu()); });
   vm::Program& program = bytecode.program;
-  timed("emit-native-code", [&] { program.library = build_library(bytecode.kernels, target); });
+  timed("emit-native-code",
+        [&] { program.native_code = build_native_code(bytecode.kernels, target); });
   if (target.has_gpu()) {
     timed("emit-ptx",
           [&] { program.device_modules = build_ptx(bytecode.entries, target.gpu_architecture); });

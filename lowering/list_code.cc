@@ -82,7 +82,7 @@ std::string list_bytecode(const Function& lowered, const Target& target) {
 std::string list_kernels(const Function& lowered, const Target& target, Listing listing) {
   const Bytecode bytecode = emit_bytecode(lowered, target.has_gpu());
   return target.has_gpu() ? list_ptx(bytecode.entries, target.gpu_architecture, listing)
-                          : list_library(bytecode.kernels, target, listing);
+                          : list_native_code(bytecode.kernels, target, listing);
 }
 
 }  // namespace supple

@@ -5,11 +5,13 @@
 
 #include "ir/interpreter.h"
 #include "ir/rewriter.h"
+#include "lowering/cpu/pad_rows.h"
 #include "lowering/cpu/schedules.h"
 #include "lowering/gpu/schedules.h"
-#include "lowering/cpu/pad_rows.h"
 #include "lowering/passes.h"
+#include "transforms/analysis/contractions.h"
 #include "transforms/analysis/rare_forms.h"
+#include "transforms/analysis/size_hints.h"
 #include "transforms/passes.h"
 
 namespace supple {

@@ -3,7 +3,13 @@
 #include "ir/function.h"
 #include "support/target.h"
 
+/// The passes that depend on the target.
 namespace supple {
+
+/// Turns a fused convolution with a small window into fewer products, where a cost model says that
+/// pays on a CPU: a transform of its input, products with weights that are transformed now, and a
+/// transform back, which takes over the epilogue.
+Function use_winograd(const Function& function);
 
 /// Rearranges what each fused Compute reads into the order in which its schedule reads it.
 /// Constants are rearranged now; anything else, by a Compute of its own.
@@ -12,6 +18,14 @@ Function pack_weights(const Function& function, const Target& target);
 /// For a CPU, joins Computes that are best run on one tile at a time into a Staged: attention, and
 /// thin layers on large images.
 Function fuse_stages(const Function& function, const Target& target);
+
+/// Replaces each SortRows, which is host code, with a loop of compare-and-exchange steps, or of
+/// reductions if it wants only a few rows.
+Function sort_by_networks(const Function& function);
+
+/// Moves values between the device and the host code that reads or makes them. A small Compute that
+/// leads from sizes, constants and inputs to a size or a branch runs on the host instead.
+Function place_on_devices(const Function& function);
 
 /// Binds the loops of the kernels that the function already calls to the threads of a GPU.
 Function bind_threads(const Function& function);

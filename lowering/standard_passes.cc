@@ -112,7 +112,7 @@ std::vector<Pass> standard_passes() {
           prune,
           merge,
           only_if(is_for_cpu, {"fuse-stages", with_target(fuse_stages),
-                               "CPU: runs chains, such as attention, a tile at a time"}),
+                               "CPU: runs several stages, as of attention, a tile at a time"}),
           only_if(is_for_gpu, required({"bind-threads", bind_threads,
                                         "GPU: binds hand-written kernels to threads"})),
           only_if(is_for_gpu,

@@ -2,8 +2,12 @@
 
 #include "ir/function.h"
 
-/// Graph passes. Each gives a function with the same signature and results.
+/// The passes that need no target. Each gives a function with the same signature and results, and
+/// its source opens with its rule and an example. Those that users call with their own sizes are in
+/// buckets.h, and offloading is in offload/partition.h.
 namespace supple {
+
+// simplify/
 
 /// Evaluates operators whose arguments are all constants, unless that would bloat them.
 Function fold_constants(const Function& function);
@@ -20,6 +24,10 @@ Function tabulate_products(const Function& function);
 /// Turns the products of one value with several constant matrices, such as those that give queries,
 /// keys and values, into slices of one product. Biases are joined too.
 Function merge_sibling_products(const Function& function);
+/// Defines a constant that several blocks have just once, at the start of the function.
+Function share_constants(const Function& function);
+
+// loops/
 
 /// Turns an array that a loop fills and that is then stacked into a stacked result of that loop.
 /// Any other Stack becomes a loop of its own, so that none is left.
@@ -33,5 +41,34 @@ Function hoist_loop_invariants(const Function& function);
 Function merge_products_in_loops(const Function& function);
 /// Turns a product with `x[t]` in each iteration into one product over all of `x`, before the loop.
 Function hoist_sequence_products(const Function& function);
+
+// fusion/ decides what the kernels are.
+
+/// Replaces each operator that has stages with one Compute per stage.
+Function expand_definitions(const Function& function);
+/// Reorders the axes of each Compute so that vectors run along the best one: a convolution's
+/// channels come last, and what follows keeps that order. Each is followed by the transpose that
+/// undoes this, which fusion then folds into its readers.
+Function choose_layouts(const Function& function);
+/// Merges Computes where that repeats no real work.
+Function fuse(const Function& function);
+/// Where a fused Compute joins the results of reductions, such as convolutions, makes it a Concat
+/// of Computes that each do one of them. Scheduling lets those write straight into its result. It
+/// splits one that joins very many tensors too.
+Function split_concatenations(const Function& function);
+
+// memory/
+
+/// Turns each CallKernel into a Launch that writes to explicit memory. What ends up in a result of
+/// the function, a loop's stacked result or an array that a counted loop fills is written there in
+/// the first place. A loop's carried values alternate between two buffers.
+Function pass_destinations(const Function& function, bool has_device = false);
+/// Lets a kernel put a result in place of an input that it reads element by element, and that
+/// nothing needs afterwards.
+Function overwrite_dead_inputs(const Function& function);
+/// Moves allocations into an arena, where those that are never live together share space. Sizes
+/// that the inputs' shapes don't give open a further region once they are known. What outlives an
+/// iteration of its loop, or is made by a lambda, stays on the heap.
+Function plan_memory(const Function& function);
 
 }  // namespace supple

@@ -1,16 +1,16 @@
 #include "vm/executable.h"
 
 #include "support/host/file.h"
-#include "vm/machine/executable_state.h"
 #include "vm/format/file_format.h"
 #include "vm/format/validate.h"
+#include "vm/machine/executable_state.h"
 
 namespace supple {
 
 std::span<const vm::KernelFunction> Executable::State::kernels() {
   std::scoped_lock lock(loading);
-  if (!library) library.emplace(program);
-  return library->functions();
+  if (!native_code) native_code.emplace(program);
+  return native_code->functions();
 }
 
 vm::cuda::LoadedProgram* Executable::State::on_device(int ordinal) {

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <set>
 
+#include "arith/analyzer/simplifier.h"
 #include "arith/dim/polynomial.h"
 #include "arith/dim/rules.h"
-#include "arith/analyzer/simplifier.h"
 
 namespace supple::arith {
 namespace {

@@ -16,7 +16,7 @@ void flatten(Atom::Kind kind, const Dim& dim, std::vector<Dim>& operands) {
   }
 }
 
-/// A min or a max, as a sorted chain of the operands that can decide it.
+/// A min or a max, as a sorted nest of the operands that can decide it.
 Dim extreme(Atom::Kind kind, const Dim& a, const Dim& b, Knowledge& knowledge) {
   const auto beats = [&](const Dim& winner, const Dim& loser) {
     return kind == Atom::Kind::Min ? knowledge.at_most(winner, loser)
@@ -42,11 +42,11 @@ Dim extreme(Atom::Kind kind, const Dim& a, const Dim& b, Knowledge& knowledge) {
       operands.erase(operands.begin() + static_cast<ptrdiff_t>(i));
     }
   }
-  Dim chain = operands.front();
+  Dim nested = operands.front();
   for (size_t i = 1; i < operands.size(); ++i) {
-    chain = DimAccess::atom(kind, chain, operands[i]).to_dim();
+    nested = DimAccess::atom(kind, nested, operands[i]).to_dim();
   }
-  return chain;
+  return nested;
 }
 
 /// Looks through selects that `condition` decides.

@@ -56,7 +56,45 @@ struct Corner {
   }
 };
 
+struct RoughValues {
+  const std::function<double(const std::string&)>& value_of;
+
+  double of(const Dim& size) const {
+    auto total = static_cast<double>(size.constant_term());
+    for (const Term& term : size.terms()) {
+      auto product = static_cast<double>(term.coefficient);
+      for (const Atom& factor : term.factors) product *= of(factor);
+      total += product;
+    }
+    return total;
+  }
+
+  double of(const Atom& atom) const {
+    if (atom.kind() == Atom::Kind::Symbol) return value_of(atom.name());
+    const double a = of(atom.operands()[0]);
+    const double b = of(atom.operands()[1]);
+    const double quotient = b == 0 ? 0 : std::floor(a / b);
+    switch (atom.kind()) {
+      case Atom::Kind::FloorDiv: return quotient;
+      case Atom::Kind::Mod: return a - quotient * b;
+      case Atom::Kind::Min: return std::min(a, b);
+      case Atom::Kind::Max: return std::max(a, b);
+      default: return holds(atom.condition()) ? a : b;
+    }
+  }
+
+  bool holds(const Cond& condition) const {
+    return condition.map([&](const Dim& side) {
+      return static_cast<int64_t>(std::clamp(of(side), -1.0, 1.0));
+    }) == Cond(true);
+  }
+};
+
 }  // namespace
+
+double approximate(const Dim& dim, const std::function<double(const std::string&)>& value_of) {
+  return RoughValues{value_of}.of(dim);
+}
 
 int64_t count_parts(const Dim& dim, int64_t most) {
   int64_t budget = most;

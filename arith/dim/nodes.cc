@@ -84,7 +84,7 @@ Dim DimAccess::with_constant(Dim dim, int64_t constant) {
 Atom DimAccess::symbol(std::string name) {
   auto node = std::make_shared<Atom::Node>();
   node->hash = std::hash<std::string>{}(name);
-  if (!arith::may_be_negative(name)) node->range.low = 0;
+  if (!may_be_negative(name)) node->range.low = 0;
   node->name = std::move(name);
   Atom result;
   result.node_ = std::move(node);

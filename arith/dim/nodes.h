@@ -89,7 +89,5 @@ inline bool is_comparison(const Cond& cond) {
          cond.kind() == Cond::Kind::NonZero;
 }
 
-inline bool may_be_negative(const std::string& symbol_name) { return symbol_name.starts_with('$'); }
-
 }  // namespace arith
 }  // namespace supple

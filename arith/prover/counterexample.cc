@@ -73,7 +73,7 @@ bool refutes(const SymbolValues& values, const std::vector<Premise>& premises, c
     return premise.kind == Premise::Kind::Index ? 0 <= value && value < largest : value == largest;
   };
   const auto is_allowed = [](const auto& entry) {
-    return entry.second >= 0 || entry.first.starts_with('$');
+    return entry.second >= 0 || may_be_negative(entry.first);
   };
   return arith::unless_overflow([&] {
     return std::ranges::all_of(values, is_allowed) && std::ranges::all_of(premises, holds) &&

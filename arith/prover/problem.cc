@@ -116,7 +116,7 @@ class Translator {
       return largest;
     }
     const Poly variable = new_variable({});
-    if (premise != nullptr || !arith::may_be_negative(name)) {
+    if (premise != nullptr || !may_be_negative(name)) {
       problem_.facts.push_back(at_least(variable, 0));
     }
     if (premise != nullptr) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/builder/shape_values.h"
 #include "ir/expr_rewrite.h"
 #include "ir/interpreter.h"
 #include "ir/limits.h"
@@ -10,7 +11,6 @@
 #include "ir/ops/fits.h"
 #include "ir/ops/indexing.h"
 #include "ir/precision.h"
-#include "ir/builder/shape_values.h"
 #include "support/interrupt.h"
 
 namespace supple {

@@ -153,8 +153,7 @@ std::vector<Operand> Compute::define(Definition& d, const std::vector<Operand>& 
   std::vector<Operand> results;
   for (const Expr& value : values) {
     for (const std::string& name : value.symbols()) {
-      if (name.starts_with("_i") && !at_index(shape).contains(name))
-        fail("it has no axis {}", name);
+      if (is_axis_symbol(name) && !at_index(shape).contains(name)) fail("it has no axis {}", name);
     }
     results.push_back(d.tabulate(shape, [&](const Index& /*axis symbols*/) { return value; }));
   }

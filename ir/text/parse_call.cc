@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "ir/expr_rewrite.h"
 #include "ir/ops/staged.h"
 #include "ir/registry.h"
 
@@ -45,12 +46,12 @@ class FieldParser {
     // A macro may use an index before the text binds it, so any unknown name is taken for one.
     Substitution indices;
     auto is_free = [&](const std::string& name) {
-      return names_.symbols.contains(name) || name.starts_with("_i");
+      return names_.symbols.contains(name) || is_axis_symbol(name);
     };
     ExprNames inner;
     inner.bound = [&](const std::string& name) {
       if (is_free(name)) fail("the symbol {} is in use already", name);
-      return indices.emplace(name, symbol(fmt::format("_k{}", indices.size()))).first->second;
+      return indices.emplace(name, bound_symbol(indices.size())).first->second;
     };
     inner.symbol = [&](const std::string& name) {
       if (!is_free(name)) return inner.bound(name);
@@ -80,7 +81,7 @@ class FieldParser {
 }  // namespace
 
 Dim GraphNames::size(const std::string& name) const {
-  if (name.starts_with("_a")) return symbol(name);
+  if (is_placeholder_symbol(name)) return symbol(name);
   const auto found = symbols.find(name);
   if (found == symbols.end()) fail("there is no symbol {}", name);
   return found->second;

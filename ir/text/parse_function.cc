@@ -264,7 +264,8 @@ class FunctionParser {
     const Token second = in_.peek_second();
     if (in_.peek().is_name() && (second == "," || second == "]" || second == ")")) {
       if (in_.accept(varying_size().name())) return varying_size();
-      if (!in_.peek().name().starts_with("_a")) names_.symbols.emplace(in_.peek().name(), actual);
+      if (!is_placeholder_symbol(in_.peek().name()))
+        names_.symbols.emplace(in_.peek().name(), actual);
     }
     return dims_.dim();
   }

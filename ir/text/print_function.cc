@@ -1,3 +1,4 @@
+#include "ir/expr_rewrite.h"
 #include "ir/ops/core.h"
 #include "ir/registry.h"
 #include "ir/text.h"
@@ -151,8 +152,7 @@ class FunctionPrinter {
 
   std::string show(const Exprs& values) {
     int64_t count = 0;
-    const Exprs renamed =
-        rename_bound(values, [&] { return symbol(fmt::format("_k{}", count++)); });
+    const Exprs renamed = rename_bound(values, [&] { return bound_symbol(count++); });
     const ExprsText printed = ExprPrinter(symbols_.renamer()).print(renamed);
     const std::string new_line = printed.macros.empty() ? "" : "\n" + indent(2);
     std::string text = "[";

@@ -134,7 +134,7 @@ class Scope {
     }
     const Dim& integer = binding.binds[0];
     declare(integer);
-    if (!integer.name().starts_with('$')) fail("{} can't stand for a negative integer", integer);
+    if (!may_be_negative(integer.name())) fail("{} can't stand for a negative integer", integer);
     if (type.dtype == DType::Bool) facts_.assume(ge(integer, 0) && le(integer, 1));
   }
 

@@ -1,30 +1,13 @@
-#include "lowering/backends/registry.h"
+#include "lowering/backends/offers.h"
 
 #include <algorithm>
-#include <numeric>
 
-#include "ir/ops/layers.h"
-#include "ir/ops/pointwise.h"
-#include "vm/libraries/functions.h"
-
-namespace supple {
+namespace supple::backends {
 namespace {
 
-using vm::libraries::Activation;
-using Verdict = std::variant<Offer, Refusal>;
-
-/// About a microsecond of one core, which is what a library takes to look at a call.
-constexpr int64_t call_cost = 1 << 15;
 /// By default cuBLAS gets a product only if one factor is a fixed matrix of this many elements. A
 /// smaller one is bound by launches and memory, where a fused epilogue wins.
 constexpr int64_t least_default_matrix = 512 * 512;
-
-Activation activation_of(const Chain& chain) {
-  const Op& last = chain.links.back().op;
-  if (last.is<ops::Relu>()) return Activation::Relu;
-  if (last.is<ops::Sigmoid>()) return Activation::Sigmoid;
-  return last.is<ops::Tanh>() ? Activation::Tanh : Activation::None;
-}
 
 /// Any third input must have one element for each of `count` positions along the result's `axis`.
 std::optional<Refusal> check_operands(const Chain& chain, int64_t axis, const Dim& count) {
@@ -38,6 +21,15 @@ std::optional<Refusal> check_operands(const Chain& chain, int64_t axis, const Di
   per_channel[axis < 0 ? rank + axis : axis] = count;
   if (added == per_channel) return std::nullopt;
   return Refusal{"what is added is not a bias"};
+}
+
+}  // namespace
+
+Activation activation_of(const Chain& chain) {
+  const Op& last = chain.links.back().op;
+  if (last.is<ops::Relu>()) return Activation::Relu;
+  if (last.is<ops::Sigmoid>()) return Activation::Sigmoid;
+  return last.is<ops::Tanh>() ? Activation::Tanh : Activation::None;
 }
 
 Verdict consider_matmul(const Chain& chain) {
@@ -55,7 +47,6 @@ Verdict consider_matmul(const Chain& chain) {
   return Offer{{static_cast<int64_t>(activation_of(chain))}};
 }
 
-/// With every list at its full length.
 ops::Sliding sliding_of(const Chain& chain) {
   ops::Sliding sliding = chain.links[0].op.as<ops::Conv>()->sliding;
   const size_t axes = chain.inputs[0].rank() - 2;
@@ -83,63 +74,4 @@ Verdict consider_convolution(const Chain& chain, const ops::Sliding& sliding) {
   return Offer{integers};
 }
 
-Verdict consider_channels_last(const Chain& chain) {
-  Verdict answer = consider_convolution(chain, sliding_of(chain));
-  if (auto* offer = std::get_if<Offer>(&answer)) {
-    Offer::Order& order = offer->result_order;
-    order.resize(chain.inputs[0].rank());
-    std::iota(order.begin(), order.end(), 0);
-    std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-    offer->input_orders = {order};
-  }
-  return answer;
-}
-
-/// cuDNN pads both sides alike, so it gets an image that has any other padding already.
-Verdict consider_for_cudnn(const Chain& chain) {
-  if (activation_of(chain) != Activation::None && chain.inputs.size() < 3) {
-    return Refusal{"it applies an activation only after a bias"};
-  }
-  const ops::Sliding sliding = sliding_of(chain);
-  if (sliding.pad_before == sliding.pad_after) return consider_convolution(chain, sliding);
-  if (Verdict usual = consider_convolution(chain, sliding); std::holds_alternative<Refusal>(usual))
-    return usual;
-  const Shape none(sliding.strides.size());
-  auto offer = std::get<Offer>(
-      consider_convolution(chain, {sliding.strides, sliding.dilations, none, none}));
-  offer.zeros_before = sliding.pad_before;
-  offer.zeros_after = sliding.pad_after;
-  for (Shape* zeros : {&offer.zeros_before, &offer.zeros_after})
-    zeros->insert(zeros->begin(), 2, 0);
-  return offer;
-}
-
-}  // namespace
-
-std::vector<Backend> builtin_backends() {
-  namespace functions = vm::libraries;
-  const Pattern::Step matmul{{ops::MatMul::name}};
-  const Pattern::Step conv{{ops::Conv::name}};
-  const Pattern::Step bias{{ops::Add::name}, true};
-  const Pattern::Step relu{{ops::Relu::name}, true};
-  const Pattern::Step activation{{ops::Relu::name, ops::Sigmoid::name, ops::Tanh::name}, true};
-  constexpr bool symbolic = true;
-  return {
-      {"onednn",
-       "cpu",
-       {{functions::matmul, {matmul, bias, activation}, symbolic, consider_matmul},
-        {functions::conv_channels_last,
-         {conv, bias, activation},
-         symbolic,
-         consider_channels_last}},
-       call_cost},
-      // A bias would cost cuBLAS a launch, and costs the generated kernel that follows nothing.
-      {"cublas", "cuda", {{functions::matmul, {matmul}, symbolic, consider_matmul}}, call_cost},
-      {"cudnn",
-       "cuda",
-       {{functions::conv, {conv, bias, relu}, symbolic, consider_for_cudnn}},
-       call_cost},
-  };
-}
-
-}  // namespace supple
+}  // namespace supple::backends

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "lowering/backends/offers.h"
 #include "lowering/backends/registry.h"
 #include "support/host/fork.h"
 
@@ -11,7 +12,7 @@ namespace {
 
 struct Registry {
   ForkSafe<> mutex;
-  std::vector<Backend> backends = builtin_backends();
+  std::vector<Backend> known{backends::onednn(), backends::cublas(), backends::cudnn()};
 };
 
 Registry& registry() {
@@ -42,24 +43,24 @@ void register_backend(Backend backend) {
   with_context(fmt::format("back end \"{}\"", backend.name), [&] {
     check(backend);
     const std::scoped_lock lock(registry().mutex);
-    if (std::ranges::count(registry().backends, backend.name, &Backend::name) > 0) {
+    if (std::ranges::count(registry().known, backend.name, &Backend::name) > 0) {
       fail("that name is taken");
     }
-    registry().backends.push_back(std::move(backend));
+    registry().known.push_back(std::move(backend));
   });
 }
 
 std::vector<std::string> backend_names() {
   const std::scoped_lock lock(registry().mutex);
   std::vector<std::string> names;
-  for (const Backend& backend : registry().backends) names.push_back(backend.name);
+  for (const Backend& backend : registry().known) names.push_back(backend.name);
   return names;
 }
 
 void check_backend_target(const std::string& name, const std::string& target) {
   const std::scoped_lock lock(registry().mutex);
-  const auto found = std::ranges::find(registry().backends, name, &Backend::name);
-  if (found != registry().backends.end()) check_target(*found, target);
+  const auto found = std::ranges::find(registry().known, name, &Backend::name);
+  if (found != registry().known.end()) check_target(*found, target);
 }
 
 OffloadOptions choose_backends(const CompileOptions& options) {
@@ -67,7 +68,7 @@ OffloadOptions choose_backends(const CompileOptions& options) {
   const Names usual = options.target == "cuda" ? Names{"cudnn", "cublas"} : Names();
   const Names names = backend_names();
   const std::scoped_lock lock(registry().mutex);
-  const std::vector<Backend>& known = registry().backends;
+  const std::vector<Backend>& known = registry().known;
   OffloadOptions chosen{.requested = options.offload.has_value()};
   for (const std::string& name : options.offload.value_or(usual)) {
     const auto found = std::ranges::find(known, name, &Backend::name);

@@ -5,10 +5,7 @@
 
 namespace supple {
 
-/// oneDNN, cuBLAS and cuDNN.
-std::vector<Backend> builtin_backends();
-
-/// Theirs, and those of the registered ones.
+/// Those of the built-in back ends, and of the registered ones.
 std::vector<std::string> backend_names();
 
 /// Throws Error if the back end of that name is for another target than `target`.

@@ -4,10 +4,10 @@
 #include <map>
 #include <unordered_map>
 
+#include "arith/analyzer.h"
 #include "ir/ops/core.h"
 #include "ir/ops/memory.h"
 #include "ir/ops/room.h"
-#include "transforms/size_order.h"
 
 namespace supple {
 namespace {
@@ -64,7 +64,7 @@ class ArenaDescriber {
         Choices all;
         for (const Dim& size : room->sizes)
           std::ranges::copy(expand(size), std::back_inserter(all));
-        rooms_[binding.binds[0].name()] = order_.keep_largest(all);
+        rooms_[binding.binds[0].name()] = no_facts_.keep_largest(all);
       } else if (const auto* arena = binding.op.as<ops::Arena>()) {
         add({{arena->slot, expand(arena->bytes)}});
       } else if (branch != nullptr &&
@@ -74,7 +74,7 @@ class ArenaDescriber {
         for (const auto& inner : binding.blocks) add(needs_of(*inner));
       }
     }
-    for (auto& [slot, choices] : needs) choices = order_.keep_largest(choices);
+    for (auto& [slot, choices] : needs) choices = no_facts_.keep_largest(choices);
     return needs;
   }
 
@@ -135,7 +135,7 @@ class ArenaDescriber {
       formula.choices.push_back(with_branches_merged(choice).to_string());
   }
 
-  SizeOrder order_;
+  Analyzer no_facts_;
   std::vector<std::string> taken_names_;
   std::unordered_map<std::string, Choices> rooms_;
 

@@ -8,8 +8,8 @@
 #include "ir/ops/memory.h"
 #include "ir/ops/room.h"
 #include "lowering/gpu/index_width.h"
-#include "transforms/analysis/access.h"
 #include "transforms/analysis/costs.h"
+#include "transforms/analysis/size_hints.h"
 
 namespace supple::gpu {
 

@@ -9,10 +9,10 @@
 
 namespace supple {
 
-/// The kernels of one library of host code.
+/// The kernels of one executable that run on the host.
 class NativeKernels {
  public:
-  /// Adds it, if it is new, in the form that a library needs: its name is unique and none of
+  /// Adds it, if it is new, in the form that the linker needs: its name is unique and none of
   /// libc's, and it has a parallel loop and an estimate of its work. One written by hand may lack
   /// all these.
   loops::KernelRef native_form(const loops::KernelRef& kernel);

@@ -1,8 +1,10 @@
 #include <algorithm>
 
-#include "lowering/kernels/compose.h"
 #include "lowering/cpu/schedules.h"
+#include "lowering/kernels/compose.h"
 #include "lowering/kernels/loop_builder.h"
+#include "transforms/analysis/contractions.h"
+#include "transforms/analysis/size_hints.h"
 
 namespace supple::cpu {
 namespace {

@@ -12,6 +12,8 @@
 #include "lowering/cpu/boxes.h"
 #include "lowering/cpu/schedules.h"
 #include "lowering/passes.h"
+#include "transforms/analysis/contractions.h"
+#include "transforms/analysis/size_hints.h"
 #include "transforms/dataflow.h"
 
 namespace supple {
@@ -32,7 +34,7 @@ struct Stage {
   std::optional<Contraction> contraction;
 };
 
-struct Chain {
+struct Group {
   /// From the last stage backwards.
   std::vector<const Stage*> stages;
   std::vector<int64_t> tile;
@@ -48,10 +50,10 @@ double guess(const Shape& shape) {
   return count;
 }
 
-/// Finds the chains of one block, from its end. Each ends in a contraction and begins with one.
-class ChainFinder {
+/// Finds the groups of one block, from its end. Each ends in a contraction and begins with one.
+class GroupFinder {
  public:
-  ChainFinder(const Block& block, const Dataflow& flow, const Target& target)
+  GroupFinder(const Block& block, const Dataflow& flow, const Target& target)
       : flow_(flow), target_(target) {
     for (const Binding& binding : block.bindings) {
       if (const auto* compute = binding.op.as<ops::Compute>()) add_stage(binding, *compute);
@@ -59,15 +61,15 @@ class ChainFinder {
     for (auto each = stages_.rbegin(); each != stages_.rend(); ++each) {
       const Stage& last = each->second;
       if (!last.contraction || taken_.contains(last.binding)) continue;
-      const std::optional<Chain> chain =
+      const std::optional<Group> group =
           has_constant_columns(last) ? find_layers(last) : find_attention(last);
-      if (!chain) continue;
-      for (const Stage* stage : chain->stages) taken_.insert(stage->binding);
-      chains_.push_back(*chain);
+      if (!group) continue;
+      for (const Stage* stage : group->stages) taken_.insert(stage->binding);
+      groups_.push_back(*group);
     }
   }
 
-  const std::vector<Chain>& chains() const { return chains_; }
+  const std::vector<Group>& groups() const { return groups_; }
   const Vars& values() const { return values_; }
 
  private:
@@ -96,9 +98,9 @@ class ChainFinder {
     return sources_[stage.contraction->columns[0].source()].constant;
   }
 
-  /// The stage that makes what the last of `chain` mainly reads, if only the chain needs it.
-  const Stage* predecessor(const Chain& chain) const {
-    const Stage& reader = *chain.stages.back();
+  /// The stage that makes what the last of `group` mainly reads, if only the group needs it.
+  const Stage* predecessor(const Group& group) const {
+    const Stage& reader = *group.stages.back();
     const Stage* best = nullptr;
     for (const Expr& read :
          nodes_of_kind(reader.contraction ? Exprs{reader.contraction->rows} : reader.compute.values,
@@ -113,7 +115,7 @@ class ChainFinder {
       if (best == nullptr || estimate(value.tensor().shape) > estimate(best->compute.shape))
         best = &found->second;
     }
-    return chain.stages.size() < ops::Staged::most_stages ? best : nullptr;
+    return group.stages.size() < ops::Staged::most_stages ? best : nullptr;
   }
 
   /// One position along each axis, but for the columns, the band and the rows after it.
@@ -126,18 +128,18 @@ class ChainFinder {
   }
 
   /// What a tile in the middle needs of each stage.
-  std::vector<Box> boxes_of(const Chain& chain) const {
+  std::vector<Box> boxes_of(const Group& group) const {
     std::vector<Box> boxes(1);
-    const Shape& shape = chain.stages[0]->compute.shape;
+    const Shape& shape = group.stages[0]->compute.shape;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
-      const int64_t size = chain.tile[axis];
+      const int64_t size = group.tile[axis];
       boxes[0].push_back(size == 0
                              ? cpu::Stretch::all_of(shape[axis])
                              : cpu::Stretch{symbol(fmt::format("_from{}", axis)), size, size});
     }
-    for (size_t i = 1; i < chain.stages.size(); ++i) {
-      const Stage& stage = *chain.stages[i];
-      boxes.push_back(cpu::box_read({{&chain.stages[i - 1]->compute, boxes.back()}},
+    for (size_t i = 1; i < group.stages.size(); ++i) {
+      const Stage& stage = *group.stages[i];
+      boxes.push_back(cpu::box_read({{&group.stages[i - 1]->compute, boxes.back()}},
                                     numbers_.at(stage.binding->results[0]), stage.compute.shape));
     }
     return boxes;
@@ -149,51 +151,51 @@ class ChainFinder {
   }
 
   /// A product of two computed tensors, work on its rows, and another such product.
-  std::optional<Chain> find_attention(const Stage& last) const {
+  std::optional<Group> find_attention(const Stage& last) const {
     const Contraction& product = *last.contraction;
     if (product.row_axes.empty()) return std::nullopt;
     const int64_t rows =
         cpu::choose_tile(target_, DType::F32, last.compute.shape[product.column_axis]).rows;
-    Chain chain{{&last}, tile_of(last, product.row_axes.back(), rows * tiles_per_attention_band)};
-    while (const Stage* stage = predecessor(chain)) {
-      chain.stages.push_back(stage);
+    Group group{{&last}, tile_of(last, product.row_axes.back(), rows * tiles_per_attention_band)};
+    while (const Stage* stage = predecessor(group)) {
+      group.stages.push_back(stage);
       if (stage->contraction) break;
     }
-    const Stage& first = *chain.stages.back();
+    const Stage& first = *group.stages.back();
     if (&first == &last || !first.contraction || has_constant_columns(first)) return std::nullopt;
     // No element may be computed twice: each axis that is cut must cut every stage in the same way.
-    const std::vector<Box> boxes = boxes_of(chain);
+    const std::vector<Box> boxes = boxes_of(group);
     for (size_t i = 1; i < boxes.size(); ++i) {
-      for (size_t axis = 0; axis < chain.tile.size(); ++axis) {
-        if (chain.tile[axis] > 0 && std::ranges::count(boxes[i], boxes[0][axis]) == 0)
+      for (size_t axis = 0; axis < group.tile.size(); ++axis) {
+        if (group.tile[axis] > 0 && std::ranges::count(boxes[i], boxes[0][axis]) == 0)
           return std::nullopt;
       }
     }
-    return keeps_columns_whole(first, boxes.back()) ? std::optional(chain) : std::nullopt;
+    return keeps_columns_whole(first, boxes.back()) ? std::optional(group) : std::nullopt;
   }
 
   /// Layers with few weights, between which more passes than the cache holds.
-  std::optional<Chain> find_layers(const Stage& last) const {
+  std::optional<Group> find_layers(const Stage& last) const {
     const Contraction& product = *last.contraction;
     const auto cache = static_cast<double>(target_.l2_cache_bytes);
     if (product.row_axes.size() < 2 || !product.batch_axes.empty()) return std::nullopt;
     const int64_t band_axis = product.row_axes.end()[-2];
-    Chain chain{{&last}};
+    Group group{{&last}};
     double weights = weight_bytes(last);
-    std::optional<Chain> best;
+    std::optional<Group> best;
     double most_gain = 0;
-    while (const Stage* stage = predecessor(chain)) {
+    while (const Stage* stage = predecessor(group)) {
       weights += weight_bytes(*stage);
       if (weights > cache / 4 || guess(stage->compute.shape) * sizeof(float) < cache ||
           cpu::shares_work_in_blocks(stage->compute)) {
         break;
       }
-      chain.stages.push_back(stage);
+      group.stages.push_back(stage);
       for (const int64_t band : {2, 4, 7, 8, 14}) {
-        chain.tile = tile_of(last, band_axis, band);
-        if (const double gain = gain_of(chain, band_axis); gain > most_gain) {
-          best = chain;
-          best->pays = overflows_cache(chain);
+        group.tile = tile_of(last, band_axis, band);
+        if (const double gain = gain_of(group, band_axis); gain > most_gain) {
+          best = group;
+          best->pays = overflows_cache(group);
           most_gain = gain;
         }
       }
@@ -202,9 +204,9 @@ class ChainFinder {
   }
 
   /// Whether the largest tensor between its stages does.
-  Cond overflows_cache(const Chain& chain) const {
+  Cond overflows_cache(const Group& group) const {
     const Stage* largest =
-        std::ranges::max(std::span(chain.stages).subspan(1), {},
+        std::ranges::max(std::span(group.stages).subspan(1), {},
                          [](const Stage* stage) { return guess(stage->compute.shape); });
     return ge(f32(largest->compute.shape).bytes(), target_.l2_cache_bytes);
   }
@@ -216,16 +218,16 @@ class ChainFinder {
   }
 
   /// The memory traffic that it saves, less the work that it repeats at the edges of the bands.
-  double gain_of(const Chain& chain, int64_t band_axis) const {
+  double gain_of(const Group& group, int64_t band_axis) const {
     constexpr double least_tiles = 4;
-    const std::vector<Box> boxes = boxes_of(chain);
-    const double tiles = guess(chain.stages[0]->compute.shape) / guess(cpu::bounds_of(boxes[0]));
-    if (guess({1, chain.stages[0]->compute.shape[band_axis]}) < least_tiles * chain.tile[band_axis])
+    const std::vector<Box> boxes = boxes_of(group);
+    const double tiles = guess(group.stages[0]->compute.shape) / guess(cpu::bounds_of(boxes[0]));
+    if (guess({1, group.stages[0]->compute.shape[band_axis]}) < least_tiles * group.tile[band_axis])
       return 0;
     double gain = 0;
     double bytes = 0;
     for (size_t i = 1; i < boxes.size(); ++i) {
-      const Stage& stage = *chain.stages[i];
+      const Stage& stage = *group.stages[i];
       if (!keeps_columns_whole(stage, boxes[i])) return 0;
       const double needed = guess(stage.compute.shape);
       const double computed = tiles * guess(cpu::bounds_of(boxes[i]));
@@ -246,7 +248,7 @@ class ChainFinder {
   Vars values_;
   Sources sources_;
   std::unordered_set<const Binding*> taken_;
-  std::vector<Chain> chains_;
+  std::vector<Group> groups_;
 };
 
 struct Fused {
@@ -257,10 +259,10 @@ struct Fused {
   Cond pays;
 };
 
-Fused describe(const Chain& chain, const Vars& values) {
-  Fused fused{.pays = chain.pays};
+Fused describe(const Group& group, const Vars& values) {
+  Fused fused{.pays = group.pays};
   Vars made;
-  for (auto stage = chain.stages.rbegin(); stage != chain.stages.rend(); ++stage) {
+  for (auto stage = group.stages.rbegin(); stage != group.stages.rend(); ++stage) {
     const Binding& binding = *(*stage)->binding;
     for (const Var& arg : binding.args) {
       if (std::ranges::count(made, arg) + std::ranges::count(fused.args, arg) == 0)
@@ -272,7 +274,7 @@ Fused describe(const Chain& chain, const Vars& values) {
   Vars sources = fused.args;
   sources.insert(sources.end(), made.begin(), made.end());
   std::vector<ops::Compute> stages;
-  for (auto stage = chain.stages.rbegin(); stage != chain.stages.rend(); ++stage) {
+  for (auto stage = group.stages.rbegin(); stage != group.stages.rend(); ++stage) {
     const ops::Compute& compute = (*stage)->compute;
     stages.push_back({compute.shape, transform(compute.values, [&](const Expr& node) {
                         if (node.kind() != Expr::Kind::Load) return node;
@@ -282,7 +284,7 @@ Fused describe(const Chain& chain, const Vars& values) {
                             node.index());
                       })});
   }
-  fused.op = ops::Staged::of(stages, chain.tile);
+  fused.op = ops::Staged::of(stages, group.tile);
   return fused;
 }
 
@@ -310,13 +312,13 @@ Vars emit_apart(Rewriter& rewriter, const Fused& fused) {
 
 Function fuse_stages(const Function& function, const Target& target) {
   const Dataflow flow(*function.body);
-  // Only the last binding of a chain has one.
+  // Only the last binding of a group has one.
   std::unordered_map<const Binding*, std::optional<Fused>> plan;
   auto plan_block = [&](const Block& block) {
-    const ChainFinder finder(block, flow, target);
-    for (const Chain& chain : finder.chains()) {
-      for (const Stage* stage : chain.stages) plan[stage->binding];
-      plan[chain.stages[0]->binding] = describe(chain, finder.values());
+    const GroupFinder finder(block, flow, target);
+    for (const Group& group : finder.groups()) {
+      for (const Stage* stage : group.stages) plan[stage->binding];
+      plan[group.stages[0]->binding] = describe(group, finder.values());
     }
   };
   plan_block(*function.body);

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/expr_rewrite.h"
 #include "lowering/cpu/schedules.h"
 #include "lowering/kernels/loop_builder.h"
 #include "lowering/kernels/nest.h"
@@ -17,9 +18,7 @@ constexpr int64_t nodes_per_cycle = 8;
 /// Lanes must run the same loops, so an extent can't depend on an index.
 bool has_uniform_extents(const Exprs& values) {
   return std::ranges::none_of(nodes_of_kind(values, Expr::Kind::Reduce), [](const Expr& sum) {
-    return std::ranges::any_of(element_count(sum.extents()).symbols(), [](const std::string& name) {
-      return name.starts_with("_i") || name.starts_with("_k");
-    });
+    return std::ranges::any_of(element_count(sum.extents()).symbols(), is_index_symbol);
   });
 }
 
@@ -199,7 +198,6 @@ class LoopNest {
     b_.branch(inside, [&] { vectors(unguarded); }, [&] { vectors(nest_.values); });
   }
 
-  static bool is_bound_symbol(const std::string& name) { return name.starts_with("_k"); }
   static bool uses_bound_symbol(const Cond& condition) {
     return std::ranges::any_of(condition.symbols(), is_bound_symbol);
   }
@@ -227,11 +225,11 @@ int64_t widen_for_latency(int64_t lanes, const Exprs& values) {
   const Exprs own = replace(values, [](const Expr& node) {
     return node.kind() == Expr::Kind::Reduce ? variable(node.dtype(), "total") : Expr();
   });
-  const bool has_chains = std::ranges::any_of(post_order(own), [](const Expr& node) {
+  const bool has_long_latency = std::ranges::any_of(post_order(own), [](const Expr& node) {
     return node.dtype() == DType::F32 &&
            (node.is(Fn::Exp) || node.is(Fn::Tanh) || node.is(Fn::Erf));
   });
-  return has_chains && lanes > 1 ? 2 * lanes : lanes;
+  return has_long_latency && lanes > 1 ? 2 * lanes : lanes;
 }
 
 Dim count_cycles(const ops::Compute& compute) {

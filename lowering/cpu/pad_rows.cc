@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lowering/cpu/schedules.h"
+#include "transforms/analysis/contractions.h"
 
 namespace supple {
 namespace {

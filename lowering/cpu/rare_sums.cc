@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include "transforms/analysis/contractions.h"
 
 namespace supple::cpu {
 namespace {

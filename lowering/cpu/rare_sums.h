@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lowering/cpu/schedules.h"
+#include "transforms/analysis/contractions.h"
 
 namespace supple::cpu {
 

@@ -2,15 +2,16 @@
 
 #include "lowering/kernels/compose.h"
 
+#include "ir/expr_rewrite.h"
 #include "lowering/cpu/schedules.h"
+#include "transforms/analysis/contractions.h"
 
 namespace supple::cpu {
 
 std::optional<Forms> split_forms(const ops::Compute& compute) {
   const Expr& first = compute.values[0];
   if (first.kind() != Expr::Kind::Guard || nodes_of_kind({first}, Expr::Kind::Reduce).empty() ||
-      std::ranges::any_of(first.condition().symbols(),
-                          [](const std::string& s) { return s.starts_with("_i"); })) {
+      std::ranges::any_of(first.condition().symbols(), is_axis_symbol)) {
     return std::nullopt;
   }
   Forms forms{first.condition(), {compute.shape}, {compute.shape}};

@@ -8,6 +8,7 @@
 #include "lowering/kernels/loop_builder.h"
 #include "support/target.h"
 #include "transforms/analysis/access.h"
+#include "transforms/analysis/contractions.h"
 
 /// Turns a Compute into loops for a CPU, by its structure.
 namespace supple::cpu {
@@ -74,7 +75,7 @@ std::optional<Forms> split_forms(const ops::Compute& compute);
 bool is_slow(const Expr& node);
 /// The width of the vectors that evaluate `values`.
 int64_t count_lanes(const Exprs& values, const Target& target);
-/// A slow function is one long chain of instructions, so two vectors' chains are interleaved.
+/// Each instruction of a slow function waits for the last, so two vectors are interleaved.
 int64_t widen_for_latency(int64_t lanes, const Exprs& values);
 /// About how long a loop nest takes on one thread.
 Dim count_cycles(const ops::Compute& compute);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "lowering/cpu/schedules.h"
+#include "transforms/analysis/contractions.h"
 
 namespace supple::cpu {
 namespace {

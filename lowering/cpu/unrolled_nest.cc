@@ -4,6 +4,7 @@
 
 #include "lowering/cpu/rare_sums.h"
 #include "lowering/cpu/schedules.h"
+#include "transforms/analysis/contractions.h"
 #include "transforms/analysis/rare_forms.h"
 
 namespace supple::cpu {

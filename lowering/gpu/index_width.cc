@@ -6,7 +6,6 @@
 
 #include "arith/analyzer.h"
 #include "ir/expr_rewrite.h"
-#include "transforms/size_order.h"
 
 namespace supple::gpu {
 namespace {
@@ -23,7 +22,7 @@ class MagnitudeFinder {
       std::visit([&](const auto& each) { visit(each); },
                  static_cast<const Stmt::variant&>(statement));
     });
-    return SizeOrder().keep_largest(found_);
+    return Analyzer().keep_largest(found_);
   }
 
  private:

@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 #include <unordered_map>
+#include "ir/expr_rewrite.h"
 
 namespace supple::gpu {
 namespace {
@@ -137,7 +138,7 @@ class Lifter {
   /// Each value from before the loop stands in it for its total so far.
   void execute(const For& loop) {
     const Dim extent = loop.extent.substitute(symbols_);
-    const Dim index = extent == 1 ? 0 : symbol(fmt::format("_k{}", loops_++));
+    const Dim index = extent == 1 ? 0 : bound_symbol(loops_++);
     symbols_[loop.index.name()] = index;
     if (extent == 1) return execute(loop.body);
     for (size_t axis = 0; axis < axes_.size(); ++axis) {

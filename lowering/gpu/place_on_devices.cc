@@ -6,9 +6,9 @@
 #include "ir/ops/device.h"
 #include "ir/ops/ordered.h"
 #include "ir/rewriter.h"
+#include "lowering/passes.h"
 #include "transforms/analysis/access.h"
 #include "transforms/dataflow.h"
-#include "lowering/passes.h"
 
 namespace supple {
 namespace {

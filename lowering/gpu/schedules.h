@@ -7,6 +7,7 @@
 #include "ir/ops/ordered.h"
 #include "lowering/kernels/loop_builder.h"
 #include "transforms/analysis/access.h"
+#include "transforms/analysis/contractions.h"
 
 /// Binds work to the blocks and threads of a GPU, by its structure.
 ///

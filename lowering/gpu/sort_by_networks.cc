@@ -8,17 +8,17 @@ namespace supple {
 namespace {
 
 /// No memory holds 2^40 rows.
-constexpr int most_stages = 40;
+constexpr int most_rounds = 40;
 /// Picking this many, one at a time, takes fewer launches than sorting a few hundred.
 constexpr int64_t most_picked = 16;
 
 /// The base-2 logarithm, rounded up.
-Dim count_stages(const Dim& rows) {
-  Dim stages = 0;
-  for (int bit = 0; bit < most_stages; ++bit) {
-    stages = stages + select(gt(rows, int64_t{1} << bit), 1, 0);
+Dim count_rounds(const Dim& rows) {
+  Dim rounds = 0;
+  for (int bit = 0; bit < most_rounds; ++bit) {
+    rounds = rounds + select(gt(rows, int64_t{1} << bit), 1, 0);
   }
-  return stages;
+  return rounds;
 }
 
 /// With NaN as the largest value.
@@ -49,10 +49,10 @@ Expr precedes(Definition& d, const Operand& x, const Dim& batch, const Dim& a, c
 
 /// One step of a bitonic sort in which every exchange puts the lesser first. So positions past the
 /// end count as the greatest, and never move.
-Operand exchange(Definition& d, const Operand& x, const Operand& order, const Dim& stage,
+Operand exchange(Definition& d, const Operand& x, const Operand& order, const Dim& round,
                  const Dim& step, bool descending) {
   const Dim& rows = x.shape[1];
-  const Expr bit = call(Fn::ShiftLeft, {index_value(1), index_value(stage - step)});
+  const Expr bit = call(Fn::ShiftLeft, {index_value(1), index_value(round - step)});
   const Expr flipped = guard(eq(step, 0), bit + bit - index_value(1), bit);
   return d.tabulate(order.shape, [&](const Index& at) {
     const Expr own = index_value(at[1]);
@@ -76,11 +76,11 @@ Vars sort_by_network(BlockBuilder& b, const ops::SortRows& sort, const Vars& arg
     return d.tabulate({shape[0], shape[1]}, [](const Index& at) { return index_value(at[1]); });
   });
   const Vars sorted =
-      b.loop(count_stages(shape[1]), {unsorted}, [&](const Dim& stage, const Vars& runs) {
-        return b.loop(stage + 1, runs, [&](const Dim& step, const Vars& order) {
+      b.loop(count_rounds(shape[1]), {unsorted}, [&](const Dim& round, const Vars& runs) {
+        return b.loop(round + 1, runs, [&](const Dim& step, const Vars& order) {
           return Vars{
               b.compute({args[0], order[0]}, [&](Definition& d, const std::vector<Operand>& x) {
-                return exchange(d, x[0], x[1], stage, step, sort.descending);
+                return exchange(d, x[0], x[1], round, step, sort.descending);
               })};
         });
       });

@@ -19,7 +19,7 @@ KernelKey key_of(const Op& compute, Sources sources, const Placement& placement,
   Substitution renaming;
   for (const std::string& name : names) {
     symbols.push_back(
-        symbol(fmt::format("{}p{}", name.starts_with('$') ? "$" : "", values.size())));
+        symbol(fmt::format("{}p{}", may_be_negative(name) ? "$" : "", values.size())));
     renaming[name] = symbols.back();
     values.push_back(symbol(name));
   }

@@ -106,7 +106,7 @@ Exprs LoopBuilder::reduce_across_lanes(const Expr& reduction, size_t axis) {
   Shape outer = reduction.extents();
   const Dim extent = std::exchange(outer[axis], 1);
   nest(Kind::Serial, "k", outer, [&](Index at) {
-    // Combining several vectors first keeps the totals from being one long chain.
+    // Combining several vectors first keeps each addition from waiting for the last.
     auto step = [&](const Dim& start, int64_t vectors, const Dim& count) {
       if (count == 0) return;
       vector_loop(count, lanes_, [&](const Dim& lane) {

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "lowering/llvm/emitter.h"
 #include "lowering/kernels/thread_memory.h"
+#include "lowering/llvm/emitter.h"
 
 namespace supple {
 namespace {

@@ -43,12 +43,12 @@ class TemporaryFolder {
 
 }  // namespace
 
-std::string link_library(const std::vector<std::string>& objects) {
+std::string link_objects(const std::vector<std::string>& objects) {
   const TemporaryFolder folder;
-  const std::string library = folder.file("kernels.so");
+  const std::string linked = folder.file("kernels.so");
   // Without threads, lld leaves none behind for a later fork to lose.
   std::vector<std::string> words{"ld.lld", "-shared",     "--threads=1", "--discard-all",
-                                 "-z",     "noexecstack", "-o",          library};
+                                 "-z",     "noexecstack", "-o",          linked};
   for (size_t i = 0; i < objects.size(); ++i) {
     words.push_back(folder.file(fmt::format("{}.o", i)));
     const Descriptor file(open(words.back().c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
@@ -66,7 +66,7 @@ std::string link_library(const std::vector<std::string>& objects) {
   if (lld::lldMain(arguments, log, log, {{lld::Gnu, &lld::elf::link}}).retCode != 0) {
     fail("cannot link the kernels: {}", messages);
   }
-  return read_file(library);
+  return read_file(linked);
 }
 
 }  // namespace supple

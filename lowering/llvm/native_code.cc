@@ -78,9 +78,9 @@ Target find_target(const std::string& cpu) {
        cpu);
 }
 
-std::string build_library(const std::vector<loops::KernelRef>& kernels, const Target& target) {
+std::string build_native_code(const std::vector<loops::KernelRef>& kernels, const Target& target) {
   if (kernels.empty()) return {};
-  return link_library(make_each(
+  return link_objects(make_each(
       kernels.size(), [&] { return create_machine(target); },
       [&](size_t i, llvm::Module& module, llvm::TargetMachine& machine) {
         emit_kernel(*kernels[i], target, module, machine);
@@ -88,8 +88,8 @@ std::string build_library(const std::vector<loops::KernelRef>& kernels, const Ta
       }));
 }
 
-std::string list_library(const std::vector<loops::KernelRef>& kernels, const Target& target,
-                         Listing listing) {
+std::string list_native_code(const std::vector<loops::KernelRef>& kernels, const Target& target,
+                             Listing listing) {
   const ForkDelay llvm_in_use;
   return list_together(kernels.size(), *create_machine(target), listing,
                        [&](size_t i, llvm::Module& module, llvm::TargetMachine& machine) {

@@ -14,12 +14,12 @@ Target find_target(const std::string& cpu);
 
 /// An ELF shared object that defines each kernel under its name, as a vm::KernelFunction whose
 /// arguments are the inputs, the outputs and the symbols. Empty if there are no kernels.
-std::string build_library(const std::vector<loops::KernelRef>& kernels, const Target& target);
+std::string build_native_code(const std::vector<loops::KernelRef>& kernels, const Target& target);
 
-std::string list_library(const std::vector<loops::KernelRef>& kernels, const Target& target,
-                         Listing listing);
+std::string list_native_code(const std::vector<loops::KernelRef>& kernels, const Target& target,
+                             Listing listing);
 
 /// Links object files, which are given by their contents.
-std::string link_library(const std::vector<std::string>& objects);
+std::string link_objects(const std::vector<std::string>& objects);
 
 }  // namespace supple

@@ -48,7 +48,7 @@ Structure structure_of(const KernelKey& kernel, const Target& target) {
   Substitution names;
   for (size_t i = 0; i < order.size(); ++i) {
     const std::string& name = kernel.symbols[order[i]].name();
-    names[name] = symbol(fmt::format("{}s{}", name.starts_with('$') ? "$" : "", i));
+    names[name] = symbol(fmt::format("{}s{}", may_be_negative(name) ? "$" : "", i));
   }
   const std::string text =
       canonical_text(kernel, [&](const Dim& size) { return size.substitute(names); });

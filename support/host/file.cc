@@ -10,8 +10,8 @@
 #include <optional>
 #include <system_error>
 
-#include "support/host/descriptor.h"
 #include "support/error.h"
+#include "support/host/descriptor.h"
 #include "support/tensor.h"
 
 namespace supple {

@@ -137,7 +137,7 @@ TEST(Pipeline, CompilesForOtherProcessors) {
   const Function function = model(residual_network);
   const Executable arm = compile(function, {.cpu = "neoverse-n1"});
   EXPECT_EQ(arm.program().architecture, "aarch64");
-  EXPECT_THAT(arm.program().library, ::testing::StartsWith("\177ELF"));
+  EXPECT_THAT(arm.program().native_code, ::testing::StartsWith("\177ELF"));
   EXPECT_THAT(compile(function, {.cpu = "skylake-avx512"}).program().cpu_features,
               ::testing::Contains("avx512f"));
   EXPECT_THAT(error_of([&] { compile(function, {.cpu = "abacus"}); }), HasSubstr("\"abacus\""));

@@ -56,7 +56,7 @@ inline Program cube_root_program() {
                                 {Opcode::Multiply, {work, work, 99}},
                                 {Opcode::Launch, {0, work, y, x, n}}});
   program.kernels = {{"cube_root", "pointwise", "root", {"element {} is negative: {}"}}};
-  program.library = read_file(SUPPLE_TEST_KERNELS);
+  program.native_code = read_file(SUPPLE_TEST_KERNELS);
   return program;
 }
 

@@ -106,7 +106,7 @@ void print_json(const vm::Program& program, const ArenaPeak& peak) {
               {"cpu", program.cpu},
               {"cpu_features", program.cpu_features},
               {"weight_bytes", weight_bytes(program)},
-              {"code_bytes", program.library.size()},
+              {"code_bytes", program.native_code.size()},
               {"ptx_bytes", ptx_bytes(program)},
               {"arena_bytes", arena_text(program)},
               {"arena_formulas", formulas},
@@ -195,7 +195,7 @@ void print_text(const vm::Program& program, const ArenaPeak& peak) {
   fmt::print("cpu: {} ({}", program.cpu, program.architecture);
   for (const std::string& feature : program.cpu_features) fmt::print(" {}", feature);
   fmt::print(")\nweights: {} bytes in {} tensors\n", weight_bytes(program), program.weights.size());
-  fmt::print("code: {} bytes, and {} instructions of bytecode\n", program.library.size(),
+  fmt::print("code: {} bytes, and {} instructions of bytecode\n", program.native_code.size(),
              program.code.size());
   if (!program.device_architecture.empty()) {
     fmt::print("device: cuda {}, with {} bytes of PTX in {} modules\n", program.device_architecture,

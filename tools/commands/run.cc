@@ -4,8 +4,8 @@
 
 #include "tools/commands/compile.h"
 #include "tools/commands/inputs.h"
-#include "tools/tensor_files/npz.h"
 #include "tools/reports/profile.h"
+#include "tools/tensor_files/npz.h"
 #include "vm/machine/inputs.h"
 #include "vm/vm.h"
 

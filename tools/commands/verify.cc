@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
 #include "tools/commands/compile.h"
-#include "tools/reports/differences.h"
 #include "tools/commands/inputs.h"
+#include "tools/reports/differences.h"
 #include "transforms/checking/sampling.h"
 #include "vm/machine/inputs.h"
 

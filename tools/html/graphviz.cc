@@ -9,8 +9,8 @@
 #include <array>
 #include <cstring>
 
-#include "support/host/descriptor.h"
 #include "support/error.h"
+#include "support/host/descriptor.h"
 #include "support/host/file.h"
 #include "tools/json.h"
 

@@ -4,8 +4,8 @@
 
 #include <unordered_set>
 
-#include "ir/interpreter/compare.h"
 #include "ir/interpreter.h"
+#include "ir/interpreter/compare.h"
 #include "ir/rewriter.h"
 
 namespace supple::tools {

@@ -6,8 +6,8 @@
 
 #include "ir/expr_rewrite.h"
 #include "ir/rewriter.h"
-#include "transforms/buckets/entry_checks.h"
 #include "transforms/analysis/input_symbols.h"
+#include "transforms/buckets/entry_checks.h"
 #include "transforms/buckets/padding.h"
 #include "transforms/passes.h"
 

@@ -6,9 +6,9 @@
 #include "ir/expr_rewrite.h"
 #include "ir/ops.h"
 #include "ir/ops/fits.h"
-#include "transforms/dataflow.h"
 #include "transforms/analysis/input_symbols.h"
 #include "transforms/buckets/paired_runs.h"
+#include "transforms/dataflow.h"
 
 namespace supple {
 namespace {

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 #include <cmath>
 
-#include "ir/interpreter/compare.h"
 #include "ir/interpreter.h"
+#include "ir/interpreter/compare.h"
 #include "ir/text/weights.h"
 #include "ir/verifier.h"
 #include "transforms/checking/sampling.h"

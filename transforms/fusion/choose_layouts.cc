@@ -6,6 +6,8 @@
 #include "ir/ops/library.h"
 #include "ir/rewriter.h"
 #include "transforms/analysis/access.h"
+#include "transforms/analysis/contractions.h"
+#include "transforms/analysis/size_hints.h"
 #include "transforms/passes.h"
 
 namespace supple {

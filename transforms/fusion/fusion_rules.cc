@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include "ir/expr_rewrite.h"
+#include "transforms/analysis/contractions.h"
+#include "transforms/analysis/size_hints.h"
 
 namespace supple {
 namespace {
@@ -16,8 +19,7 @@ bool has_reduction(const Exprs& values) {
 }
 
 int64_t count_axes_used(const Expr& value) {
-  return std::ranges::count_if(value.symbols(),
-                               [](const std::string& name) { return name.starts_with("_i"); });
+  return std::ranges::count_if(value.symbols(), is_axis_symbol);
 }
 
 /// One addition or the like on one large tensor: no dearer to repeat than to store and reload.

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/expr_rewrite.h"
 #include "ir/ops/core.h"
 #include "ir/ops/indexing.h"
 #include "ir/rewriter.h"
@@ -21,10 +22,7 @@ std::optional<Dim> cut_of(const Cond& condition, const Dim& axis) {
   const auto slope = operand.coefficient_of(axis.name());
   if (slope != Dim(1) && slope != Dim(-1)) return std::nullopt;
   const Dim cut = slope == Dim(1) ? axis - operand : operand + axis + 1;
-  const auto is_index = [](const std::string& s) {
-    return s.starts_with("_i") || s.starts_with("_k");
-  };
-  return std::ranges::none_of(cut.symbols(), is_index) ? std::optional(cut) : std::nullopt;
+  return std::ranges::none_of(cut.symbols(), is_index_symbol) ? std::optional(cut) : std::nullopt;
 }
 
 /// Adds the pieces of `whole` that have at most `most_loads`, or in which no guard changes along

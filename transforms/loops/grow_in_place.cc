@@ -17,11 +17,11 @@ using GrowthAxes = std::unordered_map<Var, int64_t>;
 /// between them.
 void trace_growth(const Dataflow& dataflow, const Var& param, const Var& next, GrowthAxes& axes) {
   std::optional<int64_t> axis;
-  std::unordered_set<Var> chain{param};
+  std::unordered_set<Var> grown{param};
   for (Vars pending{next}; !pending.empty();) {
     const Var value = pending.back();
     pending.pop_back();
-    if (!chain.insert(value).second) continue;
+    if (!grown.insert(value).second) continue;
     const Binding* producer = dataflow.producer(value);
     if (producer == nullptr) return;
     if (const auto* concat = producer->op.as<ops::Concat>()) {
@@ -37,7 +37,7 @@ void trace_growth(const Dataflow& dataflow, const Var& param, const Var& next, G
     }
   }
   if (!axis) return;
-  for (const Var& value : chain) axes.emplace(value, *axis);
+  for (const Var& value : grown) axes.emplace(value, *axis);
 }
 
 /// Stores each growing tensor with its growing axis first. The rest of the graph sees a transpose

@@ -6,7 +6,7 @@
 #include <random>
 #include <unordered_map>
 
-#include "transforms/analysis/access.h"
+#include "transforms/analysis/size_hints.h"
 
 namespace supple {
 namespace {

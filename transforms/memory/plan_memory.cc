@@ -1,14 +1,14 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "arith/analyzer.h"
 #include "ir/ops/core.h"
 #include "ir/ops/memory.h"
 #include "ir/ops/room.h"
 #include "ir/rewriter.h"
-#include "transforms/passes.h"
-#include "transforms/memory/regions.h"
-#include "transforms/size_order.h"
 #include "transforms/memory/arena_order.h"
+#include "transforms/memory/regions.h"
+#include "transforms/passes.h"
 
 namespace supple {
 namespace {
@@ -129,7 +129,7 @@ class MemoryPlanner {
   }
 
   Dim largest(BlockBuilder& b, const Shape& sizes) {
-    Shape choices = size_order_.keep_largest(sizes);
+    Shape choices = no_facts_.keep_largest(sizes);
     if (choices.size() <= 1) return choices.empty() ? 0 : choices[0];
     std::ranges::sort(choices, [](const Dim& x, const Dim& y) { return compare(x, y) < 0; });
     auto [room, added] = rooms_.try_emplace(ops::RoomFor{choices});
@@ -138,7 +138,7 @@ class MemoryPlanner {
   }
 
   Lifetimes lifetimes_;
-  SizeOrder size_order_;
+  Analyzer no_facts_;
   /// By the binding that they precede.
   std::unordered_map<const Binding*, std::vector<Layout>> layouts_;
   std::unordered_map<const Binding*, Place> places_;

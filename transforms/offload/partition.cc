@@ -99,8 +99,7 @@ class CallEmitter {
     Definition definition(types, b_.facts());
     rewriter_.map(link.op).define(definition);
     for (const Definition::Stage& stage : definition.stages()) {
-      const Exprs own =
-          rename_bound({stage.value}, [&] { return symbol(fmt::format("_k{}", bound_++)); });
+      const Exprs own = rename_bound({stage.value}, [&] { return bound_symbol(bound_++); });
       const Exprs inlined = replace(own, [&](const Expr& node) {
         if (node.kind() != Expr::Kind::Load) return Expr();
         return substitute(sources[node.source()].element, at_index(node.index()));

@@ -6,6 +6,7 @@
 
 #include "ir/ops/core.h"
 #include "transforms/analysis/access.h"
+#include "transforms/analysis/size_hints.h"
 #include "transforms/dataflow.h"
 
 namespace supple {

@@ -124,7 +124,7 @@ class LaunchProof {
 
   /// Every expression that uses `symbol` was simplified on the strength of this.
   void prove_sign(const Premises& facts, const Dim& symbol, const Dim& value) {
-    if (symbol.name().starts_with('$')) return;
+    if (may_be_negative(symbol.name())) return;
     ledger_.require(facts, ge(value, 0), [&] {
       return Fault{fmt::format("{}: {} is negative", name_, symbol), {{"value", value}}};
     });

@@ -13,7 +13,7 @@ namespace supple::proofs {
 /// called rooms. The general prover would have to split cases at each. False only means unproved.
 class OffsetOrder {
  public:
-  /// How hard to try at each link of a chain.
+  /// How hard to try at each step from one offset to the next.
   enum class Links : uint8_t { Plain, Proved };
 
   void add_room(const Dim& symbol, const Shape& sizes);

@@ -104,10 +104,10 @@ std::optional<Affine> as_affine(const Binding& binding, const Dataflow& dataflow
   return affine && is_finite(affine->scale) && is_finite(affine->shift) ? affine : std::nullopt;
 }
 
-/// Joins each chain of affine steps into one, and moves its scale into the weights before it.
-class Chains {
+/// Joins each run of affine steps into one, and moves its scale into the weights before it.
+class AffineRuns {
  public:
-  explicit Chains(const Block& body) : dataflow_(body) {
+  explicit AffineRuns(const Block& body) : dataflow_(body) {
     for_each_binding(body, [&](const Binding& binding) {
       if (const auto step = as_affine(binding, dataflow_)) add(binding, *step);
     });
@@ -151,10 +151,11 @@ class Chains {
     ends_.emplace(binding.results[0], joined.value_or(step));
   }
 
-  /// `chain` and then `step`. The step's scale must be able to go into the weights.
-  std::optional<Affine> join(Affine chain, const Affine& step) {
-    if (drops_digits(chain.shift) || (chain.shift && drops_digits(step.shift))) return std::nullopt;
-    const Binding* product = dataflow_.producer(chain.source);
+  /// `so_far` and then `step`. The step's scale must be able to go into the weights.
+  std::optional<Affine> join(Affine so_far, const Affine& step) {
+    if (drops_digits(so_far.shift) || (so_far.shift && drops_digits(step.shift)))
+      return std::nullopt;
+    const Binding* product = dataflow_.producer(so_far.source);
     std::optional<Tensor> weight_scale;
     if (step.scale) {
       if (!takes_scale(product, *step.scale)) return std::nullopt;
@@ -165,20 +166,20 @@ class Chains {
       if (!weight_scale || may_overflow(*dataflow_.constant(product->args[1]), *weight_scale)) {
         return std::nullopt;
       }
-      if (chain.shift) {
-        chain.shift = combine(ops::Multiply{}, chain.shift, *step.scale);
-        if (!chain.shift) return std::nullopt;
+      if (so_far.shift) {
+        so_far.shift = combine(ops::Multiply{}, so_far.shift, *step.scale);
+        if (!so_far.shift) return std::nullopt;
       }
     }
     if (step.shift) {
-      chain.shift = combine(ops::Add{}, chain.shift, *step.shift);
-      if (!chain.shift) return std::nullopt;
+      so_far.shift = combine(ops::Add{}, so_far.shift, *step.shift);
+      if (!so_far.shift) return std::nullopt;
     }
     if (weight_scale) {
       weight_scales_[product] = *weight_scale;
       rebuilt_.insert(product);
     }
-    return chain;
+    return so_far;
   }
 
   /// Whether `product` has constant weights of its own, and `scale` is one per output channel.
@@ -195,7 +196,7 @@ class Chains {
   }
 
   Dataflow dataflow_;
-  /// The value at the end of each chain.
+  /// The value at the end of each run.
   std::unordered_map<Var, Affine> ends_;
   std::unordered_map<const Binding*, Tensor> weight_scales_;
   std::unordered_set<const Binding*> rebuilt_;
@@ -206,9 +207,9 @@ class Chains {
 Function fold_batch_norms(const Function& function) {
   // Weights and biases often come transposed or reshaped.
   Function folded = fold_constants(function);
-  const Chains chains(*folded.body);
-  if (chains.empty()) return folded;
-  return rewrite(folded, [&](Rewriter& r, const Call& call) { return chains.replace(r, call); });
+  const AffineRuns runs(*folded.body);
+  if (runs.empty()) return folded;
+  return rewrite(folded, [&](Rewriter& r, const Call& call) { return runs.replace(r, call); });
 }
 
 }  // namespace supple

@@ -6,10 +6,10 @@
 #include <string_view>
 #include <vector>
 
-#include "vm/host/allocator.h"
 #include "vm/cuda/graphs.h"
 #include "vm/cuda/loaded_program.h"
 #include "vm/cuda/transfers.h"
+#include "vm/host/allocator.h"
 #include "vm/vm.h"
 
 namespace supple::vm::cuda {

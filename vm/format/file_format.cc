@@ -70,7 +70,7 @@ void transfer_fields(Archive& archive, T& record) {
     static_assert(std::same_as<Record, Program>);
     archive(record.architecture, record.cpu, record.cpu_features, record.inputs, record.outputs,
             record.arena, record.ranges, record.buckets, record.pads, record.code, record.registers,
-            record.messages, record.kernels, record.library, record.device_architecture,
+            record.messages, record.kernels, record.native_code, record.device_architecture,
             record.device_modules);
     if (archive.version() >= 2) archive(record.allows_tf32, record.not_offloaded, record.outline);
   }

@@ -225,7 +225,8 @@ struct Program {
   std::vector<int64_t> registers;
   std::vector<std::string> messages;
   std::vector<KernelInfo> kernels;
-  std::string library;  ///< an ELF shared object that defines the kernels; empty if there are none
+  /// An ELF shared object that defines the kernels. It is empty if there are none.
+  std::string native_code;
   /// Such as "sm_80" in a program for a CUDA device, and otherwise empty.
   std::string device_architecture;
   std::vector<std::string> device_modules;  ///< PTX

@@ -202,7 +202,8 @@ void validate(const Program& program) {
   if (program.code.empty() || falls_through(program.code.back())) {
     fail("invalid program: the code runs past its end");
   }
-  if (std::ranges::any_of(program.kernels, &KernelInfo::is_host_code) && program.library.empty()) {
+  if (std::ranges::any_of(program.kernels, &KernelInfo::is_host_code) &&
+      program.native_code.empty()) {
     fail("invalid program: it has kernels but no library");
   }
 }

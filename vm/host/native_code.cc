@@ -53,14 +53,14 @@ std::string unique_path(const Descriptor& file) {
 
 }  // namespace
 
-KernelLibrary::KernelLibrary(const Program& program) {
+NativeCode::NativeCode(const Program& program) {
   check_processor(program);
   functions_.resize(program.kernels.size());
-  if (program.library.empty()) return;
+  if (program.native_code.empty()) return;
   expose_math_library();
 
   const Descriptor image(memfd_create("supple-kernels", MFD_CLOEXEC));
-  if (!image.is_open() || !image.write(program.library)) {
+  if (!image.is_open() || !image.write(program.native_code)) {
     fail("cannot load the kernels: {}", std::generic_category().message(errno));
   }
   const ForkDelay loader_in_use;
@@ -76,7 +76,7 @@ KernelLibrary::KernelLibrary(const Program& program) {
   }
 }
 
-void KernelLibrary::Unload::operator()(void* handle) const {
+void NativeCode::Unload::operator()(void* handle) const {
   const ForkDelay loader_in_use;
   dlclose(handle);
 }

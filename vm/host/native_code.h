@@ -9,10 +9,10 @@
 namespace supple::vm {
 
 /// A program's native code, loaded into this process.
-class KernelLibrary {
+class NativeCode {
  public:
   /// Throws Error, before any of that code runs, unless this processor can run it.
-  explicit KernelLibrary(const Program& program);
+  explicit NativeCode(const Program& program);
 
   /// One function for each of the program's kernels; null for those of a device.
   std::span<const KernelFunction> functions() const { return functions_; }

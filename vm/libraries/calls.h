@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "vm/cuda/queue.h"
+#include "vm/format/program.h"
 #include "vm/library.h"
 #include "vm/memory/memory.h"
-#include "vm/format/program.h"
 
 namespace supple::vm {
 

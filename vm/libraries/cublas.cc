@@ -7,9 +7,9 @@
 
 #include <algorithm>
 
+#include "vm/host/shared_object.h"
 #include "vm/libraries/functions.h"
 #include "vm/libraries/nvidia.h"
-#include "vm/host/shared_object.h"
 
 namespace supple::vm::libraries {
 namespace {

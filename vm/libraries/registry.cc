@@ -3,8 +3,8 @@
 
 #include "support/error.h"
 #include "support/host/fork.h"
-#include "vm/libraries/open.h"
 #include "vm/libraries/calls.h"
+#include "vm/libraries/open.h"
 
 namespace supple {
 namespace {

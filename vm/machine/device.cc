@@ -11,14 +11,14 @@ int64_t Machine::place_input(const Port& port, const Tensor& input) {
     return as_address(input.address());
   }
   if (device_->can_use(input, "input", port.name)) return as_address(input.address());
-  std::byte* staged = memory_.stage(input.bytes());
+  std::byte* buffer = memory_.transfer_buffer(input.bytes());
   if (input.on_device()) {
-    device_->copy(staged, input.address(), input.bytes());
+    device_->copy(buffer, input.address(), input.bytes());
   } else {
-    device_->upload(staged, input.data(), input.bytes());
-    uploaded_.push_back({as_address(staged), input.data(), input.bytes()});
+    device_->upload(buffer, input.data(), input.bytes());
+    uploaded_.push_back({as_address(buffer), input.data(), input.bytes()});
   }
-  return as_address(staged);
+  return as_address(buffer);
 }
 
 void Machine::execute_on_device(const Instruction& instruction) {

@@ -8,8 +8,8 @@
 #include "support/host/fork.h"
 #include "vm/cuda/loaded_program.h"
 #include "vm/executable.h"
-#include "vm/host/native_code.h"
 #include "vm/format/program.h"
+#include "vm/host/native_code.h"
 
 namespace supple {
 
@@ -22,7 +22,7 @@ struct Executable::State {
 
   vm::Program program;
   ForkSafe<> loading;
-  std::optional<vm::KernelLibrary> library;
+  std::optional<vm::NativeCode> native_code;
   std::map<int, vm::cuda::LoadedProgram> devices;
 };
 

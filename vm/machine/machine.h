@@ -8,14 +8,14 @@
 #include <vector>
 
 #include "support/builtins.h"
-#include "vm/memory/arrays.h"
 #include "vm/cuda/queue.h"
-#include "vm/libraries/calls.h"
-#include "vm/memory/memory.h"
-#include "vm/machine/outputs.h"
 #include "vm/format/program.h"
-#include "vm/machine/shape_log.h"
 #include "vm/host/thread_pool.h"
+#include "vm/libraries/calls.h"
+#include "vm/machine/outputs.h"
+#include "vm/machine/shape_log.h"
+#include "vm/memory/arrays.h"
+#include "vm/memory/memory.h"
 #include "vm/vm.h"
 
 namespace supple::vm {

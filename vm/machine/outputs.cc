@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "vm/memory/arrays.h"
 #include "vm/machine/inputs.h"
+#include "vm/memory/arrays.h"
 
 namespace supple::vm {
 namespace {
@@ -51,7 +51,8 @@ void Outputs::supply(std::span<const Tensor> outputs, std::span<const Port> inpu
 }
 
 Held Outputs::place(size_t output, int64_t bytes) {
-  if (device_ != nullptr && !places_[output].direct) return {as_address(memory_.stage(bytes))};
+  if (device_ != nullptr && !places_[output].direct)
+    return {as_address(memory_.transfer_buffer(bytes))};
   if (supplied_.empty()) {
     Place& place = places_[output];
     if (place.fresh) internal_error("output {} is placed twice", output);
@@ -60,7 +61,7 @@ Held Outputs::place(size_t output, int64_t bytes) {
   }
   if (bytes <= supplied_[output].bytes()) return {as_address(supplied_[output].address())};
   // Only the end of the call shows whether the caller's shape is wrong, or a part is cut off.
-  const Owner block = memory_.allocate(Use::Staging, bytes);
+  const Owner block = memory_.allocate(Use::Transfer, bytes);
   return {as_address(block->data), block};
 }
 
@@ -73,9 +74,9 @@ void Outputs::fill_supplied() {
   }
   for (size_t i = 0; i < ports_.size(); ++i) {
     if (!would_be_overwritten(i)) continue;
-    Owner copy = memory_.allocate(Use::Staging, supplied_[i].bytes());
+    Owner copy = memory_.allocate(Use::Transfer, supplied_[i].bytes());
     memory_.copy(copy->data, source_of(i), copy->used);
-    places_[i].staged = std::move(copy);
+    places_[i].interim = std::move(copy);
   }
   for (size_t i = 0; i < ports_.size(); ++i) deliver(supplied_[i], source_of(i));
 }
@@ -132,8 +133,8 @@ std::vector<int64_t> Outputs::shape_of(const Port& port) const {
 }
 
 std::byte* Outputs::source_of(size_t output) const {
-  const Owner& staged = places_[output].staged;
-  return staged ? staged->data : as_pointer(registers_[ports_[output].location]);
+  const Owner& interim = places_[output].interim;
+  return interim ? interim->data : as_pointer(registers_[ports_[output].location]);
 }
 
 Tensor Outputs::copy_of(DType dtype, std::vector<int64_t> shape, const std::byte* source) {

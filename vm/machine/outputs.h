@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "vm/cuda/queue.h"
-#include "vm/memory/memory.h"
 #include "vm/format/program.h"
+#include "vm/memory/memory.h"
 
 namespace supple::vm {
 
@@ -38,7 +38,7 @@ class Outputs {
  private:
   struct Place {
     std::shared_ptr<void> fresh;
-    Owner staged;
+    Owner interim;
     bool direct = false;  ///< kernels can write to the supplied memory
   };
 

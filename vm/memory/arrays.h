@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "vm/memory/memory.h"
 #include "vm/format/program.h"
+#include "vm/memory/memory.h"
 
 /// What the VM's registers hold besides plain integers.
 ///

@@ -82,8 +82,8 @@ std::byte* Memory::for_threads(int64_t bytes) {
   return bytes <= slot.asked ? slot.data : reserve(slot, bytes);
 }
 
-std::byte* Memory::stage(int64_t bytes) {
-  const size_t index = arena_slots_ + 1 + call_.staged++;
+std::byte* Memory::transfer_buffer(int64_t bytes) {
+  const size_t index = arena_slots_ + 1 + call_.transfers++;
   if (index == slots_.size()) slots_.emplace_back();
   return reserve(slots_[index], bytes);
 }
@@ -129,7 +129,7 @@ void Memory::copy(std::byte* destination, const std::byte* source, int64_t bytes
   } else if (std::abs(as_address(destination) - as_address(source)) >= bytes) {
     tensors_.copy(destination, source, bytes);
   } else {
-    const Owner between = allocate(Use::Staging, bytes);
+    const Owner between = allocate(Use::Transfer, bytes);
     tensors_.copy(between->data, source, bytes);
     tensors_.copy(destination, between->data, bytes);
   }

@@ -17,7 +17,7 @@ class Memory;
 enum class Use : uint8_t {
   Temporary,      ///< the result of Allocate
   Growing,        ///< the result of Extend
-  Staging,        ///< an output on its way to the caller's memory
+  Transfer,       ///< an output on its way to the caller's memory
   HostTemporary,  ///< the result of AllocateHost or ToHost
   Scratch,        ///< a builtin's
   List,           ///< values of type Held, which the block owns
@@ -92,7 +92,7 @@ class Memory {
   std::byte* arena(size_t slot, int64_t bytes);
   /// A block for the rest of the call, for an input or output that can't stay where the caller has
   /// it. A repeated call gets the same addresses.
-  std::byte* stage(int64_t bytes);
+  std::byte* transfer_buffer(int64_t bytes);
   /// Like a slot of the arena, for the threads of the next kernel.
   std::byte* for_threads(int64_t bytes);
   Owner allocate(Use use, int64_t bytes);
@@ -122,7 +122,7 @@ class Memory {
     int64_t need = 0;
     int64_t heap = 0;
     int64_t outputs = 0;
-    size_t staged = 0;
+    size_t transfers = 0;
     int64_t pool_touched = 0;  ///< the capacity of the blocks that it has used
     MemoryUsage peaks;
   };
@@ -146,7 +146,7 @@ class Memory {
   int64_t limit_;
   Allocator tensors_;
   Allocator host_ = host_allocator();
-  std::vector<Slot> slots_;  ///< the arena's, the threads', and then those for staging
+  std::vector<Slot> slots_;  ///< the arena's, the threads', and then those for transfers
   size_t arena_slots_;
   std::array<std::array<Block*, size_classes>, 2> idle_{};  ///< from `tensors_`, and from `host_`
   Block* dying_ = nullptr;

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "frontends/onnx/axes/batching.h"
-#include "frontends/onnx/graph/graph.h"
 #include "frontends/onnx/axes/other_sizes.h"
 #include "frontends/onnx/axes/output_rows.h"
 #include "frontends/onnx/axes/row_independence.h"
+#include "frontends/onnx/graph/graph.h"
 
 namespace supple::onnx {
 namespace {

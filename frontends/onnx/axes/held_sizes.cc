@@ -14,8 +14,8 @@
 #include <set>
 #include <unordered_map>
 
-#include "frontends/onnx/graph/graph.h"
 #include "frontends/onnx/axes/held_size_rules.h"
+#include "frontends/onnx/graph/graph.h"
 
 namespace supple::onnx {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include "frontends/onnx/graph/graph.h"
 #include "frontends/onnx/axes/held_sizes.h"
 #include "frontends/onnx/axes/row_independence.h"
+#include "frontends/onnx/graph/graph.h"
 #include "ir/ops/core.h"
 #include "ir/rewriter.h"
 

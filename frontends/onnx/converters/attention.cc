@@ -181,10 +181,10 @@ Values attention(Node& node) {
       biased, std::max(biased.dtype(), dtype_attribute(node, "softmax_precision", dtype)));
 
   const Value y = matmul(weights, repeat_heads(used_values, queries.dim(1))).cast(dtype);
-  const Values stages{scores, capped, biased, weights};
+  const Values forms{scores, capped, biased, weights};
   const int64_t shown = node.integer("qk_matmul_output_mode", 0);
-  if (shown < 0 || shown >= std::ssize(stages)) fail("qk_matmul_output_mode is {}", shown);
-  return {node.input(0).rank() == 3 ? merge_heads(y) : y, keys, values, stages[shown].cast(dtype)};
+  if (shown < 0 || shown >= std::ssize(forms)) fail("qk_matmul_output_mode is {}", shown);
+  return {node.input(0).rank() == 3 ? merge_heads(y) : y, keys, values, forms[shown].cast(dtype)};
 }
 
 Value rotary_embedding(Node& node) {

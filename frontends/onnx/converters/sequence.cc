@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "frontends/onnx/graph/containers.h"
 #include "frontends/onnx/converters.h"
+#include "frontends/onnx/graph/containers.h"
 #include "frontends/onnx/graph/graph.h"
 #include "ir/ops.h"
 

@@ -156,8 +156,7 @@ Dim abbreviate(BlockBuilder& builder, const Dim& size) {
 }
 
 bool depends_on_data(const Dim& size) {
-  return std::ranges::any_of(size.symbols(),
-                             [](const auto& name) { return name.starts_with('$'); });
+  return std::ranges::any_of(size.symbols(), may_be_negative);
 }
 
 Value reshape(Node& node) {

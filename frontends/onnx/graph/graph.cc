@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "arith/measures.h"
-#include "frontends/onnx/graph/containers.h"
 #include "frontends/onnx/converters.h"
+#include "frontends/onnx/graph/containers.h"
 #include "ir/limits.h"
 
 namespace supple::onnx {

@@ -7,8 +7,10 @@
 
 #include "ir/ops/indexing.h"
 #include "ir/rewriter.h"
-#include "transforms/dataflow.h"
 #include "lowering/cpu/winograd/minimal_filter.h"
+#include "transforms/analysis/contractions.h"
+#include "transforms/analysis/size_hints.h"
+#include "transforms/dataflow.h"
 
 namespace supple::winograd {
 namespace {

@@ -6,6 +6,7 @@
 
 #include "ir/ops/core.h"
 #include "transforms/analysis/access.h"
+#include "transforms/analysis/contractions.h"
 
 /// Where Winograd's algorithm applies, and which of its forms costs least.
 namespace supple::winograd {

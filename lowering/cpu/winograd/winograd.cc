@@ -17,11 +17,13 @@
 
 #include "ir/interpreter.h"
 #include "ir/rewriter.h"
-#include "transforms/analysis/access.h"
-#include "transforms/passes.h"
 #include "lowering/cpu/winograd/minimal_filter.h"
-#include "transforms/analysis/rare_forms.h"
 #include "lowering/cpu/winograd/plan.h"
+#include "lowering/passes.h"
+#include "transforms/analysis/access.h"
+#include "transforms/analysis/contractions.h"
+#include "transforms/analysis/rare_forms.h"
+#include "transforms/analysis/size_hints.h"
 
 namespace supple {
 namespace {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include "transforms/analysis/contractions.h"
 
 namespace supple::gpu {
 namespace {

@@ -4,6 +4,7 @@
 
 #include "ir/ops/core.h"
 #include "lowering/gpu/contraction/operand.h"
+#include "transforms/analysis/contractions.h"
 
 namespace supple::gpu {
 

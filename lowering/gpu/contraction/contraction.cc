@@ -7,6 +7,8 @@
 
 #include "lowering/gpu/contraction/block.h"
 #include "lowering/gpu/schedules.h"
+#include "transforms/analysis/contractions.h"
+#include "transforms/analysis/size_hints.h"
 
 namespace supple::gpu {
 namespace {

@@ -30,10 +30,10 @@ Index steps_from(const Dim& first, int64_t extent, int64_t step) {
 }
 
 /// One step's worth of an operand in shared memory, with one line across for each depth.
-class Stage {
+class SharedTile {
  public:
-  Stage(LoopBuilder& b, const Operand& operand, DType dtype, int64_t breadth, int64_t depth,
-        int64_t threads)
+  SharedTile(LoopBuilder& b, const Operand& operand, DType dtype, int64_t breadth, int64_t depth,
+             int64_t threads)
       : b_(b), operand_(operand), run_(operand.best_run()), breadth_(breadth), depth_(depth) {
     if (run_.along == Along::Depth) {
       threads_deep_ = std::min(depth / run_.length, most_threads_along_depth);
@@ -82,7 +82,7 @@ class Stage {
   }
 
  private:
-  /// Where a thread's runs begin. In a small stage, some threads have none.
+  /// Where a thread's runs begin. In a small tile, some threads have none.
   struct Share {
     Index across;
     Index deep;
@@ -179,8 +179,8 @@ class SharedTiles {
   const Products& p_;
   Tile tile_;
   int64_t depth_;
-  Stage rows_;
-  Stage columns_;
+  SharedTile rows_;
+  SharedTile columns_;
 };
 
 /// Loads a thread's `breadth` lines across, at one vector's worth of depths.

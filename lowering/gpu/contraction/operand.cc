@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include "transforms/analysis/contractions.h"
+#include "transforms/analysis/size_hints.h"
 
 namespace supple::gpu {
 namespace {

@@ -5,6 +5,7 @@
 
 #include "lowering/kernels/loop_builder.h"
 #include "transforms/analysis/access.h"
+#include "transforms/analysis/contractions.h"
 
 namespace supple::gpu {
 

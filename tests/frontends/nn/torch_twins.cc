@@ -1,5 +1,5 @@
-// Builds the twin of a model in tests/python/pytorch/test_state_dict.py, loads its weights, and compiles
-// it.
+// Builds the twin of a model in tests/python/pytorch/test_state_dict.py, loads its weights, and
+// compiles it.
 //
 // usage: torch_twins NAME WEIGHTS.safetensors OUT.supple
 

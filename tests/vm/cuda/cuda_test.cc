@@ -75,7 +75,7 @@ TEST_F(Cuda, TheSourceOfAnUploadMayChangeAtOnce) {
                                     {Launch, {2, 1, a, a, n}}});
   const Program host = cube_root_program();
   program.kernels.push_back(host.kernels[0]);
-  program.library = host.library;
+  program.native_code = host.native_code;
   VM vm{Executable(program)};
   auto call = [&] { EXPECT_TRUE(vm.run(floats({8, 64}))[0].identical(floats({2, 4}))); };
   EXPECT_EQ(count(call).waits, 1);

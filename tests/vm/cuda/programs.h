@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tests/vm/programs.h"
 #include "tests/vm/cuda/simulated.h"
+#include "tests/vm/programs.h"
 
 namespace supple::vm {
 

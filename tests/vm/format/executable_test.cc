@@ -58,7 +58,7 @@ TEST(Executable, RefusesABrokenLibrary) {
   Program program = cube_root_program();
   program.kernels[0].symbol = "absent";
   EXPECT_THAT(complaint(program), HasSubstr("\"absent\" is not defined"));
-  program.library = "not ELF";
+  program.native_code = "not ELF";
   EXPECT_THAT(complaint(program), HasSubstr("cannot load the kernels"));
 }
 
@@ -66,8 +66,8 @@ VM marking_machine(char mark) {
   Program program =
       program_of({}, {{"y", DType::U8, {}, y}}, {{Allocate, {y, 8}}, {Launch, {0, 1, y}}});
   program.kernels = {{"write_mark"}};
-  program.library = read_file(SUPPLE_TEST_KERNELS);
-  program.library.replace(program.library.find("AAAAAAAA"), 8, 8, mark);
+  program.native_code = read_file(SUPPLE_TEST_KERNELS);
+  program.native_code.replace(program.native_code.find("AAAAAAAA"), 8, 8, mark);
   return VM(Executable(program));
 }
 

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "frontends/onnx/node.h"
 #include "frontends/onnx/converters/formulas/tabulation.h"
+#include "frontends/onnx/node.h"
 
 /// What the converters of mathematical operators are composed of.
 namespace supple::onnx::formulas {
