@@ -8,7 +8,7 @@
 
 #include "lowering/kernels/choices.h"
 
-/// The files that `supple tune` writes; docs/tuning.md describes their form.
+/// The files that `supple tune` writes; docs/guides/tuning.md describes their form.
 namespace supple::tuning {
 
 using Settings = Choices::Settings;

@@ -15,7 +15,7 @@ Supple imports these operators, each from the given opset to the newest. Their t
 must be known when compiling. Any other operator, attribute or type is refused with an error that
 names it.
 
-`supple operators > docs/operators.md` writes this page from the importer's table.
+`supple operators > docs/reference/operators.md` writes this page from the importer's table.
 
 | Operator | From opset | Limits |
 |---|---|---|

@@ -148,7 +148,7 @@ def test_supple_alone_does_not_import_onnx():
 
 def test_the_list_of_operators_is_current():
     printed = subprocess.check_output([BUILD / "bin/supple", "operators"], text=True)
-    assert (ROOT / "docs/operators.md").read_text() == printed
+    assert (ROOT / "docs/reference/operators.md").read_text() == printed
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ def test_a_tutorial_quotes_its_example(page):
 
 
 def test_the_references_ir_compiles(tmp_path):
-    found = samples.blocks("docs/ir.md", "sir")
+    found = samples.blocks("docs/reference/ir.md", "sir")
     assert found
     for _, code in found:
         (tmp_path / "sample.sir").write_text(code)
@@ -73,5 +73,5 @@ def test_the_reference_names_every_operator():
     headers = "".join(file.read_text() for file in ROOT.glob("ir/ops/*.h"))
     names = set(re.findall(r'static constexpr auto name = "(\w+)"', headers))
     assert len(names) > 80
-    spans = re.findall(r"`([^`\n]+)`", (ROOT / "docs/ir.md").read_text())
+    spans = re.findall(r"`([^`\n]+)`", (ROOT / "docs/reference/ir.md").read_text())
     assert names - set(re.findall(r"\w+", " ".join(spans))) == set()

@@ -49,7 +49,7 @@ def test_the_runtime_is_small_and_needs_no_compiler(prefix):
 def test_the_manuals_samples_build_against_it(prefix, tmp_path):
     samples.write_files(tmp_path)
     run(prefix / "bin/supple", "compile", "model.onnx", "-o", "model.supple", cwd=tmp_path)
-    ((_, lists),) = samples.blocks("docs/deploying.md", "cmake")
+    ((_, lists),) = samples.blocks("docs/guides/deploying.md", "cmake")
     programs = []
     for page in PAGES:
         for language, code in samples.blocks(page, "c", "cpp"):
@@ -57,7 +57,7 @@ def test_the_manuals_samples_build_against_it(prefix, tmp_path):
             programs.append(name)
             source = f"{name}.{'c' if language == 'c' else 'cc'}"
             (tmp_path / source).write_text(as_program(code))
-            library = "vm" if page == "docs/deploying.md" else "compiler"
+            library = "vm" if page == "docs/guides/deploying.md" else "compiler"
             lists += f"add_executable({name} {source})\n"
             lists += f"target_link_libraries({name} PRIVATE Supple::{library})\n"
     # The manual's own project builds this, which uses the rest of the public headers.
