@@ -1,7 +1,13 @@
+// The driver: picks the target and the passes, runs them, reports their remarks, and emits the
+// bytecode and native code.
+
 #include "lowering/compile.h"
+
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <chrono>
+#include <cstdio>
 
 #include "ir/ops/memory.h"
 #include "ir/verifier.h"
@@ -10,7 +16,9 @@
 #include "lowering/levels.h"
 #include "lowering/llvm/native_code.h"
 #include "lowering/llvm/ptx.h"
+#include "transforms/analysis/input_symbols.h"
 #include "transforms/checking/pass_checker.h"
+#include "transforms/offload/partition.h"
 
 namespace supple {
 
@@ -45,7 +53,46 @@ void refuse_late_options(const Function& function, const CompileOptions& options
   }
 }
 
+/// Runs the options' passes, and then reports their remarks, which it also leaves in `log`.
+Function run_and_report(const Function& function, const CompileOptions& options,
+                        const Target& target, RemarkLog& log) {
+  const PassContext context{options, target, Remarks(log), hints_for(function, options)};
+  Function result = run_passes(function, passes_for(context), context);
+  for (const Remark& remark : log.grouped()) {
+    if (options.on_remark) options.on_remark(remark);
+    if (!remark.is_warning) continue;
+    if (options.warn) {
+      options.warn(remark.summary());
+    } else {
+      std::fputs(fmt::format("warning: {}\n", remark.summary()).c_str(), stderr);
+    }
+  }
+  return result;
+}
+
+std::vector<vm::NotOffloaded> refusals_in(const RemarkLog& log, const vm::Program& program) {
+  std::vector<vm::NotOffloaded> refusals;
+  for (const Remark& remark : log.entries()) {
+    if (remark.outcome != not_offloaded_outcome) continue;
+    const std::string& origin = remark.nodes[0];
+    const bool also_taken = std::ranges::any_of(program.kernels, [&](const vm::KernelInfo& kernel) {
+      return !kernel.library.empty() && kernel.origin.starts_with(origin);
+    });
+    refusals.push_back({origin, remark.reason + (also_taken ? " (in some variants or uses)" : "")});
+  }
+  return refusals;
+}
+
 }  // namespace
+
+SizeHints hints_for(const Function& function, const CompileOptions& options) {
+  for (const auto& hint : options.size_hints) {
+    with_context("size hint", [&] { input_with_symbol(function, hint.first); });
+    if (std::ranges::any_of(hint.second, [](int64_t size) { return size < 0; }))
+      fail("the size hint for {} is negative", hint.first);
+  }
+  return SizeHints(function, options.size_hints, options.ranges, options.buckets);
+}
 
 Target target_for(const CompileOptions& options) {
   if (options.target == "cpu") return find_target(options.cpu);
@@ -88,7 +135,9 @@ Function run_passes(const Function& function, const std::vector<Pass>& passes,
         fmt::format("pass \"{}\" ({} of {})", pass.name, i + 1, passes.size());
     const std::string blame = named + " breaks the program";
     timed(pass.name, [&] {
-      const auto run = [&] { return pass.run(current, context); };
+      const PassContext own{options, context.target, context.remarks.for_pass(pass.name),
+                            context.hints};
+      const auto run = [&] { return pass.run(current, own); };
       Function next = checker ? with_context(named + " fails", run) : run();
       with_context(blame, [&] {
         check_same_signature(current, next);
@@ -103,8 +152,8 @@ Function run_passes(const Function& function, const std::vector<Pass>& passes,
 
 Function optimize(const Function& function, const CompileOptions& options) {
   const Target target = target_for(options);
-  const PassContext context{options, target, [](const std::string&, const std::string&) {}};
-  return run_passes(function, passes_for(context), context);
+  RemarkLog log(options.on_remark != nullptr);
+  return run_and_report(function, options, target, log);
 }
 
 vm::Program emit_program(const Function& lowered, const Target& target,
@@ -136,13 +185,8 @@ vm::Program emit_program(const Function& lowered, const Target& target,
 
 Executable compile(const Function& function, const CompileOptions& options) {
   const Target target = target_for(options);
-  std::vector<vm::NotOffloaded> refusals;
-  auto note_refusal = [&](const std::string& origin, const std::string& reason) {
-    const vm::NotOffloaded refusal{origin, reason};
-    if (std::ranges::count(refusals, refusal) == 0) refusals.push_back(refusal);
-  };
-  const PassContext context{options, target, note_refusal};
-  const Function lowered = run_passes(function, passes_for(context), context);
+  RemarkLog log(options.on_remark != nullptr);
+  const Function lowered = run_and_report(function, options, target, log);
   if (options.prove) {
     step_timer(options, lowered)("prove", [&] {
       const ProofReport report = prove(lowered);
@@ -151,13 +195,7 @@ Executable compile(const Function& function, const CompileOptions& options) {
   }
   vm::Program program = emit_program(lowered, target, options);
   program.outline = outline_of(function, lowered);
-  for (vm::NotOffloaded& refusal : refusals) {
-    const bool also_taken = std::ranges::any_of(program.kernels, [&](const vm::KernelInfo& kernel) {
-      return !kernel.library.empty() && kernel.origin.starts_with(refusal.origin);
-    });
-    if (also_taken) refusal.reason += " (in some variants or uses)";
-  }
-  program.not_offloaded = std::move(refusals);
+  program.not_offloaded = refusals_in(log, program);
   return Executable(std::move(program));
 }
 

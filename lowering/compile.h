@@ -43,6 +43,12 @@ struct CompileOptions {
   /// After each pass, runs the verifier, and the interpreter at a few small sizes. The Error names
   /// the first pass that breaks the program.
   bool verify_each = false;
+  /// The sizes that symbols usually have. They steer decisions about speed; all sizes still run.
+  ExpectedSizes size_hints;
+  /// Called once the passes have run, for each reason for which one of them declined some nodes.
+  std::function<void(const Remark&)> on_remark;
+  /// Takes each warning, such as of a GEMM that is not tiled. By default they go to stderr.
+  std::function<void(const std::string&)> warn;
 };
 
 /// Runs the passes, and makes no code.

@@ -9,6 +9,8 @@
 namespace supple {
 
 Target target_for(const CompileOptions& options);
+/// Throws Error for a hint that is negative, or for a symbol that no input has.
+SizeHints hints_for(const Function& function, const CompileOptions& options);
 
 /// The passes of the options' pipeline that apply, and are not disabled.
 std::vector<Pass> passes_for(const PassContext& context);

@@ -1,3 +1,5 @@
+// Tells how far a function has been lowered, and refuses one that no pipeline can go on from.
+
 #include "lowering/levels.h"
 
 #include <set>

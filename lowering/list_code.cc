@@ -1,3 +1,5 @@
+// Prints a lowered function's bytecode, LLVM IR or assembly, for `supple opt --emit`.
+
 #include "lowering/list_code.h"
 
 #include <fmt/format.h>

@@ -1,3 +1,13 @@
+// Rearranges a contraction's B operand into panels, in the order in which its kernel reads them.
+//
+//   y = sum(k, a[i, k] * b[k, j])   =>   p = b as [ceil(N / W), K, W]     // W is the tile's width
+//                                        y = sum(k, a[i, k] * p[j / W, k, j % W])
+//
+// A constant is packed now, and once for all kernels that read it alike. On a CPU, a computed B is
+// packed by a compute of its own, unless it can be read in place or M is at most 4. A GPU packs
+// only constants. Other computes get their constants transposed to suit their innermost axis. It
+// costs padding N to a whole panel, and a copy in each call for a computed B.
+
 #include <algorithm>
 #include <cmath>
 #include <set>
@@ -11,8 +21,8 @@
 #include "lowering/passes.h"
 #include "transforms/analysis/contractions.h"
 #include "transforms/analysis/rare_forms.h"
-#include "transforms/analysis/size_hints.h"
 #include "transforms/passes.h"
+#include "transforms/size_hints.h"
 
 namespace supple {
 namespace {
@@ -121,7 +131,8 @@ Exprs order_depth(const Exprs& values, const Contraction& contraction, const Sou
   for (size_t i = 0; i < bound.size(); ++i) {
     const auto stride = stride_of(load_in(contraction.rows), bound[i], sources);
     if (!stride) return values;
-    order.emplace_back(-std::abs(estimate(*stride)), i);
+    // Strides are ordered by how they nest, so the packed layout is the same for any hints.
+    order.emplace_back(-std::abs(SizeHints().nominal(*stride)), i);
   }
   std::ranges::sort(order);
   return replace(values, [&](const Expr& sum) {

@@ -2,6 +2,8 @@
 
 #include "ir/function.h"
 #include "support/target.h"
+#include "transforms/remarks.h"
+#include "transforms/size_hints.h"
 
 /// The passes that depend on the target.
 namespace supple {
@@ -9,7 +11,7 @@ namespace supple {
 /// Turns a fused convolution with a small window into fewer products, where a cost model says that
 /// pays on a CPU: a transform of its input, products with weights that are transformed now, and a
 /// transform back, which takes over the epilogue.
-Function use_winograd(const Function& function);
+Function use_winograd(const Function& function, const SizeHints& hints, const Remarks& remarks);
 
 /// Rearranges what each fused Compute reads into the order in which its schedule reads it.
 /// Constants are rearranged now; anything else, by a Compute of its own.
@@ -17,7 +19,8 @@ Function pack_weights(const Function& function, const Target& target);
 
 /// For a CPU, joins Computes that are best run on one tile at a time into a Staged: attention, and
 /// thin layers on large images.
-Function fuse_stages(const Function& function, const Target& target);
+Function fuse_stages(const Function& function, const Target& target, const SizeHints& hints,
+                     const Remarks& remarks);
 
 /// Replaces each SortRows, which is host code, with a loop of compare-and-exchange steps, or of
 /// reductions if it wants only a few rows.
@@ -36,7 +39,12 @@ using MakeKernel = std::function<loops::Kernel(const KernelKey&, const std::stri
 
 /// Replaces each Compute with a call of a kernel, or with a view where it moves nothing. Equal
 /// Computes share a kernel. Without `make`, each gets its usual schedule.
-Function schedule_kernels(const Function& function, const Target& target,
+Function schedule_kernels(const Function& function, const Target& target, const SizeHints& hints,
                           const MakeKernel& make = {});
+
+/// Remarks on each GEMM and convolution that scheduling will not tile, and warns if it is large.
+/// Unless `is_prepared` by the layout and packing passes, only its element type earns a warning.
+void explain_schedules(const Function& function, const Target& target, const SizeHints& hints,
+                       const Remarks& remarks, bool is_prepared);
 
 }  // namespace supple

@@ -1,3 +1,5 @@
+// Edits lists of passes by name, and holds the process's standard pipeline.
+
 #include "lowering/pipeline.h"
 
 #include <fmt/format.h>

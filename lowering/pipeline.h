@@ -8,6 +8,8 @@
 
 #include "ir/function.h"
 #include "support/target.h"
+#include "transforms/remarks.h"
+#include "transforms/size_hints.h"
 
 namespace supple {
 
@@ -17,8 +19,10 @@ struct CompileOptions;
 struct PassContext {
   const CompileOptions& options;
   const Target& target;
-  /// Takes a node that a back end did not take, and the reason.
-  std::function<void(const std::string&, const std::string&)> on_refusal;
+  /// Takes the reason whenever the pass declines a node, for `--explain`.
+  Remarks remarks;
+  /// Guesses at the symbols, for decisions that bear only on speed.
+  SizeHints hints;
 };
 
 /// A step from one function to another with the same signature and results.

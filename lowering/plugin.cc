@@ -1,3 +1,5 @@
+// Loads a plugin's shared object, and runs its SUPPLE_PLUGIN block once in a process.
+
 #include "lowering/plugin.h"
 
 #include <dlfcn.h>

@@ -1,3 +1,14 @@
+// Replaces each compute, staged group, scan and scatter with a call of a kernel of loop IR.
+//
+//   y = compute [n, 8]: exp(x[i0, i1])    =>    y = call_kernel(kernel_0, symbols=[n], x)
+//   z = compute [8 * n]: y[i0 / 8, i0 % 8]      z = view(y, 0)
+//
+// Computes that are equal but for the names of their symbols share a kernel. One that copies a
+// contiguous stretch becomes a view, which costs nothing. The target's schedules make the loops.
+//
+// It matches Concat, the one operator of a model that is known by name after expansion, since
+// split-concatenations emits it. Each part becomes a kernel that writes its box of the result.
+
 #include <algorithm>
 #include <unordered_map>
 
@@ -18,20 +29,18 @@ namespace {
 /// The view that a Compute is, if it copies one stretch of its argument in order.
 std::optional<ops::View> as_view(const ops::Compute& compute, const Sources& sources) {
   const Expr& value = compute.values[0];
-  if (compute.values.size() > 1 || value.kind() != Expr::Kind::Load) return std::nullopt;
-  const Index axes = axis_symbols(compute.shape.size());
-  const Dim start = within(compute.shape, {})
-                        .simplify(offset_of(value, sources) - flat_offset(axes, compute.shape));
-  if (std::ranges::any_of(axes, [&](const Dim& axis) { return start.uses(axis.name()); }))
-    return {};
-  return ops::View{value.dtype(), compute.shape, start * size_of(value.dtype())};
+  if (compute.values.size() > 1) return std::nullopt;
+  const std::optional<Dim> start = start_of_copy(compute.shape, value, sources);
+  if (!start) return std::nullopt;
+  return ops::View{value.dtype(), compute.shape, *start * size_of(value.dtype())};
 }
 
 loops::Kernel schedule_for_gpu(const KernelKey& key) {
   if (const auto* scan = key.compute.as<ops::Scan>()) return gpu::schedule_scan(*scan, key.sources);
   if (const auto* scatter = key.compute.as<ops::Scatter>())
     return gpu::schedule_scatter(*scatter, key.sources);
-  return gpu::schedule_compute(*key.compute.as<ops::Compute>(), key.sources, key.placement);
+  return gpu::schedule_compute(*key.compute.as<ops::Compute>(), key.sources, key.placement,
+                               key.hints);
 }
 
 /// Each input that is read only at the element being written, paired with each output of its size.
@@ -76,8 +85,8 @@ loops::KernelRef bound_to_threads(const loops::Kernel& kernel) {
 
 class Scheduler {
  public:
-  Scheduler(const Block& body, const Target& target, const MakeKernel& make)
-      : target_(target), make_(make) {
+  Scheduler(const Block& body, const Target& target, const SizeHints& hints, const MakeKernel& make)
+      : target_(target), hints_(hints), make_(make) {
     const Dataflow flow(body);
     find_pieces(body, flow);
   }
@@ -155,7 +164,7 @@ class Scheduler {
     Shape symbol_values;
     const Sources sources = sources_of(b, args);
     const KernelKey key =
-        key_of(guard_empty_reductions(op, sources), sources, placement, symbol_values);
+        key_of(guard_empty_reductions(op, sources), sources, placement, symbol_values, hints_);
     loops::KernelRef& shared = kernels_[key];
     if (!shared) {
       const bool on_host =
@@ -174,6 +183,7 @@ class Scheduler {
   }
 
   const Target& target_;
+  const SizeHints& hints_;
   const MakeKernel& make_;
   std::unordered_map<KernelKey, loops::KernelRef, KernelKey::Hash> kernels_;
   /// The values that only a Concat uses, and the Computes that make them.
@@ -183,13 +193,13 @@ class Scheduler {
 }  // namespace
 
 loops::Kernel schedule_for_cpu(const KernelKey& key, const Target& target, Choices& choices) {
-  const auto& [op, sources, placement, symbols] = key;
+  const auto& [op, sources, placement, symbols, hints] = key;
   if (const auto* scan = op.as<ops::Scan>()) return cpu::schedule_scan(*scan, sources, target);
   if (const auto* scatter = op.as<ops::Scatter>())
     return cpu::schedule_scatter(*scatter, sources, target);
   if (const auto* staged = op.as<ops::Staged>())
-    return cpu::schedule_staged(*staged, sources, placement, target, choices);
-  return cpu::schedule_compute(*op.as<ops::Compute>(), sources, placement, target, choices);
+    return cpu::schedule_staged(*staged, sources, placement, target, hints, choices);
+  return cpu::schedule_compute(*op.as<ops::Compute>(), sources, placement, target, hints, choices);
 }
 
 Function bind_threads(const Function& function) {
@@ -211,8 +221,9 @@ Function bind_threads(const Function& function) {
   });
 }
 
-Function schedule_kernels(const Function& function, const Target& target, const MakeKernel& make) {
-  Scheduler scheduler(*function.body, target, make);
+Function schedule_kernels(const Function& function, const Target& target, const SizeHints& hints,
+                          const MakeKernel& make) {
+  Scheduler scheduler(*function.body, target, hints, make);
   return rewrite(function, std::ref(scheduler));
 }
 

@@ -1,3 +1,10 @@
+// Makes a pass of a user's schedule rule, which is offered each distinct compute as plain loops.
+//
+//   y = compute [n]: exp(x[i0])   =>   y = call_kernel(by_rule_0, symbols=[n], x)
+//
+// It applies where the rule returns a kernel, which is verified. The built-in schedules get the
+// others.
+
 #include "lowering/schedule_rule.h"
 
 #include <unordered_map>

@@ -1,7 +1,12 @@
+// The standard pipeline: every built-in pass, in order, with the targets and options it runs for.
+
 #include "lowering/standard_passes.h"
+
+#include <algorithm>
 
 #include "ir/precision.h"
 #include "lowering/backends/registry.h"
+#include "lowering/driver.h"
 #include "lowering/levels.h"
 #include "lowering/passes.h"
 #include "lowering/tuning/variants.h"
@@ -38,8 +43,26 @@ bool has_backends(Context c) { return !choose_backends(c.options).backends.empty
 /// A tile would mix padding, which may hold anything, into the true results.
 bool allows_winograd(Context c) { return is_for_cpu(c) && !c.options.buckets.pad; }
 
-Pass::Run with_target(Function (*pass)(const Function&, const Target&)) {
+// These give a pass the parts of the context that it takes.
+
+Pass::Run in_context(Function (*pass)(const Function&, const Target&)) {
   return [pass](const Function& f, Context c) { return pass(f, c.target); };
+}
+
+Pass::Run in_context(Function (*pass)(const Function&, const SizeHints&)) {
+  return [pass](const Function& f, Context c) { return pass(f, c.hints); };
+}
+
+Pass::Run in_context(Function (*pass)(const Function&, const Remarks&)) {
+  return [pass](const Function& f, Context c) { return pass(f, c.remarks); };
+}
+
+Pass::Run in_context(Function (*pass)(const Function&, const SizeHints&, const Remarks&)) {
+  return [pass](const Function& f, Context c) { return pass(f, c.hints, c.remarks); };
+}
+
+Function fuse_stages_for_target(const Function& f, Context c) {
+  return fuse_stages(f, c.target, c.hints, c.remarks);
 }
 
 Function declare_given_ranges(const Function& f, Context c) {
@@ -52,14 +75,21 @@ Function add_given_buckets(const Function& f, Context c) {
 
 Function offload_to_backends(const Function& f, Context c) {
   OffloadOptions options = choose_backends(c.options);
-  options.on_refusal = c.on_refusal;
+  options.hints = c.hints;
+  options.remarks = c.remarks;
   return offload(f, options);
 }
 
 Function place(const Function& f) { return eliminate_dead_code(place_on_devices(f)); }
 
 Function schedule(const Function& f, Context c) {
-  return tuning::schedule_with_records(c.options.tuning, c.target)(f);
+  const std::vector<Pass> passes = passes_for(c);
+  const auto runs = [&](const std::string& name) {
+    return std::ranges::count(passes, name, &Pass::name) > 0;
+  };
+  explain_schedules(f, c.target, c.hints, c.remarks,
+                    runs("choose-layouts") && runs("pack-weights"));
+  return tuning::schedule_with_records(f, c.options.tuning, c.target, c.hints);
 }
 
 Function add_destinations(const Function& f, Context c) {
@@ -73,7 +103,7 @@ std::vector<Pass> standard_passes() {
   const Pass merge{"eliminate-common-subexpressions", eliminate_common_subexpressions,
                    "Computes equal values once"};
   const Pass prune{"eliminate-dead-code", eliminate_dead_code, "Drops what nothing uses"};
-  const Pass hoist{"hoist-loop-invariants", hoist_loop_invariants,
+  const Pass hoist{"hoist-loop-invariants", in_context(hoist_loop_invariants),
                    "Moves what does not change out of loops"};
   std::vector<Pass> passes;
   append(
@@ -86,7 +116,7 @@ std::vector<Pass> standard_passes() {
           {"fold-batch-norms", fold_batch_norms, "Moves batch norms and scales into weights"},
           required({"stack-arrays", stack_arrays, "Makes a stacked array a result of its loop"}),
           hoist,
-          {"hoist-sequence-products", hoist_sequence_products,
+          {"hoist-sequence-products", in_context(hoist_sequence_products),
            "Turns a product in each step into one before the loop"},
           {"grow-in-place", grow_in_place, "Extends a carried concatenation without copying it"},
           required({"add-buckets", add_given_buckets, "Adds a variant for each of the --buckets"}),
@@ -101,17 +131,17 @@ std::vector<Pass> standard_passes() {
           only_if(is_for_gpu, {"sort-by-networks", sort_by_networks, "GPU: sorts on the device"}),
           required({"expand-definitions", expand_definitions, "Turns operators into computes"}),
           fold,
-          {"choose-layouts", choose_layouts, "Chooses the order of each tensor's axes"},
-          {"fuse", fuse, "Inlines computes into those that read them"},
-          {"split-concatenations", split_concatenations,
+          {"choose-layouts", in_context(choose_layouts), "Chooses the order of each tensor's axes"},
+          {"fuse", in_context(fuse), "Inlines computes into those that read them"},
+          {"split-concatenations", in_context(split_concatenations),
            "Lets the parts of a concatenation be written in place"},
-          only_if(allows_winograd,
-                  {"winograd", use_winograd, "CPU: computes sliding windows with fewer products"}),
-          {"pack-weights", with_target(pack_weights), "Orders weights as their kernels read them"},
+          only_if(allows_winograd, {"winograd", in_context(use_winograd),
+                                    "CPU: computes sliding windows with fewer products"}),
+          {"pack-weights", in_context(pack_weights), "Orders weights as their kernels read them"},
           hoist,
           prune,
           merge,
-          only_if(is_for_cpu, {"fuse-stages", with_target(fuse_stages),
+          only_if(is_for_cpu, {"fuse-stages", fuse_stages_for_target,
                                "CPU: runs several stages, as of attention, a tile at a time"}),
           only_if(is_for_gpu, required({"bind-threads", bind_threads,
                                         "GPU: binds hand-written kernels to threads"})),
@@ -127,7 +157,7 @@ std::vector<Pass> standard_passes() {
          {
              {"overwrite-dead-inputs", overwrite_dead_inputs,
               "Writes a result over an input that is no longer needed"},
-             {"plan-memory", plan_memory, "Places temporaries in one arena"},
+             {"plan-memory", in_context(plan_memory), "Places temporaries in one arena"},
          });
   return passes;
 }

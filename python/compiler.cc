@@ -31,7 +31,11 @@ struct Job {
   CompileOptions options;
   std::optional<fs::path> shape_log;
   int64_t bucket_count = tools::default_bucket_count;
+  std::optional<fs::path> hint_log;
+  bool explains = false;
   std::vector<std::string> warnings;
+  std::vector<std::string> performance_warnings;
+  std::vector<std::string> remarks;
   std::optional<ProofReport> proof;
 
   Executable run(const std::function<Function()>& read) {
@@ -40,7 +44,11 @@ struct Job {
     const Turns::Held turn(compiling, "the compiler");
     import.warn = [this](const std::string& message) { warnings.push_back(message); };
     options.on_proof = [this](const ProofReport& report) { proof = report; };
+    options.warn = [this](const std::string& message) { performance_warnings.push_back(message); };
+    if (explains)
+      options.on_remark = [this](const Remark& remark) { remarks.push_back(remark.to_string()); };
     const Function model = read();
+    if (hint_log) tools::add_hints_from(*hint_log, model, options.ranges, options.size_hints);
     if (shape_log)
       tools::choose_buckets_from(*shape_log, bucket_count, model, options.ranges, options.buckets);
     return compile(model, options);
@@ -113,6 +121,10 @@ void define_job(nb::module_& module) {
            [](Job& job, const std::string& name, std::pair<Bound, Bound> range) {
              job.options.ranges[name] = {range.first, range.second};
            })
+      .def("set_size_hint",
+           [](Job& job, const std::string& name, std::vector<int64_t> sizes) {
+             job.options.size_hints[name] = std::move(sizes);
+           })
       .def("set_buckets",
            [](Job& job, std::map<std::string, std::vector<int64_t>> sizes, bool pad,
               std::map<std::string, double> pad_values, bool trust_padding) {
@@ -149,6 +161,11 @@ void define_job(nb::module_& module) {
            [](Job& job, const fs::path& file) { job.options.tuning.push_back(file.string()); })
       .def_rw("shape_log", &Job::shape_log)
       .def_rw("bucket_count", &Job::bucket_count)
+      .def_rw("hint_log", &Job::hint_log)
+      .def_rw("explains", &Job::explains)
+      .def_prop_ro("remarks", [](const Job& job) { return to_strs(job.remarks); })
+      .def_prop_ro("performance_warnings",
+                   [](const Job& job) { return to_strs(job.performance_warnings); })
       .def_prop_ro("warnings", [](const Job& job) { return to_strs(job.warnings); })
       .def("compile", [](Job& job, nb::handle model) {
         std::function<Function()> read;

@@ -167,6 +167,12 @@ void add_model_options(CLI::App& app, CompileCommand& command, const std::string
       ->needs("--shape");
   if (!dim_help.empty()) add_ranges(app, dim_help, command.ranges);
   add_buckets_options(app, command);
+  add_map(app, "--size-hint", "SYMBOL=SIZE,...",
+          "A symbol's usual sizes, to optimize for; others still run", command.size_hints,
+          parse_sizes);
+  app.add_option("--size-hints-from", command.hint_log, "Take the usual sizes from a --shape-log")
+      ->type_name("FILE")
+      ->check(unless_empty);
   app.add_option("--disable-pass", command.disabled_passes,
                  "Skip a pass; see `supple opt --list-passes`")
       ->type_name("NAME")
@@ -185,6 +191,7 @@ void add_tuning(CLI::App& app, CompileCommand& command) {
 }
 
 void add_pass_reports(CLI::App& app, CompileCommand& command) {
+  app.add_flag("--explain", command.explain, "Print which nodes each pass left alone, and why");
   app.add_flag("--time-passes", command.time_passes, "Print the time that each pass takes");
   app.add_flag("--dump-passes", command.dump_passes, "Print the IR after each pass");
 }

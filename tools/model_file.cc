@@ -54,4 +54,17 @@ void choose_buckets_from(const std::filesystem::path& log, int64_t count, const 
       with_context(log.string(), [&] { return choose_buckets(calls, count, buckets.pad); });
 }
 
+void add_hints_from(const std::filesystem::path& log, const Function& model, const Ranges& ranges,
+                    ExpectedSizes& hints) {
+  const std::vector<SymbolValues> calls = read_calls(log, model, ranges);
+  if (calls.empty()) fail("{}: the log has no calls", log.string());
+  ExpectedSizes logged;
+  for (const SymbolValues& call : calls) {
+    for (const auto& [name, size] : call) {
+      if (!is_reserved_name(name)) logged[name].push_back(size);
+    }
+  }
+  hints.merge(logged);
+}
+
 }  // namespace supple::tools

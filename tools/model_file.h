@@ -4,6 +4,7 @@
 
 #include "frontends/onnx/import.h"
 #include "transforms/buckets.h"
+#include "transforms/size_hints.h"
 
 namespace supple::tools {
 
@@ -23,5 +24,10 @@ inline constexpr int64_t default_bucket_count = 4;
 /// that `ranges` allow.
 void choose_buckets_from(const std::filesystem::path& log, int64_t count, const Function& model,
                          const Ranges& ranges, Buckets& buckets);
+
+/// Gives each symbol that `hints` lacks its sizes in those calls of a shape log that `ranges`
+/// allow.
+void add_hints_from(const std::filesystem::path& log, const Function& model, const Ranges& ranges,
+                    ExpectedSizes& hints);
 
 }  // namespace supple::tools

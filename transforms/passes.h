@@ -1,6 +1,8 @@
 #pragma once
 
 #include "ir/function.h"
+#include "transforms/remarks.h"
+#include "transforms/size_hints.h"
 
 /// The passes that need no target. Each gives a function with the same signature and results, and
 /// its source opens with its rule and an example. Those that users call with their own sizes are in
@@ -35,12 +37,12 @@ Function stack_arrays(const Function& function);
 /// Makes a Concat that adds to a carried tensor take amortised time for what it adds alone.
 Function grow_in_place(const Function& function);
 /// Moves what does not change between iterations out of loops.
-Function hoist_loop_invariants(const Function& function);
+Function hoist_loop_invariants(const Function& function, const Remarks& remarks = {});
 /// Turns the products of one value with several matrices from outside a loop into slices of one
 /// product. The matrices are joined before the loop.
 Function merge_products_in_loops(const Function& function);
 /// Turns a product with `x[t]` in each iteration into one product over all of `x`, before the loop.
-Function hoist_sequence_products(const Function& function);
+Function hoist_sequence_products(const Function& function, const Remarks& remarks = {});
 
 // fusion/ decides what the kernels are.
 
@@ -49,13 +51,14 @@ Function expand_definitions(const Function& function);
 /// Reorders the axes of each Compute so that vectors run along the best one: a convolution's
 /// channels come last, and what follows keeps that order. Each is followed by the transpose that
 /// undoes this, which fusion then folds into its readers.
-Function choose_layouts(const Function& function);
+Function choose_layouts(const Function& function, const SizeHints& hints,
+                        const Remarks& remarks = {});
 /// Merges Computes where that repeats no real work.
-Function fuse(const Function& function);
+Function fuse(const Function& function, const SizeHints& hints, const Remarks& remarks = {});
 /// Where a fused Compute joins the results of reductions, such as convolutions, makes it a Concat
 /// of Computes that each do one of them. Scheduling lets those write straight into its result. It
 /// splits one that joins very many tensors too.
-Function split_concatenations(const Function& function);
+Function split_concatenations(const Function& function, const SizeHints& hints);
 
 // memory/
 
@@ -69,6 +72,6 @@ Function overwrite_dead_inputs(const Function& function);
 /// Moves allocations into an arena, where those that are never live together share space. Sizes
 /// that the inputs' shapes don't give open a further region once they are known. What outlives an
 /// iteration of its loop, or is made by a lambda, stays on the heap.
-Function plan_memory(const Function& function);
+Function plan_memory(const Function& function, const SizeHints& hints);
 
 }  // namespace supple

@@ -1,3 +1,5 @@
+// What the built-in back ends share: the checks and offers for GEMMs and convolutions.
+
 #include "lowering/backends/offers.h"
 
 #include <algorithm>

@@ -1,3 +1,5 @@
+// Holds the built-in and registered back ends, and picks those that a compile's options name.
+
 #include <fmt/format.h>
 
 #include <algorithm>

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "arith/measures.h"
 #include "ir/ops/core.h"
 #include "ir/ops/fits.h"
 #include "ir/ops/library.h"
@@ -9,7 +10,6 @@
 #include "ir/ops/room.h"
 #include "lowering/gpu/index_width.h"
 #include "transforms/analysis/costs.h"
-#include "transforms/analysis/size_hints.h"
 
 namespace supple::gpu {
 
@@ -37,8 +37,13 @@ std::optional<bool> fits_at_fixed_sizes(const Shape& magnitudes, const Substitut
     if (!value.constant()) return std::nullopt;
     sizes[name] = *value.constant();
   }
-  return std::ranges::all_of(magnitudes,
-                             [&](const Dim& each) { return estimate(each, sizes) < narrow_limit; });
+  // No guess is involved: floating point only keeps a huge magnitude from overflowing.
+  const auto value_of = [&](const std::string& name) {
+    return static_cast<double>(sizes.at(name));
+  };
+  return std::ranges::all_of(magnitudes, [&](const Dim& each) {
+    return arith::approximate(each, value_of) < narrow_limit;
+  });
 }
 
 }  // namespace

@@ -1,3 +1,5 @@
+// Finds the box of a producer that one tile of its consumers reads, for staged kernels.
+
 #include "lowering/cpu/boxes.h"
 
 #include <algorithm>

@@ -1,10 +1,20 @@
+// The CPU's schedule for GEMMs and convolutions: register tiles over packed panels of B.
+//
+//   y[i, j] = f(sum(k, a[i, k] * b[k, j]))   =>   parallel (block of rows, panel):
+//                                                   for tile in block:
+//                                                     for k: sums += broadcast(a) * vectors of b
+//                                                   y = f(sums)
+//
+// Each height of tile has its own micro-kernel, so there is no scalar tail. If B fits in L2, the
+// row blocks are outermost, and otherwise its panels. A long K goes in passes that fit the cache.
+// It applies to contractions whose B can be read a panel at a time. It costs code for every height.
+
 #include <algorithm>
 
 #include "lowering/cpu/schedules.h"
 #include "lowering/kernels/compose.h"
 #include "lowering/kernels/loop_builder.h"
 #include "transforms/analysis/contractions.h"
-#include "transforms/analysis/size_hints.h"
 
 namespace supple::cpu {
 namespace {
@@ -62,7 +72,7 @@ class ContractionSchedule {
  public:
   ContractionSchedule(const ops::Compute& compute, const Contraction& contraction,
                       const Sources& sources, const Placement& placement, const Target& target,
-                      Choices& choices)
+                      const SizeHints& hints, Choices& choices)
       : compute_(compute),
         output_offset_(placement.offset()),
         c_(contraction),
@@ -76,12 +86,13 @@ class ContractionSchedule {
         row_valid_(c_.rows.kind() == Expr::Kind::Guard ? c_.rows.condition() : Cond(true)),
         depth_indices_(c_.sums[0].bound()),
         depth_extents_(c_.sums[0].extents()) {
-    const double panel_bytes = estimate(depth_extents_) * tile_.columns() * size_of(dtype_);
-    const double all_bytes = panel_bytes * estimate(ceil_div(columns_, tile_.columns())) * sums();
+    const double panel_bytes = hints.nominal(depth_extents_) * tile_.columns() * size_of(dtype_);
+    const double all_bytes =
+        panel_bytes * hints.nominal(ceil_div(columns_, tile_.columns())) * sums();
     // Columns that fit in cache are met again by each few rows. Others are met once, by many.
     columns_outermost_ =
         choices.pick("columns_first", all_bytes > target.l2_cache_bytes / 2.0, {0, 1}) != 0;
-    const double tile_bytes = estimate(depth_extents_) * tile_.rows * size_of(dtype_);
+    const double tile_bytes = hints.nominal(depth_extents_) * tile_.rows * size_of(dtype_);
     const auto small_block =
         static_cast<int64_t>(std::clamp(small_block_bytes / tile_bytes, 2.0, 8.0));
     tiles_per_block_ = choices.pick(
@@ -92,7 +103,8 @@ class ContractionSchedule {
                           target.l2_cache_bytes;
     pass_length_ = depth_extents_[0];
     if (passes > 1 && static_shape(depth_extents_)) {
-      pass_length_ = largest_divisor(*pass_length_.constant(), estimate(pass_length_) / passes);
+      pass_length_ =
+          largest_divisor(*pass_length_.constant(), hints.nominal(pass_length_) / passes);
     }
     if (sums() == 1 && pass_length_ == depth_extents_[0] && has_short_epilogue()) {
       finishes_tiles_ = choices.pick("direct", 1, {0}) != 0;
@@ -476,11 +488,11 @@ class ContractionSchedule {
 
 loops::Kernel schedule_contraction(const ops::Compute& compute, const Contraction& contraction,
                                    const Sources& sources, const Placement& placement,
-                                   const Target& target, Choices& choices) {
-  ContractionSchedule any(compute, contraction, sources, placement, target, choices);
+                                   const Target& target, const SizeHints& hints, Choices& choices) {
+  ContractionSchedule any(compute, contraction, sources, placement, target, hints, choices);
   const Cond single = any.has_one_row();
   if (single == Cond(false)) return any.build();
-  ContractionSchedule one(compute, contraction, sources, placement, target, choices);
+  ContractionSchedule one(compute, contraction, sources, placement, target, hints, choices);
   return either(single, one.build_for_one_row(), any.build());
 }
 

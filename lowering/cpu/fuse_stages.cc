@@ -1,8 +1,21 @@
+// Joins computes into one staged kernel that runs a tile at a time, so that the tensors between
+// them stay in the cache.
+//
+//   s = matmul(q, k)            y = staged, for each band of queries:
+//   p = softmax(s)        =>          s = matmul(q[band], k)
+//   y = matmul(p, v)                  y[band] = matmul(softmax(s), v)
+//
+// It applies to attention, and to layers with few weights whose images outgrow the L2 cache, such
+// as a depthwise convolution and its neighbours. Nothing else may need the tensors in between.
+// Attention repeats no work. Layers recompute the halo of each band, so a branch runs them apart on
+// small images.
+
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 #include <span>
 #include <unordered_map>
 #include <unordered_set>
@@ -13,7 +26,6 @@
 #include "lowering/cpu/schedules.h"
 #include "lowering/passes.h"
 #include "transforms/analysis/contractions.h"
-#include "transforms/analysis/size_hints.h"
 #include "transforms/dataflow.h"
 
 namespace supple {
@@ -42,19 +54,30 @@ struct Group {
   Cond pays;
 };
 
-/// The sizes of images are guessed. Anything else that varies may be small.
-double guess(const Shape& shape) {
-  double count = 1;
-  for (size_t axis = 0; axis < shape.size(); ++axis)
-    count *= axis == 0 ? estimate_small(shape[axis]) : estimate_side(shape[axis]);
-  return count;
+/// The heights of bands to try: powers of two, and those that cut the image into a power of two of
+/// equal bands, which threads can share evenly.
+std::set<int64_t> band_heights(double image_height) {
+  constexpr int64_t tallest_band = 16;
+  std::set<int64_t> heights;
+  for (int64_t height = 2; height < tallest_band; height *= 2) heights.insert(height);
+  for (auto height = static_cast<int64_t>(std::min(image_height, 0x1p62)); height >= 2;
+       height = (height + 1) / 2) {
+    if (height <= tallest_band) heights.insert(height);
+  }
+  return heights;
+}
+
+bool has_exponential(const Stage& stage) {
+  return std::ranges::any_of(post_order(stage.compute.values),
+                             [](const Expr& node) { return node.is(Fn::Exp); });
 }
 
 /// Finds the groups of one block, from its end. Each ends in a contraction and begins with one.
 class GroupFinder {
  public:
-  GroupFinder(const Block& block, const Dataflow& flow, const Target& target)
-      : flow_(flow), target_(target) {
+  GroupFinder(const Block& block, const Dataflow& flow, const Target& target,
+              const SizeHints& hints, const Remarks& remarks)
+      : flow_(flow), target_(target), hints_(hints) {
     for (const Binding& binding : block.bindings) {
       if (const auto* compute = binding.op.as<ops::Compute>()) add_stage(binding, *compute);
     }
@@ -63,6 +86,7 @@ class GroupFinder {
       if (!last.contraction || taken_.contains(last.binding)) continue;
       const std::optional<Group> group =
           has_constant_columns(last) ? find_layers(last) : find_attention(last);
+      if (!group && remarks.wanted()) explain_attention(last, remarks);
       if (!group) continue;
       for (const Stage* stage : group->stages) taken_.insert(stage->binding);
       groups_.push_back(*group);
@@ -98,24 +122,58 @@ class GroupFinder {
     return sources_[stage.contraction->columns[0].source()].constant;
   }
 
-  /// The stage that makes what the last of `group` mainly reads, if only the group needs it.
-  const Stage* predecessor(const Group& group) const {
-    const Stage& reader = *group.stages.back();
+  /// Why the result of `stage` can't stay within a tile. It is empty if it can.
+  std::string_view why_stored(const Stage& stage) const {
+    const Vars& results = stage.binding->results;
+    if (taken_.contains(stage.binding) || results.size() > 1 || !flow_.is_used_once(results[0]))
+      return "the scores or their softmax are also an output, or have another consumer";
+    return results[0].tensor().dtype == DType::F32 ? "" : "the scores are not f32";
+  }
+
+  /// The stage that makes what `reader` mainly reads. With `must_join`, only among those whose
+  /// results can stay within a tile.
+  const Stage* main_producer(const Stage& reader, bool must_join) const {
     const Stage* best = nullptr;
     for (const Expr& read :
          nodes_of_kind(reader.contraction ? Exprs{reader.contraction->rows} : reader.compute.values,
                        Expr::Kind::Load)) {
       const Var& value = values_[read.source()];
       const auto found = stages_.find(flow_.producer(value));
-      if (found == stages_.end() || taken_.contains(found->first) ||
-          found->first->results.size() > 1 || value.tensor().dtype != DType::F32 ||
-          !flow_.is_used_once(value)) {
-        continue;
-      }
-      if (best == nullptr || estimate(value.tensor().shape) > estimate(best->compute.shape))
+      if (found == stages_.end() || (must_join && !why_stored(found->second).empty())) continue;
+      if (best == nullptr ||
+          hints_.nominal(value.tensor().shape) > hints_.nominal(best->compute.shape))
         best = &found->second;
     }
-    return group.stages.size() < ops::Staged::most_stages ? best : nullptr;
+    return best;
+  }
+
+  const Stage* predecessor(const Group& group) const {
+    if (group.stages.size() >= ops::Staged::most_stages) return nullptr;
+    return main_producer(*group.stages.back(), true);
+  }
+
+  /// If `last`, which ends no group, multiplies the softmax of a GEMM: why that GEMM is stored.
+  void explain_attention(const Stage& last, const Remarks& remarks) const {
+    // The scores of a single query are only a row.
+    if (has_constant_columns(last) || last.contraction->row_axes.empty()) return;
+    std::string_view reason;
+    bool has_softmax = false;
+    int64_t count = 1;
+    const Stage* stage = &last;
+    do {
+      stage = main_producer(*stage, false);
+      if (stage == nullptr) return;
+      ++count;
+      has_softmax = has_softmax || has_exponential(*stage);
+      if (reason.empty()) reason = why_stored(*stage);
+    } while (!stage->contraction);
+    if (!has_softmax || has_constant_columns(*stage)) return;
+    if (reason.empty()) {
+      reason = count > ops::Staged::most_stages
+                   ? "there are too many kernels between the two GEMMs"
+                   : "a band of queries needs more than its own rows of the scores";
+    }
+    remarks.declined(*stage->binding, reason);
   }
 
   /// One position along each axis, but for the columns, the band and the rows after it.
@@ -180,18 +238,21 @@ class GroupFinder {
     const auto cache = static_cast<double>(target_.l2_cache_bytes);
     if (product.row_axes.size() < 2 || !product.batch_axes.empty()) return std::nullopt;
     const int64_t band_axis = product.row_axes.end()[-2];
+    const Dim& height = last.compute.shape[band_axis];
+    // A batch of one would be a single band, for a single thread.
+    if (hints_.has_batch(height)) return std::nullopt;
     Group group{{&last}};
     double weights = weight_bytes(last);
     std::optional<Group> best;
     double most_gain = 0;
     while (const Stage* stage = predecessor(group)) {
       weights += weight_bytes(*stage);
-      if (weights > cache / 4 || guess(stage->compute.shape) * sizeof(float) < cache ||
+      if (weights > cache / 4 || hints_.large(stage->compute.shape) * sizeof(float) < cache ||
           cpu::shares_work_in_blocks(stage->compute)) {
         break;
       }
       group.stages.push_back(stage);
-      for (const int64_t band : {2, 4, 7, 8, 14}) {
+      for (const int64_t band : band_heights(hints_.large(height))) {
         group.tile = tile_of(last, band_axis, band);
         if (const double gain = gain_of(group, band_axis); gain > most_gain) {
           best = group;
@@ -207,33 +268,35 @@ class GroupFinder {
   Cond overflows_cache(const Group& group) const {
     const Stage* largest =
         std::ranges::max(std::span(group.stages).subspan(1), {},
-                         [](const Stage* stage) { return guess(stage->compute.shape); });
+                         [&](const Stage* stage) { return hints_.large(stage->compute.shape); });
     return ge(f32(largest->compute.shape).bytes(), target_.l2_cache_bytes);
   }
 
   double weight_bytes(const Stage& stage) const {
     if (!stage.contraction) return 0;
     if (!has_constant_columns(stage) || !stage.contraction->batch_axes.empty()) return HUGE_VAL;
-    return estimate(sources_[stage.contraction->columns[0].source()].type.bytes());
+    return hints_.nominal(sources_[stage.contraction->columns[0].source()].type.bytes());
   }
 
   /// The memory traffic that it saves, less the work that it repeats at the edges of the bands.
   double gain_of(const Group& group, int64_t band_axis) const {
     constexpr double least_tiles = 4;
     const std::vector<Box> boxes = boxes_of(group);
-    const double tiles = guess(group.stages[0]->compute.shape) / guess(cpu::bounds_of(boxes[0]));
-    if (guess({1, group.stages[0]->compute.shape[band_axis]}) < least_tiles * group.tile[band_axis])
+    const double tiles =
+        hints_.large(group.stages[0]->compute.shape) / hints_.large(cpu::bounds_of(boxes[0]));
+    if (hints_.large(group.stages[0]->compute.shape[band_axis]) <
+        least_tiles * group.tile[band_axis])
       return 0;
     double gain = 0;
     double bytes = 0;
     for (size_t i = 1; i < boxes.size(); ++i) {
       const Stage& stage = *group.stages[i];
       if (!keeps_columns_whole(stage, boxes[i])) return 0;
-      const double needed = guess(stage.compute.shape);
-      const double computed = tiles * guess(cpu::bounds_of(boxes[i]));
+      const double needed = hints_.large(stage.compute.shape);
+      const double computed = tiles * hints_.large(cpu::bounds_of(boxes[i]));
       double terms = 1;
       for (const Expr& sum : nodes_of_kind(stage.compute.values, Expr::Kind::Reduce))
-        terms += estimate(sum.extents());
+        terms += hints_.nominal(sum.extents());
       gain += needed * round_trip_cost -
               std::max(computed - needed, 0.0) * (terms + round_trip_cost / 4);
       bytes += computed / tiles * sizeof(float);
@@ -243,6 +306,7 @@ class GroupFinder {
 
   const Dataflow& flow_;
   const Target& target_;
+  const SizeHints& hints_;
   std::map<const Binding*, Stage> stages_;
   std::unordered_map<Var, int64_t> numbers_;
   Vars values_;
@@ -310,12 +374,14 @@ Vars emit_apart(Rewriter& rewriter, const Fused& fused) {
 
 }  // namespace
 
-Function fuse_stages(const Function& function, const Target& target) {
+Function fuse_stages(const Function& function, const Target& target, const SizeHints& hints,
+                     const Remarks& remarks) {
+  const Remarks stores = remarks.with_outcome("stores its attention scores in memory");
   const Dataflow flow(*function.body);
   // Only the last binding of a group has one.
   std::unordered_map<const Binding*, std::optional<Fused>> plan;
   auto plan_block = [&](const Block& block) {
-    const GroupFinder finder(block, flow, target);
+    const GroupFinder finder(block, flow, target, hints, stores);
     for (const Group& group : finder.groups()) {
       for (const Stage* stage : group.stages) plan[stage->binding];
       plan[group.stages[0]->binding] = describe(group, finder.values());

@@ -1,3 +1,13 @@
+// The CPU's schedule for any compute: elementwise work, stencils and row reductions.
+//
+//   y[i, j] = x[i, j] / sum(k, x[i, k])   =>   parallel i:
+//                                                vector k: total += x[i, k]
+//                                                vector j: y[i, j] = x[i, j] / total
+//
+// Contiguous axes merge, each subexpression stands outside the loops that it does not depend on,
+// and windows inside the image skip their guards. It applies where no other schedule does. It has
+// no register tiles, so a GEMM that ends up here is many times slower.
+
 #include <algorithm>
 
 #include "ir/expr_rewrite.h"

@@ -1,3 +1,6 @@
+// Gives a convolution with very few input channels a padded copy of its image, since testing the
+// padding would cost more than the copy. It is a step of pack-weights.
+
 #include "lowering/cpu/pad_rows.h"
 
 #include <algorithm>

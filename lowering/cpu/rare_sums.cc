@@ -1,3 +1,5 @@
+// Emits a small register tile for sums that seldom run, such as Winograd's direct fallback.
+
 #include "lowering/cpu/rare_sums.h"
 
 #include <algorithm>

@@ -1,3 +1,6 @@
+// Picks a compute's schedule on a CPU: the contraction if it matches, else the unrolled nest, else
+// the loop nest. A compute with two forms for different sizes gets both, behind a branch.
+
 #include <algorithm>
 
 #include "lowering/kernels/compose.h"
@@ -24,17 +27,19 @@ std::optional<Forms> split_forms(const ops::Compute& compute) {
 }
 
 loops::Kernel schedule_compute(const ops::Compute& compute, const Sources& sources,
-                               const Placement& placement, const Target& target, Choices& choices) {
+                               const Placement& placement, const Target& target,
+                               const SizeHints& hints, Choices& choices) {
   if (const auto forms = split_forms(compute)) {
     return either(forms->condition,
-                  schedule_compute(forms->if_true, sources, placement, target, choices),
-                  schedule_compute(forms->if_false, sources, placement, target, choices));
+                  schedule_compute(forms->if_true, sources, placement, target, hints, choices),
+                  schedule_compute(forms->if_false, sources, placement, target, hints, choices));
   }
   if (auto contraction = match_contraction(compute.shape, compute.values, sources)) {
     const Tile tile =
         choose_tile(target, contraction->rows.dtype(), compute.shape[contraction->column_axis]);
     if (has_tiled_columns(*contraction, compute.shape, sources, tile)) {
-      return schedule_contraction(compute, *contraction, sources, placement, target, choices);
+      return schedule_contraction(compute, *contraction, sources, placement, target, hints,
+                                  choices);
     }
   }
   if (auto kernel = schedule_unrolled(compute, sources, placement, target, choices)) return *kernel;

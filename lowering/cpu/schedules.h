@@ -9,6 +9,7 @@
 #include "support/target.h"
 #include "transforms/analysis/access.h"
 #include "transforms/analysis/contractions.h"
+#include "transforms/size_hints.h"
 
 /// Turns a Compute into loops for a CPU, by its structure.
 namespace supple::cpu {
@@ -36,7 +37,7 @@ bool has_tiled_columns(const Contraction& contraction, const Shape& shape, const
 /// be tiled, which `pack_weights` sees to.
 loops::Kernel schedule_contraction(const ops::Compute& compute, const Contraction& contraction,
                                    const Sources& sources, const Placement& placement,
-                                   const Target& target, Choices& choices);
+                                   const Target& target, const SizeHints& hints, Choices& choices);
 
 /// Several neighbouring positions at once, if they share loads or arithmetic: the windows of a
 /// depthwise convolution, or the results of one of Winograd's transforms.
@@ -54,10 +55,12 @@ loops::Kernel schedule_loop_nest(const ops::Compute& compute, const Sources& sou
 
 /// The schedule that suits `compute`.
 loops::Kernel schedule_compute(const ops::Compute& compute, const Sources& sources,
-                               const Placement& placement, const Target& target, Choices& choices);
+                               const Placement& placement, const Target& target,
+                               const SizeHints& hints, Choices& choices);
 
 loops::Kernel schedule_staged(const ops::Staged& staged, const Sources& sources,
-                              const Placement& placement, const Target& target, Choices& choices);
+                              const Placement& placement, const Target& target,
+                              const SizeHints& hints, Choices& choices);
 
 loops::Kernel schedule_scan(const ops::Scan& scan, const Sources& sources, const Target& target);
 loops::Kernel schedule_scatter(const ops::Scatter& scatter, const Sources& sources,

@@ -1,3 +1,12 @@
+// The CPU's schedule for a group of stages, which fuse-stages has made.
+//
+//   staged(s = f(x), y = g(s))   =>   parallel band:
+//                                       local = f(x) on the box that g reads
+//                                       y[band] = g(local)
+//
+// Each stage gets its usual schedule, run by one thread. It costs each thread a buffer for each
+// box.
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -16,12 +25,13 @@ using Kind = LoopBuilder::Kind;
 class StagedSchedule {
  public:
   StagedSchedule(const ops::Staged& staged, const Sources& sources, const Placement& placement,
-                 const Target& target, Choices& choices)
+                 const Target& target, const SizeHints& hints, Choices& choices)
       : stages_(staged.stages()),
         tile_(staged.tile),
         sources_(sources),
         placement_(placement),
         target_(target),
+        hints_(hints),
         b_(sources, placement.whole, stages_.back().values, 1),
         boxes_(stages_.size()) {
     for (int64_t& size : tile_) {
@@ -107,7 +117,7 @@ class StagedSchedule {
     }
     Choices usual;
     const ops::Compute part{counts, values_in_box(stage)};
-    const loops::Kernel kernel = schedule_compute(part, sources, placement, target_, usual);
+    const loops::Kernel kernel = schedule_compute(part, sources, placement, target_, hints_, usual);
     schedules_.push_back(kernel.schedule);
     b_.run_serially(kernel, buffers);
   }
@@ -139,6 +149,7 @@ class StagedSchedule {
   const Sources& sources_;
   const Placement& placement_;
   const Target& target_;
+  const SizeHints& hints_;
   LoopBuilder b_;
   std::vector<Box> boxes_;
   std::vector<int64_t> locals_;
@@ -148,8 +159,9 @@ class StagedSchedule {
 }  // namespace
 
 loops::Kernel schedule_staged(const ops::Staged& staged, const Sources& sources,
-                              const Placement& placement, const Target& target, Choices& choices) {
-  return StagedSchedule(staged, sources, placement, target, choices).build();
+                              const Placement& placement, const Target& target,
+                              const SizeHints& hints, Choices& choices) {
+  return StagedSchedule(staged, sources, placement, target, hints, choices).build();
 }
 
 }  // namespace supple::cpu

@@ -1,3 +1,6 @@
+// Chooses a contraction's register tile for the CPU, and tells whether its operands suit that tile.
+// Packing and scheduling both ask here, so they agree.
+
 #include <algorithm>
 
 #include "lowering/cpu/schedules.h"

@@ -1,3 +1,12 @@
+// The CPU's schedule for neighbouring results that share loads or arithmetic.
+//
+//   y[p, c] = sum(k < 3, x[p + k, c] * w[k, c])   =>   parallel block, vector c:
+//                                                        load x[4 * block + 0..5, c] and w once
+//                                                        store y[4 * block + 0..3, c]
+//
+// It applies to small windows with channels innermost, as in depthwise convolution and pooling, and
+// to Winograd's transforms. It costs code for each element of a block.
+
 #include <fmt/format.h>
 
 #include <algorithm>

@@ -8,6 +8,7 @@
 #include "lowering/kernels/loop_builder.h"
 #include "transforms/analysis/access.h"
 #include "transforms/analysis/contractions.h"
+#include "transforms/size_hints.h"
 
 /// Binds work to the blocks and threads of a GPU, by its structure.
 ///
@@ -20,7 +21,8 @@ int64_t panel_width(DType dtype, int64_t columns);
 
 /// Tiles in shared memory and registers, with a variant for one or a few rows.
 loops::Kernel schedule_contraction(const ops::Compute& compute, const Contraction& contraction,
-                                   const Sources& sources, const Placement& placement);
+                                   const Sources& sources, const Placement& placement,
+                                   const SizeHints& hints);
 
 /// Any Compute: pointwise work, stencils and reductions.
 loops::Kernel schedule_loop_nest(const ops::Compute& compute, const Sources& sources,
@@ -31,7 +33,7 @@ loops::Kernel schedule_scatter(const ops::Scatter& scatter, const Sources& sourc
 
 /// The schedule that suits `compute`.
 loops::Kernel schedule_compute(const ops::Compute& compute, const Sources& sources,
-                               const Placement& placement);
+                               const Placement& placement, const SizeHints& hints = {});
 
 /// Any kernel, such as one written by hand or for a CPU, as one for a GPU. It has the same symbols,
 /// inputs and outputs, and then perhaps scratch.

@@ -1,3 +1,5 @@
+// Makes one kernel of several: inlines one into another, or puts two behind a branch.
+
 #include "lowering/kernels/compose.h"
 
 #include <numeric>

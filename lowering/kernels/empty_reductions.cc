@@ -1,3 +1,6 @@
+// Guards the reductions that may be empty, so that no load moves out of one and reads an empty
+// tensor.
+
 #include "lowering/kernels/empty_reductions.h"
 
 #include <algorithm>

@@ -1,3 +1,6 @@
+// Renames a compute's symbols, and their size hints, by position, so that equal computes share a
+// kernel.
+
 #include "lowering/kernels/kernel_key.h"
 
 #include <set>
@@ -6,7 +9,8 @@
 
 namespace supple {
 
-KernelKey key_of(const Op& compute, Sources sources, const Placement& placement, Shape& values) {
+KernelKey key_of(const Op& compute, Sources sources, const Placement& placement, Shape& values,
+                 const SizeHints& hints) {
   const SymbolNames own = compute.symbols();
   std::set<std::string> names(own.begin(), own.end());
   auto add_names = [&](const Shape& sizes) {
@@ -28,7 +32,8 @@ KernelKey key_of(const Op& compute, Sources sources, const Placement& placement,
   return {compute.map_dims(rename),
           std::move(sources),
           {map_dims(placement.whole, rename), map_dims(placement.start, rename)},
-          symbols};
+          symbols,
+          hints.renamed(values, symbols)};
 }
 
 loops::Cost KernelKey::cost() const {

@@ -5,6 +5,7 @@
 #include "lowering/kernels/choices.h"
 #include "lowering/kernels/loop_builder.h"
 #include "support/target.h"
+#include "transforms/size_hints.h"
 
 namespace supple {
 
@@ -14,9 +15,15 @@ struct KernelKey {
   Sources sources;
   Placement placement;
   Shape symbols;
+  /// For those symbols. Schedules go by nominal sizes, so Computes share a kernel if those agree.
+  SizeHints hints;
 
   bool operator==(const KernelKey& other) const {
+    const auto is_hinted_alike = [&](const Dim& size) {
+      return hints.nominal(size) == other.hints.nominal(size);
+    };
     return compute == other.compute && placement == other.placement &&
+           std::ranges::all_of(symbols, is_hinted_alike) &&
            std::ranges::equal(sources, other.sources, [](const Source& a, const Source& b) {
              return a.type == b.type && a.constant == b.constant;
            });
@@ -29,7 +36,8 @@ struct KernelKey {
 };
 
 /// Also gives, in `values`, the graph's symbol for each of the key's.
-KernelKey key_of(const Op& compute, Sources sources, const Placement& placement, Shape& values);
+KernelKey key_of(const Op& compute, Sources sources, const Placement& placement, Shape& values,
+                 const SizeHints& hints = {});
 
 loops::Kernel schedule_for_cpu(const KernelKey& key, const Target& target, Choices& choices);
 

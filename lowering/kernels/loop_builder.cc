@@ -1,3 +1,5 @@
+// Builds a kernel's buffers and statements, and lowers a compute's expressions into them.
+
 #include "lowering/kernels/loop_builder.h"
 
 #include <algorithm>

@@ -1,3 +1,5 @@
+// Merges a compute's contiguous axes into the fewest loops, and splits long sums into pieces.
+
 #include "lowering/kernels/nest.h"
 
 #include <algorithm>

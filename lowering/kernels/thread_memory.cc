@@ -1,3 +1,5 @@
+// Lays out a CPU kernel's large or symbolic local buffers in the block that each thread has.
+
 #include "lowering/kernels/thread_memory.h"
 
 #include "ir/ops/room.h"

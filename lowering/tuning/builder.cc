@@ -1,3 +1,6 @@
+// Compiles one model with many sets of knob settings, running the passes before scheduling only
+// once.
+
 #include "lowering/tuning/builder.h"
 
 #include <deque>
@@ -21,9 +24,12 @@ Sizes Site::sizes_at(const SymbolValues& inputs) const {
 }
 
 Builder::Builder(const Function& model, CompileOptions options)
-    : options_(std::move(options)), target_(target_for(options_)), unscheduled_(model) {
+    : options_(std::move(options)),
+      target_(target_for(options_)),
+      hints_(hints_for(model, options_)),
+      unscheduled_(model) {
   check_tunable(target_);
-  const PassContext context{options_, target_, {}};
+  const PassContext context{options_, target_, {}, hints_};
   const std::vector<Pass> passes = passes_for(context);
   const auto scheduling = std::ranges::find(passes, "schedule", &Pass::name);
   if (scheduling == passes.end()) fail("the pipeline has no pass \"schedule\" to tune");
@@ -32,8 +38,8 @@ Builder::Builder(const Function& model, CompileOptions options)
 }
 
 Build Builder::build(const Rules& rules) {
-  Function function =
-      schedule_kernels(unscheduled_, target_, [&](const KernelKey& key, const std::string& name) {
+  Function function = schedule_kernels(
+      unscheduled_, target_, hints_, [&](const KernelKey& key, const std::string& name) {
         if (!kernels_.contains(name)) {
           const Structure structure = structure_of(key, target_);
           kernels_.emplace(name, Known{key, structure, schedule_rule(key, structure, {}, target_)});
@@ -43,7 +49,8 @@ Build Builder::build(const Rules& rules) {
         return rule == rules.end() ? known.usual
                                    : schedule_rule(key, known.structure, rule->second, target_);
       });
-  for (const Pass& pass : later_passes_) function = pass.run(function, {options_, target_, {}});
+  for (const Pass& pass : later_passes_)
+    function = pass.run(function, {options_, target_, {}, hints_});
   vm::Program program = emit_program(function, target_, options_);
   std::vector<std::optional<Site>> sites = find_sites(function, program);
   return {Executable(std::move(program)), std::move(sites)};

@@ -47,6 +47,7 @@ class Builder {
 
   CompileOptions options_;
   Target target_;
+  SizeHints hints_;
   Function unscheduled_;
   std::vector<Pass> later_passes_;
   /// By name, which is the same in every build.

@@ -1,3 +1,5 @@
+// Times a model's calls and kernels for the tuner, and compares the results of two builds.
+
 #include "lowering/tuning/measure.h"
 
 #include <algorithm>

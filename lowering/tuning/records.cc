@@ -1,3 +1,5 @@
+// Reads, merges and writes the files of tuning records.
+
 #include "lowering/tuning/records.h"
 
 #include <fmt/format.h>

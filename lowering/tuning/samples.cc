@@ -1,3 +1,5 @@
+// Picks the sizes at which the tuner measures, from ranges and buckets or from a shape log.
+
 #include "lowering/tuning/samples.h"
 
 #include <algorithm>

@@ -1,3 +1,5 @@
+// Searches one kernel's knobs, one at a time, and turns the winners at each size into a rule.
+
 #include "lowering/tuning/search.h"
 
 #include <algorithm>

@@ -1,3 +1,5 @@
+// Gives a kernel the key by which tuning records know it, whatever its model calls its symbols.
+
 #include "lowering/tuning/structure.h"
 
 #include "ir/text.h"

@@ -1,3 +1,5 @@
+// Runs `supple tune`: in each round, every kernel tries one candidate within the whole model.
+
 #include "lowering/tuning/tuner.h"
 
 #include <fmt/format.h>

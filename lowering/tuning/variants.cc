@@ -1,3 +1,6 @@
+// Applies tuning records: schedules a kernel with each variant's settings, behind branches on
+// sizes.
+
 #include "lowering/tuning/variants.h"
 
 #include "ir/text.h"
@@ -54,20 +57,18 @@ loops::Kernel schedule_rule(const KernelKey& key, const Structure& structure, co
   return kernel;
 }
 
-std::function<Function(const Function&)> schedule_with_records(
-    const std::vector<std::string>& files, const Target& target) {
-  if (files.empty()) return [target](const Function& f) { return schedule_kernels(f, target); };
+Function schedule_with_records(const Function& function, const std::vector<std::string>& files,
+                               const Target& target, const SizeHints& hints) {
+  if (files.empty()) return schedule_kernels(function, target, hints);
   check_tunable(target);
-  return [target, records = read_records(files)](const Function& function) {
-    return schedule_kernels(function, target, [&](const KernelKey& key, const std::string&) {
-      const Structure structure = structure_of(key, target);
-      const auto found = records.find(structure.key);
-      if (found == records.end()) return schedule_rule(key, structure, {}, target);
-      return with_context(found->second.origin, [&] {
-        return schedule_rule(key, structure, found->second.rule, target);
-      });
-    });
-  };
+  const auto records = read_records(files);
+  return schedule_kernels(function, target, hints, [&](const KernelKey& key, const std::string&) {
+    const Structure structure = structure_of(key, target);
+    const auto found = records.find(structure.key);
+    if (found == records.end()) return schedule_rule(key, structure, {}, target);
+    return with_context(found->second.origin,
+                        [&] { return schedule_rule(key, structure, found->second.rule, target); });
+  });
 }
 
 void check_tunable(const Target& target) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -19,9 +18,9 @@ loops::Kernel schedule_variant(const KernelKey& key, const Target& target, Choic
 loops::Kernel schedule_rule(const KernelKey& key, const Structure& structure, const Rule& rule,
                             const Target& target);
 
-/// The pass `schedule_kernels`, heeding the records in `files`, which are read now.
-std::function<Function(const Function&)> schedule_with_records(
-    const std::vector<std::string>& files, const Target& target);
+/// The pass `schedule_kernels`, heeding the records in `files`.
+Function schedule_with_records(const Function& function, const std::vector<std::string>& files,
+                               const Target& target, const SizeHints& hints);
 
 /// Throws Error for a GPU.
 void check_tunable(const Target& target);

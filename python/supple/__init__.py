@@ -7,7 +7,7 @@
 import operator
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, SupportsIndex
 
 from numpy.typing import ArrayLike
@@ -21,6 +21,7 @@ __all__ = [
     "VM",
     "Error",
     "Executable",
+    "PerformanceWarning",
     "Pipeline",
     "Port",
     "__version__",
@@ -30,6 +31,10 @@ __all__ = [
     "load_plugin",
     "save",
 ]
+
+
+class PerformanceWarning(UserWarning):
+    """The model compiles, but a part of it, such as an integer GEMM, will run slowly."""
 
 
 def compile(
@@ -45,6 +50,9 @@ def compile(
     pad: bool = False,
     pad_value: Mapping[str, float] | None = None,
     trust_padding: bool = False,
+    size_hint: Mapping[str, int | Iterable[int]] | None = None,
+    size_hints_from: str | os.PathLike[str] | None = None,
+    explain: bool | Callable[[str], object] = False,
     prove: bool = False,
     disable_pass: Iterable[str] | str = (),
     cpu: str | None = None,
@@ -75,6 +83,11 @@ def compile(
             provably leaves them unchanged.
         pad_value: What pads each input, as in `{"mask": 0}`. The default is 0.
         trust_padding: Pads without that proof, as for a model that masks the padding.
+        size_hint: The usual size of a symbol, or several, as in `{"seq": 512}`. The compiler
+            optimizes for those, and other sizes still run.
+        size_hints_from: Takes the usual sizes of the other symbols from this `shape_log` of a VM.
+        explain: Prints which nodes each pass left alone, and why. A function is called with the
+            text of each such remark instead.
         prove: Proves memory safety for all sizes, and leaves the report in the result's `proof`.
         disable_pass: The names of optional passes to skip.
         cpu: LLVM's name for the processor, such as "x86-64-v3". The default is this machine's.
@@ -131,7 +144,7 @@ def compile(
     for name, sizes in (dim or {}).items():
         job.set_range(name, _as_range(name, sizes))
     job.set_buckets(
-        {name: _as_sizes(name, sizes) for name, sizes in (buckets or {}).items()},
+        {name: _as_sizes("buckets", name, sizes) for name, sizes in (buckets or {}).items()},
         bool(pad),
         {name: float(value) for name, value in (pad_value or {}).items()},
         bool(trust_padding),
@@ -140,6 +153,11 @@ def compile(
         job.shape_log = buckets_from
     if bucket_count is not None:
         job.bucket_count = bucket_count
+    for name, hint in (size_hint or {}).items():
+        job.set_size_hint(name, _as_hint(name, hint))
+    if size_hints_from is not None:
+        job.hint_log = size_hints_from
+    job.explains = bool(explain)
     for file in _as_paths("tuning", tuning):
         job.add_tuning(file)
     skipped = [disable_pass] if isinstance(disable_pass, str) else list(disable_pass)
@@ -151,6 +169,9 @@ def compile(
     finally:
         for message in job.warnings:
             warnings.warn(message, stacklevel=2)
+        _report(job.remarks, explain)
+        for message in job.performance_warnings:
+            warnings.warn(message, PerformanceWarning, stacklevel=2)
 
 
 def from_torch(
@@ -248,11 +269,26 @@ def _as_range(name: str, sizes: object) -> tuple[int | None, int | None]:
     raise Error(f'dim takes one size or (low, high) for "{name}", not {sizes!r}')
 
 
-def _as_sizes(name: str, sizes: Iterable[int]) -> list[int]:
+def _report(remarks: Iterable[str], explain: bool | Callable[[str], object]) -> None:
+    for remark in remarks:
+        if callable(explain):
+            explain(remark)
+        else:
+            print(remark)
+
+
+def _as_hint(name: str, hint: Any) -> list[int]:
+    sizes = _as_sizes("size_hint", name, hint if isinstance(hint, Iterable) else [hint])
+    if not all(0 <= size < 2**63 for size in sizes):
+        raise Error(f'size_hint takes sizes of 0 or more for "{name}", not {hint!r}')
+    return sizes
+
+
+def _as_sizes(keyword: str, name: str, sizes: Iterable[int]) -> list[int]:
     try:
         return [operator.index(size) for size in sizes]
     except TypeError:
-        raise Error(f'buckets takes a list of integers for "{name}", not {sizes!r}') from None
+        raise Error(f'{keyword} takes a list of integers for "{name}", not {sizes!r}') from None
 
 
 def _dims_as_text(dims: Sequence[int | str] | str) -> list[str]:

@@ -22,8 +22,9 @@ const Target wide{.vector_bytes = 64, .vector_registers = 32};
 
 Function lowered(const std::string& text, const Target& target = narrow) {
   const CompileOptions options;
-  const PassContext context{options, target, {}};
-  return run_passes(model(text), passes_for(context), context);
+  const Function function = model(text);
+  const PassContext context{options, target, {}, hints_for(function, options)};
+  return run_passes(function, passes_for(context), context);
 }
 
 /// The refutation of `text` once it is lowered, and the first match of `pattern` is replaced.

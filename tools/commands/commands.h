@@ -8,6 +8,7 @@
 
 #include "tools/model_file.h"
 #include "transforms/buckets.h"
+#include "transforms/size_hints.h"
 
 namespace supple::tools {
 
@@ -27,6 +28,9 @@ struct CompileCommand {
   Buckets buckets;
   std::string shape_log;  ///< to choose the buckets from
   int64_t bucket_count = default_bucket_count;
+  ExpectedSizes size_hints;
+  std::string hint_log;  ///< a shape log, for the symbols without a size hint
+  bool explain = false;
   bool prove = false;
   std::vector<std::string> disabled_passes;
   std::vector<std::string> tuning;

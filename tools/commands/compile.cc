@@ -80,6 +80,17 @@ CompileOptions options_of(const CompileCommand& command, const Function& functio
       fmt::print(reports, "chose --buckets {}={}\n", name, fmt::join(sizes, ","));
     }
   }
+  options.size_hints = command.size_hints;
+  if (!command.hint_log.empty())
+    add_hints_from(command.hint_log, function, options.ranges, options.size_hints);
+  options.warn = warn;
+  if (command.explain) {
+    options.on_remark = [reports](const Remark& remark) {
+      Progress::erase();
+      fmt::print(reports, "{}\n", remark.to_string());
+      std::fflush(reports);
+    };
+  }
   options.prove = command.prove;
   options.on_proof = [](const ProofReport& report) {
     Progress::erase();

@@ -1,3 +1,6 @@
+// How a compute reads its arguments: offsets, strides, and the loops around each subexpression. It
+// also emits computes in their canonical form.
+
 #include "transforms/analysis/access.h"
 
 #include <algorithm>
@@ -59,6 +62,15 @@ Dim offset_of(const Expr& load, const Sources& sources) {
 
 std::optional<Dim> stride_of(const Expr& load, const Dim& index, const Sources& sources) {
   return load.uses(index) ? offset_of(load, sources).coefficient_of(index.name()) : 0;
+}
+
+std::optional<Dim> start_of_copy(const Shape& shape, const Expr& value, const Sources& sources) {
+  if (value.kind() != Expr::Kind::Load) return std::nullopt;
+  const Index axes = axis_symbols(shape.size());
+  Dim start = within(shape, {}).simplify(offset_of(value, sources) - flat_offset(axes, shape));
+  if (std::ranges::any_of(axes, [&](const Dim& axis) { return start.uses(axis.name()); }))
+    return std::nullopt;
+  return start;
 }
 
 std::vector<std::pair<Expr, Shape>> enclosing_loops(const Shape& shape, const Exprs& values) {

@@ -33,6 +33,9 @@ Dim offset_of(const Expr& load, const Sources& sources);
 /// How far that moves with each step of `index`, if it moves evenly.
 std::optional<Dim> stride_of(const Expr& load, const Dim& index, const Sources& sources);
 
+/// If `value`, over `shape`, copies a contiguous stretch of a source: the offset of its start.
+std::optional<Dim> start_of_copy(const Shape& shape, const Expr& value, const Sources& sources);
+
 /// Each node, with the extents of the loops that evaluate it when it stands as far out as it can.
 std::vector<std::pair<Expr, Shape>> enclosing_loops(const Shape& shape, const Exprs& values);
 

@@ -1,12 +1,16 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "transforms/analysis/access.h"
 
 /// Recognises GEMMs and convolutions by their definitions, whatever operator they came from.
 namespace supple {
+
+/// Whether sums of that type can be contractions.
+inline bool has_micro_kernels(DType dtype) { return dtype == DType::F32 || dtype == DType::F64; }
 
 /// A sum of products of two loads, of which `rows` may be padded with zeros.
 struct Product {
@@ -29,7 +33,23 @@ struct Contraction {
   std::vector<int64_t> row_axes;
   std::vector<int64_t> batch_axes;
 };
+/// If there is no match, `why_not` gets the reason, for a remark.
 std::optional<Contraction> match_contraction(const Shape& shape, const Exprs& values,
-                                             const Sources& sources);
+                                             const Sources& sources,
+                                             std::string_view* why_not = nullptr);
+
+/// A sum that does a GEMM's work, whether or not it is a contraction: each of two factors is reused
+/// along axes on which only the other depends. A matrix-vector product or a depthwise convolution
+/// is none.
+struct Gemm {
+  DType dtype;
+  /// The sizes of the axes that both factors use, only the first, only the second, and the sum's.
+  Shape batch;
+  Shape m;
+  Shape n;
+  Shape k;
+  bool has_n_innermost = false;
+};
+std::optional<Gemm> find_gemm(const Shape& shape, const Exprs& values);
 
 }  // namespace supple

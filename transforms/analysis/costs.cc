@@ -1,3 +1,5 @@
+// Counts the operations and bytes of a kernel or a whole call, as formulas in the symbols.
+
 #include "transforms/analysis/costs.h"
 
 #include <map>

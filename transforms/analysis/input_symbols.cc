@@ -1,3 +1,5 @@
+// Finds, fixes and bounds the symbols that get their values from a function's inputs.
+
 #include "transforms/analysis/input_symbols.h"
 
 #include <algorithm>

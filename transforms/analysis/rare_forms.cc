@@ -1,3 +1,5 @@
+// Builds and recognises computes with a fast form, and a slow one that a flag in data selects.
+
 #include "transforms/analysis/rare_forms.h"
 
 namespace supple {

@@ -1,3 +1,15 @@
+// Reorders the axes of each compute, so that vectors run along the best one.
+//
+//   c = conv(x, w)   // NCHW        c' = conv(x, w)              // NHWC
+//   y = relu(c)                =>   y' = relu(c')                // NHWC
+//                                   y = transpose(y')            // NCHW
+//
+// A contraction puts N innermost, which gives a convolution channels last. Any other compute
+// inherits the layout of its largest reordered input, also through a gather. Each is followed by
+// the transpose that undoes this, and fusion folds that into its consumers. It applies to computes
+// with one result. A transpose is only paid for where the model's layout is needed, as at an
+// output.
+
 #include <algorithm>
 #include <numeric>
 #include <unordered_map>
@@ -7,7 +19,6 @@
 #include "ir/rewriter.h"
 #include "transforms/analysis/access.h"
 #include "transforms/analysis/contractions.h"
-#include "transforms/analysis/size_hints.h"
 #include "transforms/passes.h"
 
 namespace supple {
@@ -69,8 +80,15 @@ bool moves_elements(Order order, const Shape& shape) {
 
 class LayoutChooser {
  public:
-  Replacement operator()(BlockBuilder& b, const ops::Compute& compute, const Vars& args) {
-    if (compute.values.size() != 1) return unchanged;
+  LayoutChooser(const SizeHints& hints, const Remarks& remarks)
+      : hints_(hints), remarks_(remarks.with_outcome("keeps the model's layout")) {}
+
+  Replacement operator()(Rewriter& rewriter, const Call& call) {
+    const auto* given = call.op.as<ops::Compute>();
+    if (given == nullptr || given->values.size() != 1) return unchanged;
+    const ops::Compute& compute = *given;
+    const Vars& args = call.args;
+    BlockBuilder& b = rewriter.builder();
     for (const Var& arg : args) {
       // A library chose that order, so what follows should keep it.
       if (b.producer<ops::CallLibrary>(arg) == nullptr) continue;
@@ -79,6 +97,7 @@ class LayoutChooser {
     const Sources sources = sources_of(b, args);
     auto order = order_for_product(compute, sources);
     if (!order) order = inherited_order(compute, args, sources);
+    if (!order && remarks_.wanted()) explain(call, compute);
     if (!order || !moves_elements(*order, compute.shape)) return unchanged;
 
     Shape stored_shape;
@@ -98,6 +117,15 @@ class LayoutChooser {
   }
 
  private:
+  /// Only a GEMM or a convolution whose N is not yet innermost has anything to gain.
+  void explain(const Call& call, const ops::Compute& compute) const {
+    const std::optional<Gemm> gemm = find_gemm(compute.shape, compute.values);
+    if (!gemm || gemm->has_n_innermost) return;
+    remarks_.declined(call, has_micro_kernels(gemm->dtype)
+                                ? "it is not a plain sum of products of two tensors"
+                                : "only convolutions and GEMMs in f32 or f64 get channels last");
+  }
+
   /// Follows the largest of the reordered arguments.
   std::optional<Order> inherited_order(const ops::Compute& compute, const Vars& args,
                                        const Sources& sources) const {
@@ -105,7 +133,7 @@ class LayoutChooser {
     double largest = 0;
     for (const Expr& read : nodes_of_kind(compute.values, Expr::Kind::Load)) {
       auto found = orders_.find(args[read.source()]);
-      const double size = estimate(sources[read.source()].type.shape);
+      const double size = hints_.nominal(sources[read.source()].type.shape);
       if (found == orders_.end() || size <= largest) continue;
       largest = size;
       order = order_of_reading(read, found->second, compute);
@@ -113,14 +141,16 @@ class LayoutChooser {
     return order;
   }
 
+  const SizeHints& hints_;
+  Remarks remarks_;
   std::unordered_map<Var, Order> orders_;
 };
 
 }  // namespace
 
-Function choose_layouts(const Function& function) {
-  LayoutChooser chooser;
-  return rewrite<ops::Compute>(function, std::ref(chooser));
+Function choose_layouts(const Function& function, const SizeHints& hints, const Remarks& remarks) {
+  LayoutChooser chooser(hints, remarks);
+  return rewrite(function, std::ref(chooser));
 }
 
 }  // namespace supple

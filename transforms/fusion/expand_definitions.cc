@@ -1,3 +1,12 @@
+// Replaces each operator with one compute for each stage of its definition, so that later passes
+// see index expressions and not operator names.
+//
+//   y = matmul(a, b)   =>   check a.K == b.K
+//                           y = compute [M, N]: sum(k < K, a[i0, k] * b[k, i1])
+//
+// It applies to every operator that has stages. Control flow and primitives such as scan stay. Each
+// stage is a tensor in memory until `fuse` has run.
+
 #include "ir/ops/core.h"
 #include "ir/precision.h"
 #include "ir/rewriter.h"

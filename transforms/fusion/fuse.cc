@@ -1,3 +1,14 @@
+// Inlines producers into their consumers, so that tensors between them are never stored.
+//
+//   p = matmul(x, w)
+//   q = add(p, bias)    =>   y = compute: max(sum(k, x[i0, k] * w[k, i1]) + bias[i1], 0)
+//   y = relu(q)
+//
+// It walks each block backwards, and offers each compute to its first consumer. A producer that
+// others need too becomes a further output of that kernel. One that only re-indexes a tensor, or a
+// mask that depends on positions alone, is repeated in every consumer. fusion_rules.cc says where
+// it applies. It costs larger kernels, and at most a cheap operation done three times.
+
 #include <algorithm>
 #include <map>
 #include <set>
@@ -5,6 +16,7 @@
 
 #include "ir/ops/core.h"
 #include "ir/rewriter.h"
+#include "transforms/analysis/contractions.h"
 #include "transforms/fusion/fusion_rules.h"
 #include "transforms/passes.h"
 
@@ -32,8 +44,13 @@ struct FusionPlan {
 class BlockPlanner {
  public:
   BlockPlanner(const Block& block, FusionPlan& plan, std::unordered_map<Var, int64_t>& ids,
-               int64_t& bound_symbols)
-      : block_(block), plan_(plan), ids_(ids), bound_symbols_(bound_symbols) {}
+               int64_t& bound_symbols, const SizeHints& hints, const Remarks& remarks)
+      : block_(block),
+        plan_(plan),
+        ids_(ids),
+        bound_symbols_(bound_symbols),
+        hints_(hints),
+        remarks_(remarks) {}
 
   void run() {
     find_formulas();
@@ -48,11 +65,41 @@ class BlockPlanner {
     }
     for (auto& [position, group] : groups_) {
       std::string origin = origin_of(group);
+      explain(position, group, origin);
       plan_.groups.emplace(&block_.bindings[position], std::pair(std::move(group), origin));
     }
   }
 
  private:
+  /// Why a producer was kept out of a consumer.
+  struct Obstacle {
+    std::string_view reason;
+    bool consumer_reduces = false;
+  };
+
+  void note_obstacle(const Group& producer, size_t reader, std::string_view reason) {
+    if (!remarks_.wanted()) return;
+    const Exprs reductions = nodes_of_kind(groups_.at(reader).kernel.values, Expr::Kind::Reduce);
+    obstacles_[*producer.members.begin()] = {reason, !reductions.empty()};
+  }
+
+  /// Nobody expects a GEMM to join the next reduction, and views and tiny tensors cost nothing.
+  void explain(size_t position, const Group& group, const std::string& origin) const {
+    constexpr double tiny = 64;
+    const auto found = obstacles_.find(position);
+    if (found == obstacles_.end()) return;
+    const Shape& shape = group.kernel.shape;
+    const Exprs& values = group.kernel.values;
+    const bool multiplies = match_contraction(shape, values, plan_.sources).has_value() ||
+                            find_gemm(shape, values).has_value();
+    const bool is_view =
+        values.size() == 1 && start_of_copy(shape, values[0], plan_.sources).has_value();
+    if ((multiplies && found->second.consumer_reduces) || is_view || hints_.nominal(shape) < tiny)
+      return;
+    remarks_.declined(origin.empty() ? node_name_of(block_.bindings[position]) : origin,
+                      found->second.reason);
+  }
+
   Exprs values_of(const Binding& binding) const {
     return transform(binding.op.as<ops::Compute>()->values, [&](const Expr& node) {
       if (node.kind() != Expr::Kind::Load) return node;
@@ -97,6 +144,12 @@ class BlockPlanner {
         const bool shared = readers_[source].size() > 1 || is_pinned(source);
         if (!shared || can_also_output(first, producer)) {
           if (absorb(first, producer, shared)) return;
+        } else {
+          note_obstacle(
+              producer, first,
+              readers_[source].size() > 1
+                  ? "it has several consumers, and the first can't store it for the others"
+                  : "it must also be in memory, as an output or for another operator");
         }
       }
       if (readers_[source].empty() && !is_pinned(source)) return;
@@ -112,9 +165,12 @@ class BlockPlanner {
       group.kernel.values.push_back(own_element(source, value.dtype(), group.kernel.shape));
       group.outputs.push_back(source);
     }
-    auto fused = inline_producer(producer.kernel, source, group.kernel, plan_.sources);
-    if (!fused) return false;
-    group.kernel.values = *fused;
+    auto fused = inline_producer(producer.kernel, source, group.kernel, plan_.sources, hints_);
+    if (const auto* reason = std::get_if<std::string_view>(&fused)) {
+      note_obstacle(producer, reader, *reason);
+      return false;
+    }
+    group.kernel.values = std::get<Exprs>(std::move(fused));
     if (!is_free(producer.kernel.values[0], plan_.sources))
       group.members.insert(*producer.members.begin());
     set_group(reader, group);
@@ -197,7 +253,11 @@ class BlockPlanner {
   FusionPlan& plan_;
   std::unordered_map<Var, int64_t>& ids_;
   int64_t& bound_symbols_;
+  const SizeHints& hints_;
+  const Remarks& remarks_;
   std::map<size_t, Group> groups_;
+  /// By the producer's position.
+  std::map<size_t, Obstacle> obstacles_;
   /// The sources that depend on positions alone, in terms of those.
   std::unordered_map<int64_t, Expr> formulas_;
   /// The groups that load from each source.
@@ -206,7 +266,7 @@ class BlockPlanner {
   std::unordered_map<Var, size_t> pinned_at_;
 };
 
-FusionPlan plan_fusion(const Function& function) {
+FusionPlan plan_fusion(const Function& function, const SizeHints& hints, const Remarks& remarks) {
   FusionPlan plan;
   std::unordered_map<Var, int64_t> ids;
   auto number = [&](const Vars& values, bool constant) {
@@ -224,14 +284,16 @@ FusionPlan plan_fusion(const Function& function) {
   });
   for (const Block* block : blocks) number(block->params, false);
   int64_t bound_symbols = 0;
-  for (const Block* block : blocks) BlockPlanner(*block, plan, ids, bound_symbols).run();
+  for (const Block* block : blocks)
+    BlockPlanner(*block, plan, ids, bound_symbols, hints, remarks).run();
   return plan;
 }
 
 }  // namespace
 
-Function fuse(const Function& function) {
-  const FusionPlan plan = plan_fusion(function);
+Function fuse(const Function& function, const SizeHints& hints, const Remarks& remarks) {
+  const FusionPlan plan =
+      plan_fusion(function, hints, remarks.with_outcome("is not fused into its consumer"));
   return rewrite(function, [&](Rewriter& rewriter, const Call& call) -> Replacement {
     if (!call.op.is<ops::Compute>()) return unchanged;
     auto found = plan.groups.find(&call.original);

@@ -1,10 +1,12 @@
+// Decides whether one producer may be inlined into one consumer. It may if that repeats no real
+// work, keeps a contraction tiled and loads vectorized, and leaves the kernel of a bounded size.
+
 #include "transforms/fusion/fusion_rules.h"
 
 #include <algorithm>
 #include <array>
 #include "ir/expr_rewrite.h"
 #include "transforms/analysis/contractions.h"
-#include "transforms/analysis/size_hints.h"
 
 namespace supple {
 namespace {
@@ -23,25 +25,25 @@ int64_t count_axes_used(const Expr& value) {
 }
 
 /// One addition or the like on one large tensor: no dearer to repeat than to store and reload.
-bool is_cheap(const Tabulation& producer, const Sources& sources) {
+bool is_cheap(const Tabulation& producer, const Sources& sources, const SizeHints& hints) {
   const Expr& value = producer.values[0];
   if (!value.is(Fn::Add) && !value.is(Fn::Subtract) && !value.is(Fn::Multiply)) return false;
   const Exprs reads = nodes_of_kind({value}, Expr::Kind::Load);
   return std::ranges::count_if(reads, [&](const Expr& read) {
-           return estimate(sources[read.source()].type.shape) >= estimate(producer.shape);
+           return hints.nominal(sources[read.source()].type.shape) >= hints.nominal(producer.shape);
          }) <= 1;
 }
 
 bool repeats_work(const Tabulation& producer, int64_t source, const Tabulation& consumer,
-                  const Sources& sources) {
-  const double size = estimate(producer.shape);
+                  const Sources& sources, const SizeHints& hints) {
+  const double size = hints.nominal(producer.shape);
   double evaluations = 0;
   for (const auto& [node, loops] : enclosing_loops(consumer.shape, consumer.values)) {
     if (node.kind() != Expr::Kind::Load || node.source() != source) continue;
-    if (estimate(loops) > size) return true;
-    evaluations += estimate(loops);
+    if (hints.nominal(loops) > size) return true;
+    evaluations += hints.nominal(loops);
   }
-  return evaluations > size * (is_cheap(producer, sources) ? most_cheap_repeats : 1);
+  return evaluations > size * (is_cheap(producer, sources, hints) ? most_cheap_repeats : 1);
 }
 
 /// How many loads can't be vectors, or even strided, along the loops that matter most.
@@ -120,19 +122,25 @@ bool is_small_and_pointwise(const Exprs& values) {
   return !has_reduction(values) && post_order(values).size() <= most_nodes_per_kernel;
 }
 
-std::optional<Exprs> inline_producer(const Tabulation& producer, int64_t source,
-                                     const Tabulation& consumer, const Sources& sources) {
+std::variant<Exprs, std::string_view> inline_producer(const Tabulation& producer, int64_t source,
+                                                      const Tabulation& consumer,
+                                                      const Sources& sources,
+                                                      const SizeHints& hints) {
+  using Reason = std::string_view;
   const Expr& value = producer.values[0];
-  if (!is_free(value, sources) && repeats_work(producer, source, consumer, sources))
-    return std::nullopt;
-  if (has_reduction({value}) && is_read_conditionally(source, consumer.values)) return std::nullopt;
-  if (reorders_reduction(producer, source, consumer, sources)) return std::nullopt;
+  if (!is_free(value, sources) && repeats_work(producer, source, consumer, sources, hints))
+    return Reason("the consumer would compute each element several times");
+  if (has_reduction({value}) && is_read_conditionally(source, consumer.values))
+    return Reason("it is a reduction, and the consumer pads, concatenates or gathers it");
+  if (reorders_reduction(producer, source, consumer, sources))
+    return Reason("the consumer is a transpose, which would make the reduction's loads strided");
 
   const Exprs inlined = replace(consumer.values, [&](const Expr& node) {
     const bool reads_producer = node.kind() == Expr::Kind::Load && node.source() == source;
     return reads_producer ? substitute(value, at_index(node.index())) : Expr();
   });
-  if (post_order(inlined).size() > most_nodes_per_kernel) return std::nullopt;
+  if (post_order(inlined).size() > most_nodes_per_kernel)
+    return Reason("the fused kernel would be too large");
   const Tabulation fused{consumer.shape, simplify(inlined, within(consumer.shape, {}))};
 
   // An irregular load is bearable where it was one already and runs no more often than before.
@@ -141,12 +149,13 @@ std::optional<Exprs> inline_producer(const Tabulation& producer, int64_t source,
     const bool reduces = has_reduction(consumer.values);
     if (irregular > count_irregular_loads(consumer, sources) +
                         (reduces ? 0 : count_irregular_loads(producer, sources))) {
-      return std::nullopt;
+      return Reason("the fused kernel's loads could not be vectorized");
     }
   }
   if (value.kind() == Expr::Kind::Load && has_one_row(consumer, sources)) return fused.values;
   const bool multiplies = is_contraction(producer, sources) || is_contraction(consumer, sources);
-  if (multiplies && !is_contraction(fused, sources)) return std::nullopt;
+  if (multiplies && !is_contraction(fused, sources))
+    return Reason("the GEMM or convolution could no longer be tiled");
   return fused.values;
 }
 

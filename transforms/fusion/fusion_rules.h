@@ -1,8 +1,10 @@
 #pragma once
 
-#include <optional>
+#include <string_view>
+#include <variant>
 
 #include "transforms/analysis/access.h"
+#include "transforms/size_hints.h"
 
 namespace supple {
 
@@ -23,8 +25,10 @@ bool is_free(const Expr& value, const Sources& sources);
 bool is_small_and_pointwise(const Exprs& values);
 
 /// The values of `consumer` with `producer`, a single value, in place of its loads of `source`.
-/// Nothing, if that would repeat work or spoil the schedule of either.
-std::optional<Exprs> inline_producer(const Tabulation& producer, int64_t source,
-                                     const Tabulation& consumer, const Sources& sources);
+/// If that would repeat work or spoil the schedule of either, the reason instead.
+std::variant<Exprs, std::string_view> inline_producer(const Tabulation& producer, int64_t source,
+                                                      const Tabulation& consumer,
+                                                      const Sources& sources,
+                                                      const SizeHints& hints);
 
 }  // namespace supple

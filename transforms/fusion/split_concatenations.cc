@@ -1,3 +1,16 @@
+// Turns a fused concatenation of reductions back into a Concat, whose parts can be written in
+// place.
+//
+//   a = conv(x, v)                                      a = relu(conv(x, v))
+//   b = conv(x, w)                                 =>   b = relu(conv(x, w))
+//   y = compute: relu(i < c ? a[i] : b[i - c])          y = concat(a, b)
+//
+// It applies where some part is a reduction that nothing else reads, or where there are more parts
+// than a kernel should take as arguments. It saves a copy, and costs a kernel for each part.
+//
+// Concat is the one operator of a model that is known by name after expansion. This pass emits it,
+// and lowering/schedule_kernels.cc and lowering/cpu/winograd/plan.cc match it.
+
 #include <algorithm>
 
 #include "ir/expr_rewrite.h"
@@ -111,10 +124,10 @@ class Splitter {
 
 }  // namespace
 
-Function split_concatenations(const Function& function) {
+Function split_concatenations(const Function& function, const SizeHints& hints) {
   Splitter splitter(*function.body);
   const Function split = rewrite(function, std::ref(splitter));
-  return splitter.changed() ? fuse(split) : function;
+  return splitter.changed() ? fuse(split, hints) : function;
 }
 
 }  // namespace supple

@@ -1,3 +1,13 @@
+// Makes a tensor that a loop keeps appending to, such as a KV cache, grow without being copied.
+//
+//   loop (cache = start):                     loop (cache = start):
+//     next = concat(cache, row, axis)    =>     next = extend(cache, row)
+//     yield next                                yield next
+//
+// It applies where only Concats along one axis, and branches, lead from a carried value to its next
+// one. The tensor is stored with that axis first, and consumers see a transpose. Its buffer grows
+// by doubling, so it costs up to twice the tensor's memory.
+
 #include <numeric>
 #include <unordered_map>
 #include <unordered_set>

@@ -1,6 +1,18 @@
+// Moves loop-invariant bindings out of their loops, one level of nesting at a time.
+//
+//   loop t < T:                   e = exp(w)
+//     e = exp(w)            =>    loop t < T:
+//     h = add(h, e)                 h = add(h, e)
+//
+// It applies to a binding that uses nothing from the loop and draws no random numbers. One that may
+// fail moves only if the loop surely runs, and none moves that relies on a fact of the loop's body.
+// It costs a longer lifetime for the result, and wasted work if the loop runs zero times.
+
 #include <algorithm>
 #include <map>
 #include <set>
+#include <string_view>
+#include <unordered_map>
 
 #include "arith/measures.h"
 #include "ir/expr_rewrite.h"
@@ -103,8 +115,8 @@ class LoopExit {
       runs = runs && (first ? ne(first->at(0), 0) : Cond(false));
     }
     surely_runs_ = builder_.facts().proves(runs);
-    closed_ =
-        builder_.facts().proves(lt(loop.trips, 1)) || holds_effect(call.original, Effect::Mutates);
+    never_runs_ = builder_.facts().proves(lt(loop.trips, 1));
+    closed_ = never_runs_ || holds_effect(call.original, Effect::Mutates);
     if (!surely_runs_) ties_.add(call.original.op.symbols(), constrained_);
   }
 
@@ -120,13 +132,28 @@ class LoopExit {
     return false;
   }
 
+  /// For a binding that could not leave. It is empty unless that does loop-invariant work.
+  std::string_view why_it_stays(const Binding& binding) const {
+    const bool works = !binding.results.empty() && binding.results[0].is_tensor() &&
+                       binding.op.effect() == Effect::None &&
+                       (!binding.args.empty() || !binding.blocks.empty());
+    if (!works || never_runs_ || may_draw(binding) || locals_.are_used_by(binding)) return {};
+    if (closed_) return "the loop updates tensors in place";
+    return surely_runs_ ? "it may rely on a check in the loop's body"
+                        : "the loop may run zero times, and then it is not known to be safe to run";
+  }
+
  private:
-  bool is_safe_outside(const Binding& binding) const {
-    bool may_draw = false;
+  static bool may_draw(const Binding& binding) {
+    bool draws = false;
     for_each_within(binding, [&](const Binding& each) {
-      may_draw = may_draw || each.op.effect() == Effect::Random || each.op.is<ops::Invoke>();
+      draws = draws || each.op.effect() == Effect::Random || each.op.is<ops::Invoke>();
     });
-    if (may_draw) return false;
+    return draws;
+  }
+
+  bool is_safe_outside(const Binding& binding) const {
+    if (may_draw(binding)) return false;
     if (!binding.blocks.empty()) return surely_runs_ && !may_rest_on_body(binding);
     if (binding.op.is<ops::ReadInteger>()) return true;
     if (binding.op.is<ops::Fits>()) return surely_runs_;
@@ -174,6 +201,7 @@ class LoopExit {
   const Ties& ties_;
   LoopLocals locals_;
   bool surely_runs_ = false;
+  bool never_runs_ = false;
   bool closed_ = false;
   /// The symbols of which the body knows more, so far, than is known before the loop.
   SymbolSet constrained_;
@@ -182,29 +210,41 @@ class LoopExit {
 };
 
 /// Moves bindings out of the innermost loop around them. Gives nothing if none can move.
-std::optional<Function> hoist_one_level(const Function& function) {
+/// `is_last` says that there will be no further round, so what stays now stays for good.
+std::optional<Function> hoist_one_level(const Function& function, const Remarks& remarks,
+                                        bool is_last) {
   const Ties ties(*function.body);
   std::unordered_set<const Binding*> hoisted;
+  std::unordered_map<const Binding*, std::string_view> reasons;
   Function result = rewrite(function, [&](Rewriter& rewriter, const Call& call) -> Replacement {
     if (hoisted.contains(&call.original)) return rewriter.map(call.original.results);
     if (!call.op.is<ops::Loop>()) return unchanged;
     LoopExit exit(rewriter, call, ties);
     for (const Binding& binding : call.original.blocks[0]->bindings) {
       hoisted.erase(&binding);  // An earlier trial of an outer loop may have decided otherwise.
-      if (exit.try_to_emit(binding)) hoisted.insert(&binding);
+      const bool leaves = exit.try_to_emit(binding);
+      if (leaves) hoisted.insert(&binding);
+      if (remarks.wanted())
+        reasons[&binding] = leaves ? std::string_view() : exit.why_it_stays(binding);
     }
     rewriter.builder().set_origin(call.original.origin);
     return unchanged;
   });
+  if (!reasons.empty() && (is_last || hoisted.empty())) {
+    for_each_binding(*function.body, [&](const Binding& binding) {
+      if (!reasons[&binding].empty()) remarks.declined(binding, reasons[&binding]);
+    });
+  }
   return hoisted.empty() ? std::nullopt : std::optional(std::move(result));
 }
 
 }  // namespace
 
-Function hoist_loop_invariants(const Function& function) {
+Function hoist_loop_invariants(const Function& function, const Remarks& remarks) {
+  const Remarks stays = remarks.with_outcome("is loop-invariant, but stays in its loop");
   Function current = function;
   for (int64_t level = loop_depth(*function.body); level > 0; --level) {
-    auto hoisted = hoist_one_level(current);
+    auto hoisted = hoist_one_level(current, stays, level == 1);
     if (!hoisted) break;
     current = std::move(*hoisted);
   }

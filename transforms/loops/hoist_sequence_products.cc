@@ -1,5 +1,16 @@
+// Hoists a per-step GEMM out of a loop, so that one large GEMM replaces many small ones.
+//
+//   loop t < T:                      p = matmul(x, w)      // [T, B, N]
+//     a = matmul(x[t], w)     =>     loop t < T:
+//                                      a = p[t]
+//
+// Elementwise operators, reshapes and embedding lookups on x[t] move with it, and a GEMM of
+// concat(x[t], h) is first split in two. It applies where w is an invariant matrix, and the loop is
+// counted and visits most of x. It costs T * B * N elements of memory.
+
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "ir/ops.h"
 #include "ir/rewriter.h"
@@ -205,15 +216,64 @@ Function hoist_products(const Function& function) {
   return hoisted_any ? eliminate_dead_code(result) : function;
 }
 
+/// The bindings of a loop's body that depend on nothing that the loop carries.
+std::vector<const Binding*> independent_of_carried(const Block& body) {
+  std::unordered_set<Var> values(body.params.begin(), body.params.end());
+  std::set<std::string> symbols;
+  for (const Dim& size : body.binds) symbols.insert(size.name());
+  std::vector<const Binding*> independent;
+  for (const Binding& binding : body.bindings) {
+    bool depends = std::ranges::any_of(
+        binding.op.symbols(), [&](const std::string& name) { return symbols.contains(name); });
+    for_each_use(binding, [&](const Var& used) { depends = depends || values.contains(used); });
+    if (depends) {
+      values.insert(binding.results.begin(), binding.results.end());
+      for (const Dim& size : binding.binds) symbols.insert(size.name());
+    } else {
+      independent.push_back(&binding);
+    }
+  }
+  return independent;
+}
+
+/// A GEMM that needs an earlier iteration's result is no candidate, and nor is an invariant one.
+void explain_products_left_in(const Binding& loop, const Remarks& remarks) {
+  const LoopLocals locals(loop);
+  const Dataflow flow(*loop.blocks[0]);
+  for (const Binding* product : independent_of_carried(*loop.blocks[0])) {
+    if (!product->op.is<ops::MatMul>() || !locals.are_used_by(*product)) continue;
+    const Binding* maker = flow.producer(product->args[0]);
+    const auto* take = maker != nullptr ? maker->op.as<ops::Take>() : nullptr;
+    if (loop.op.as<ops::Loop>()->conditional) {
+      remarks.declined(*product, "the loop's trip count depends on data");
+    } else if (locals.has(product->args[1])) {
+      remarks.declined(*product, "its second operand is computed in the loop");
+    } else if (product->args[1].tensor().rank() != 2) {
+      remarks.declined(*product, "its second operand has batch axes");
+    } else if (take != nullptr && !locals.has(maker->args[0])) {
+      remarks.declined(*product, "the loop is not known to visit most steps of the sequence");
+    } else {
+      remarks.declined(*product, "its first operand can't be computed for all steps at once");
+    }
+  }
+}
+
 }  // namespace
 
-Function hoist_sequence_products(const Function& function) {
+Function hoist_sequence_products(const Function& function, const Remarks& remarks) {
   if (loop_depth(*function.body) == 0) return function;
   // Siblings only show once equal operands are one value, and splitting a product makes new ones.
   auto merge = [](const Function& f) {
     return merge_products_in_loops(eliminate_common_subexpressions(f));
   };
-  return merge(hoist_products(merge(function)));
+  Function result = merge(hoist_products(merge(function)));
+  if (remarks.wanted()) {
+    const Remarks stays = remarks.with_outcome("stays in its loop");
+    for_each_binding(*result.body, [&](const Binding& binding) {
+      if (binding.op.is<ops::Loop>()) explain_products_left_in(binding, stays);
+    });
+  }
+  return result;
 }
 
 }  // namespace supple

@@ -1,3 +1,12 @@
+// Turns an array that a loop fills and that is then stacked into a stacked result of that loop.
+//
+//   a = loop t < T (b = []):            y = loop t < T:
+//     yield append(b, row)        =>      yield row
+//   y = stack(a)
+//
+// Each row can then be written straight into y. It applies where every iteration appends one
+// element. Any other Stack becomes a loop of its own, which costs a copy, so that none is left.
+
 #include <algorithm>
 #include <unordered_set>
 

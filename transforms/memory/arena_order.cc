@@ -1,3 +1,7 @@
+// Searches for the order in which to place buffers in an arena. Every order is valid at all sizes,
+// so it picks the one that keeps the arena smallest over sampled sizes, which the size hints
+// supply.
+
 #include "transforms/memory/arena_order.h"
 
 #include <algorithm>
@@ -6,14 +10,11 @@
 #include <random>
 #include <unordered_map>
 
-#include "transforms/analysis/size_hints.h"
-
 namespace supple {
 namespace {
 
 using Order = std::vector<size_t>;
 
-constexpr std::array<int64_t, 6> sample_values{1, 4, 16, 64, 224, 640};
 constexpr size_t sample_count = 24;
 /// Far above any real size, and far enough below the largest float to add up.
 constexpr double largest_size = 1e30;
@@ -27,7 +28,9 @@ constexpr int64_t most_fruitless_moves_per_buffer = 40;
 using Samples = std::array<float, sample_count>;
 
 /// First all symbols alike, then each at random.
-std::vector<SymbolValues> sample_settings(const Shape& sizes, std::mt19937& random) {
+std::vector<SymbolValues> sample_settings(const Shape& sizes, const SizeHints& hints,
+                                          std::mt19937& random) {
+  constexpr size_t steps = SizeHints::spread_count;
   SymbolValues setting;
   for (const Dim& size : sizes) {
     for (const std::string& name : size.symbols()) setting[name] = 0;
@@ -35,7 +38,7 @@ std::vector<SymbolValues> sample_settings(const Shape& sizes, std::mt19937& rand
   std::vector<SymbolValues> settings;
   for (size_t i = 0; i < sample_count; ++i) {
     for (auto& [name, value] : setting) {
-      value = sample_values[i < sample_values.size() ? i : random() % sample_values.size()];
+      value = hints.spread(name)[i < steps ? i : random() % steps];
     }
     settings.push_back(setting);
   }
@@ -44,15 +47,15 @@ std::vector<SymbolValues> sample_settings(const Shape& sizes, std::mt19937& rand
 
 class StackingSearch {
  public:
-  StackingSearch(const Shape& sizes, const Conflicts& conflicts)
+  StackingSearch(const Shape& sizes, const Conflicts& conflicts, const SizeHints& hints)
       : conflicts_(conflicts), sizes_(sizes.size()), tops_(sizes.size()) {
-    const std::vector<SymbolValues> settings = sample_settings(sizes, random_);
+    const std::vector<SymbolValues> settings = sample_settings(sizes, hints, random_);
     std::unordered_map<Dim, Samples> known;
     for (size_t i = 0; i < sizes.size(); ++i) {
       auto [entry, added] = known.try_emplace(sizes[i]);
       for (size_t s = 0; added && s < sample_count; ++s) {
         entry->second[s] =
-            static_cast<float>(std::min(estimate(sizes[i], settings[s]), largest_size));
+            static_cast<float>(std::min(approximate_size(sizes[i], settings[s]), largest_size));
       }
       sizes_[i] = entry->second;
     }
@@ -171,8 +174,9 @@ class StackingSearch {
 
 }  // namespace
 
-std::vector<size_t> choose_stacking(const Shape& sizes, const Conflicts& conflicts) {
-  return StackingSearch(sizes, conflicts).run();
+std::vector<size_t> choose_stacking(const Shape& sizes, const Conflicts& conflicts,
+                                    const SizeHints& hints) {
+  return StackingSearch(sizes, conflicts, hints).run();
 }
 
 }  // namespace supple

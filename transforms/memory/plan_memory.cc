@@ -1,3 +1,16 @@
+// Places temporaries in one arena, where those whose lifetimes don't overlap share space.
+//
+//   a = allocate(n)            arena = arena(4 * n + 4 * m)
+//   b = allocate(m)      =>    a = view(arena, 0)
+//   c = allocate(n)            b = view(arena, 4 * n)
+//                              c = view(arena, 0)      // a is dead by now
+//
+// Buffers are placed in a fixed order. Each starts at the highest end address of any earlier buffer
+// whose lifetime overlaps its own, so offsets are formulas that hold at all sizes. A size that
+// depends on data opens a further region. It applies to all but what outlives its loop iteration or
+// is made by a lambda. One order serves all sizes, so at some the arena is larger than the live
+// tensors.
+
 #include <algorithm>
 #include <unordered_map>
 
@@ -50,13 +63,13 @@ struct Layout {
   std::vector<std::vector<size_t>> beneath;
 };
 
-Layout lay_out(Region region, const Lifetimes& lifetimes) {
+Layout lay_out(Region region, const Lifetimes& lifetimes, const SizeHints& hints) {
   const std::vector<Temporary>& temporaries = region.temporaries;
   Conflicts conflicts = find_conflicts(temporaries);
   Shape sizes;
   for (const Temporary& temporary : temporaries)
     sizes.push_back(bytes_if_reached(temporary, *region.opener, lifetimes));
-  std::vector<size_t> order = choose_stacking(sizes, conflicts);
+  std::vector<size_t> order = choose_stacking(sizes, conflicts, hints);
 
   std::vector<size_t> heights(order.size());
   for (size_t height = 0; height < order.size(); ++height) heights[order[height]] = height;
@@ -77,10 +90,10 @@ Layout lay_out(Region region, const Lifetimes& lifetimes) {
 
 class MemoryPlanner {
  public:
-  explicit MemoryPlanner(const Block& body) : lifetimes_(body) {
+  MemoryPlanner(const Block& body, const SizeHints& hints) : lifetimes_(body) {
     for (Region& region : find_regions(body, lifetimes_)) {
       const Binding* opener = region.opener->binding;
-      layouts_[opener].push_back(lay_out(std::move(region), lifetimes_));
+      layouts_[opener].push_back(lay_out(std::move(region), lifetimes_, hints));
     }
   }
 
@@ -148,8 +161,8 @@ class MemoryPlanner {
 
 }  // namespace
 
-Function plan_memory(const Function& function) {
-  MemoryPlanner planner(*function.body);
+Function plan_memory(const Function& function, const SizeHints& hints) {
+  MemoryPlanner planner(*function.body, hints);
   return rewrite(function, std::ref(planner));
 }
 

@@ -1,3 +1,13 @@
+// Replaces each chain of operators that a back end takes with one call of its library.
+//
+//   c = conv(x, w)           t = transpose(x)                  // to the library's layout
+//   y = relu(c)        =>    r = call_library(t, transpose(w))
+//                            y = transpose(r)
+//
+// The call keeps the chain's definition, so the interpreter needs no library. If an input may be
+// empty while the result is not, a branch keeps the operators for that case. partition_plan.cc says
+// where it applies. It costs the call, the transposes, and fusion across the chain's ends.
+
 #include "transforms/offload/partition.h"
 
 #include <algorithm>

@@ -1,3 +1,6 @@
+// Offers each chain that matches a pattern to its back end, the longest first. It keeps those whose
+// work repays the call and the changes of layout, and remarks on the others.
+
 #include "transforms/offload/partition_plan.h"
 
 #include <algorithm>
@@ -6,7 +9,6 @@
 
 #include "ir/ops/core.h"
 #include "transforms/analysis/access.h"
-#include "transforms/analysis/size_hints.h"
 #include "transforms/dataflow.h"
 
 namespace supple {
@@ -40,29 +42,29 @@ bool matches(const Pattern::Step& step, const Binding& binding, const Analyzer& 
   return std::ranges::count(step.operators, binding.op.name()) > 0 && definition_of(binding, facts);
 }
 
-/// A symbol counts as its usual guess, or as the nearest value that the facts allow.
-double estimate_under(const Analyzer& facts, const Shape& shape) {
+/// A symbol counts as its nominal size, or as the nearest value that the facts allow.
+double estimate_under(const Analyzer& facts, const SizeHints& hints, const Shape& shape) {
   double count = 1;
   for (const Dim& size : shape) {
     SymbolValues guesses;
     for (const std::string& name : size.symbols()) {
       const auto [low, high] = facts.bounds(symbol(name));
-      const auto usual = static_cast<int64_t>(estimate(symbol(name)));
+      const auto usual = static_cast<int64_t>(std::min(hints.nominal(symbol(name)), 0x1p62));
       guesses[name] = std::min(std::max(usual, low.value_or(usual)), high.value_or(INT64_MAX));
     }
-    count *= estimate(size, guesses);
+    count *= approximate_size(size, guesses);
   }
   return count;
 }
 
 /// The elements that it computes, each as often as the sum behind it has terms.
-double work_of(const Binding& binding, const Analyzer& facts) {
+double work_of(const Binding& binding, const Analyzer& facts, const SizeHints& hints) {
   const Definition definition = definition_of(binding, facts).value();
   double work = 0;
   for (const Definition::Stage& stage : definition.stages()) {
-    double most = estimate_under(facts, stage.shape);
+    double most = estimate_under(facts, hints, stage.shape);
     for (const auto& [node, loops] : enclosing_loops(stage.shape, {stage.value})) {
-      most = std::max(most, estimate_under(facts, loops));
+      most = std::max(most, estimate_under(facts, hints, loops));
     }
     work += most;
   }
@@ -127,10 +129,8 @@ class Planner {
       }
       if (refusal) reasons += (reasons.empty() ? "" : "; ") + backend.name + ": " + refusal->reason;
     }
-    if (!reasons.empty() && options_.on_refusal) {
-      options_.on_refusal(first.origin.empty() ? std::string(first.op.name()) : first.origin,
-                          reasons);
-    }
+    if (!reasons.empty())
+      options_.remarks.with_outcome(not_offloaded_outcome).declined(first, reasons);
     return false;
   }
 
@@ -208,7 +208,8 @@ class Planner {
     check_order(offer.result_order, chain.results[0].rank());
 
     double work = 0;
-    for (const Binding* binding : partition.bindings) work += work_of(*binding, facts_);
+    for (const Binding* binding : partition.bindings)
+      work += work_of(*binding, facts_, options_.hints);
     const double moved = elements_moved(partition);
     if (work >= partition.backend->call_cost + cost_of_moving * moved) return std::nullopt;
     return Refusal{moved > 0 ? "it is too small to pay for changing layouts"
@@ -227,10 +228,12 @@ class Planner {
       if (lies != orders_.end() && lies->second == wanted) {
         continues |= wanted == offer.result_order;
       } else {
-        moved += estimate_under(facts_, partition.chain.inputs[i].shape);
+        moved += estimate_under(facts_, options_.hints, partition.chain.inputs[i].shape);
       }
     }
-    return moved + (continues ? 0 : estimate_under(facts_, partition.chain.results[0].shape));
+    return moved + (continues
+                        ? 0
+                        : estimate_under(facts_, options_.hints, partition.chain.results[0].shape));
   }
 
   bool accept(Partition partition) {

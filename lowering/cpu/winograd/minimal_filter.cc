@@ -1,3 +1,5 @@
+// Winograd's transforms along one axis: of the weights, of the inputs, and of their products.
+
 #include "lowering/cpu/winograd/minimal_filter.h"
 
 #include <algorithm>

@@ -1,3 +1,10 @@
+// Matches the convolutions that Winograd's algorithm applies to, and picks by a cost model the size
+// of transform for each tensor of weights, and the sizes at which a call takes the direct form
+// instead.
+//
+// It matches Concat, the one operator of a model that is known by name after expansion, since
+// split-concatenations emits it. A part that is written in place can't go behind a branch.
+
 #include "lowering/cpu/winograd/plan.h"
 
 #include <algorithm>
@@ -9,7 +16,6 @@
 #include "ir/rewriter.h"
 #include "lowering/cpu/winograd/minimal_filter.h"
 #include "transforms/analysis/contractions.h"
-#include "transforms/analysis/size_hints.h"
 #include "transforms/dataflow.h"
 
 namespace supple::winograd {
@@ -27,10 +33,11 @@ constexpr double least_gain = 1.2;
 /// Fewer transformed weights than this arrive too soon to repay the code of a direct form for few
 /// rows, and are few enough to store for large sizes alone.
 constexpr double many_weights = 1 << 19;
+/// Along an axis this long, a larger one would favour the same transforms.
 constexpr double large_extent = 64;
 
-/// What to assume of the sizes that vary.
-enum class Sizes : uint8_t { Typical, Large };
+/// What to assume of the sizes that vary: what the hints say, or as much as the ranges allow.
+enum class Sizes : uint8_t { Hinted, Large };
 
 /// Whether each window ends at its own position. Such a model is often run on a growing prefix, and
 /// in a tile, later positions would change how earlier results are rounded.
@@ -44,9 +51,14 @@ struct Products {
   double tiles = 1;
 };
 
+/// Of the depth or the columns, whose sizes are fixed.
+double count_fixed(const Shape& sizes) {
+  return static_cast<double>(element_count(sizes).constant().value());
+}
+
 double count_weights(const Convolution& convolution, const Shape& shape, double factors) {
-  return factors * estimate(convolution.depth_extents) *
-         estimate(shape[convolution.contraction.column_axis]);
+  return factors * count_fixed(convolution.depth_extents) *
+         count_fixed(Shape(1, shape[convolution.contraction.column_axis]));
 }
 
 double cost_of_products(const Convolution& convolution, const Shape& shape, const Products& p) {
@@ -55,14 +67,14 @@ double cost_of_products(const Convolution& convolution, const Shape& shape, cons
 }
 
 double cost_with_transforms(const Convolution& convolution, const Shape& shape, const Products& p) {
-  const double channels =
-      estimate(convolution.depth_extents) + estimate(shape[convolution.contraction.column_axis]);
+  const double channels = count_fixed(convolution.depth_extents) +
+                          count_fixed(Shape(1, shape[convolution.contraction.column_axis]));
   return cost_of_products(convolution, shape, p) + transform_cost * p.factors * p.tiles * channels;
 }
 
 /// `size` is that of the transforms, or 0 for the direct form.
-double estimate_cost(const Convolution& convolution, const Shape& shape, int64_t size,
-                     Sizes sizes) {
+double estimate_cost(const Convolution& convolution, const Shape& shape, int64_t size, Sizes sizes,
+                     const SizeHints& hints) {
   if (size > 0 && !has_tiles(convolution, size)) return HUGE_VAL;
   Products products;
   for (const int64_t axis : convolution.contraction.row_axes) {
@@ -70,8 +82,8 @@ double estimate_cost(const Convolution& convolution, const Shape& shape, int64_t
     const bool slides = slide != convolution.slides.end();
     const int64_t outputs = slides && size > 0 ? size + 1 - slide->taps : 1;
     const double extent = sizes == Sizes::Large && !shape[axis].constant()
-                              ? large_extent
-                              : (slides ? estimate_side : estimate_small)(shape[axis]);
+                              ? std::min(large_extent, hints.largest(shape[axis]))
+                              : hints.large(shape[axis]);
     products.tiles *= std::ceil(extent / outputs);
     if (slides) products.factors *= size > 0 ? size : slide->taps;
   }
@@ -87,13 +99,15 @@ using Costs = std::map<int64_t, double>;
 /// By the address of the weights.
 using CostsOfWeights = std::unordered_map<const std::byte*, Costs>;
 
-CostsOfWeights costs_in(const Block& block, const Dataflow& flow, Sizes sizes);
+CostsOfWeights costs_in(const Block& block, const Dataflow& flow, Sizes sizes,
+                        const SizeHints& hints);
 
-CostsOfWeights costs_of(const Binding& binding, const Dataflow& flow, Sizes sizes) {
+CostsOfWeights costs_of(const Binding& binding, const Dataflow& flow, Sizes sizes,
+                        const SizeHints& hints) {
   CostsOfWeights all;
   // Of two branches the lesser use counts, so that a large bucket doesn't swell the weights.
   for (const auto& block : binding.blocks) {
-    for (const auto& [weights, costs] : costs_in(*block, flow, sizes)) {
+    for (const auto& [weights, costs] : costs_in(*block, flow, sizes, hints)) {
       Costs& known = all.try_emplace(weights, costs).first->second;
       if (costs.at(0) < known.at(0)) known = costs;
     }
@@ -108,15 +122,17 @@ CostsOfWeights costs_of(const Binding& binding, const Dataflow& flow, Sizes size
   const Var& weights = binding.args[convolution->contraction.columns[0].source()];
   for (const int64_t size : {int64_t{0}, int64_t{4}, int64_t{MinimalFilter::most_size}}) {
     all[flow.constant(weights)->data()][size] =
-        estimate_cost(*convolution, compute->shape, size, sizes) * (size > 0 ? least_gain : 1);
+        estimate_cost(*convolution, compute->shape, size, sizes, hints) *
+        (size > 0 ? least_gain : 1);
   }
   return all;
 }
 
-CostsOfWeights costs_in(const Block& block, const Dataflow& flow, Sizes sizes) {
+CostsOfWeights costs_in(const Block& block, const Dataflow& flow, Sizes sizes,
+                        const SizeHints& hints) {
   CostsOfWeights all;
   for (const Binding& binding : block.bindings) {
-    for (const auto& [weights, costs] : costs_of(binding, flow, sizes)) {
+    for (const auto& [weights, costs] : costs_of(binding, flow, sizes, hints)) {
       for (const auto& [size, cost] : costs) all[weights][size] += cost;
     }
   }
@@ -124,14 +140,16 @@ CostsOfWeights costs_in(const Block& block, const Dataflow& flow, Sizes sizes) {
 }
 
 /// Those of convolutions that write their part of a concatenation in place, as a branch could not.
-std::unordered_set<const std::byte*> find_joined_weights(const Block& body, const Dataflow& flow) {
+std::unordered_set<const std::byte*> find_joined_weights(const Block& body, const Dataflow& flow,
+                                                         const SizeHints& hints) {
   std::unordered_set<const std::byte*> joined;
   for_each_binding(body, [&](const Binding& binding) {
     if (!binding.op.is<ops::Concat>()) return;
     for (const Var& part : binding.args) {
       const Binding* maker = flow.producer(part);
       if (maker == nullptr || !maker->op.is<ops::Compute>() || !flow.is_used_once(part)) continue;
-      for (const auto& entry : costs_of(*maker, flow, Sizes::Typical)) joined.insert(entry.first);
+      for (const auto& entry : costs_of(*maker, flow, Sizes::Hinted, hints))
+        joined.insert(entry.first);
     }
   });
   return joined;
@@ -188,15 +206,48 @@ std::optional<Convolution> match_convolution(const ops::Compute& compute, const 
   return found.slides.empty() || found.depth.empty() ? std::nullopt : std::optional(found);
 }
 
-Plan make_plan(const Block& body) {
+std::string_view why_no_match(const ops::Compute& compute, const Sources& sources) {
+  const auto contraction = match_contraction(compute.shape, compute.values, sources);
+  if (!contraction) return {};
+  const Expr& sum = contraction->sums[0];
+  bool has_window = false;
+  bool has_unit_steps = false;
+  bool ends_at_result = false;
+  for (size_t k = 0; k < sum.bound().size(); ++k) {
+    const Dim& tap = sum.bound()[k];
+    const int64_t taps = sum.extents()[k].constant().value_or(0);
+    if (taps != 3 && taps != 5) continue;
+    for (const Dim& index : load_in(contraction->rows).index()) {
+      for (const int64_t axis : contraction->row_axes) {
+        const Dim at = axis_symbol(axis);
+        if (!index.uses(tap.name()) || !index.uses(at.name())) continue;
+        has_window = true;
+        has_unit_steps =
+            has_unit_steps || index.coefficient_of(tap.name()) == index.coefficient_of(at.name());
+        ends_at_result = ends_at_result || is_causal(contraction->rows, at, tap, taps);
+      }
+    }
+  }
+  if (!has_window) return {};
+  if (sum.dtype() != DType::F32) return "it is not in f32";
+  if (!sources[contraction->columns[0].source()].constant) return "its weights are not constant";
+  if (!contraction->batch_axes.empty()) return "it is a grouped convolution";
+  if (!has_unit_steps) return "it has a stride or a dilation";
+  if (ends_at_result)
+    return "it is causal, and later inputs would change how earlier results round";
+  if (contraction->sums.size() > 1) return "its kernel has several sums";
+  return "it has one input channel, or its padding or weights depend on the position";
+}
+
+Plan make_plan(const Block& body, const SizeHints& hints) {
   const Dataflow flow(body);
-  const auto joined = find_joined_weights(body, flow);
+  const auto joined = find_joined_weights(body, flow, hints);
   Plan plan;
-  for (const Sizes sizes : {Sizes::Typical, Sizes::Large}) {
-    for (const auto& [weights, costs] : costs_in(body, flow, sizes)) {
+  for (const Sizes sizes : {Sizes::Hinted, Sizes::Large}) {
+    for (const auto& [weights, costs] : costs_in(body, flow, sizes, hints)) {
       const int64_t size = std::ranges::min_element(costs, {}, &Costs::value_type::second)->first;
       if (size == 0) continue;
-      if (sizes == Sizes::Typical) {
+      if (sizes == Sizes::Hinted) {
         plan[weights] = {size, joined.contains(weights) ? Branch::Never : Branch::WithManyWeights};
       } else if (!joined.contains(weights)) {
         plan.try_emplace(weights, Choice{size, Branch::Always});

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
 #include <unordered_map>
 #include <vector>
 
 #include "ir/ops/core.h"
 #include "transforms/analysis/access.h"
 #include "transforms/analysis/contractions.h"
+#include "transforms/size_hints.h"
 
 /// Where Winograd's algorithm applies, and which of its forms costs least.
 namespace supple::winograd {
@@ -29,6 +31,8 @@ struct Convolution {
 /// Finds a contraction with constant columns whose rows depend on an axis and a tap only through
 /// their sum.
 std::optional<Convolution> match_convolution(const ops::Compute& compute, const Sources& sources);
+/// Why that found nothing. It is empty unless `compute` is a convolution with 3 or 5 taps.
+std::string_view why_no_match(const ops::Compute& compute, const Sources& sources);
 
 /// Whether a branch takes the direct form at sizes that don't suit the tiles.
 enum class Branch : uint8_t { Never, WithManyWeights, Always };
@@ -41,7 +45,7 @@ struct Choice {
 /// By the address of the weights that gain from transforms. All uses of one tensor, as those of
 /// buckets are, take one size and so share the transformed weights.
 using Plan = std::unordered_map<const std::byte*, Choice>;
-Plan make_plan(const Block& body);
+Plan make_plan(const Block& body, const SizeHints& hints);
 
 /// Whether transforms of that size give several results along each slide.
 bool has_tiles(const Convolution& convolution, int64_t size);

@@ -8,6 +8,9 @@
 // The transforms mix all the inputs of a tile, so each result gets the rounding error of the
 // largest, and any NaN or infinity. A tile is therefore summed directly, with the original weights,
 // unless all its inputs are finite and near the scale of each of its windows.
+//
+// It applies to f32 convolutions with constant weights, 3 or 5 taps and no stride, where plan.cc's
+// cost model says that it pays. It costs the transformed weights, up to four times the original.
 
 #include <algorithm>
 #include <cfloat>
@@ -23,7 +26,7 @@
 #include "transforms/analysis/access.h"
 #include "transforms/analysis/contractions.h"
 #include "transforms/analysis/rare_forms.h"
-#include "transforms/analysis/size_hints.h"
+#include "transforms/dataflow.h"
 
 namespace supple {
 namespace {
@@ -270,8 +273,9 @@ class Transformer {
         return load(DType::F32, 0, at);
       });
     });
+    const auto window_size = static_cast<double>(element_count(window).constant().value());
     const Expr limit =
-        call(Fn::Min, {least_total * literal(DType::F32, most_contrast / estimate(window)),
+        call(Fn::Min, {least_total * literal(DType::F32, most_contrast / window_size),
                        literal(DType::F32, largest_input)});
     // A NaN fails the comparison.
     const Expr is_spoilt = call(Fn::Not, {call(Fn::LessEqual, {largest, limit})});
@@ -337,6 +341,38 @@ class Transformer {
   Shape tiles_;
 };
 
+/// Why a convolution that matches keeps its direct form. It is empty if it does not.
+std::string_view why_direct(const Convolution& convolution, const Tensor& weights,
+                            const winograd::Plan& plan) {
+  const auto planned = plan.find(weights.data());
+  if (planned == plan.end())
+    return "the transforms would cost more than they save, at its channel counts and hinted sizes";
+  if (!has_tiles(convolution, planned->second.size))
+    return "it shares its weights with a convolution whose window is smaller";
+  const bool is_bounded = std::ranges::all_of(
+      weights.values<float>(), [](float w) { return std::abs(w) <= largest_weight; });
+  return is_bounded ? "" : "a weight is NaN, or so large that a transform could overflow";
+}
+
+void explain_direct_forms(const Block& body, const winograd::Plan& plan, const Remarks& remarks) {
+  const Dataflow flow(body);
+  for_each_binding(body, [&](const Binding& binding) {
+    const auto* compute = binding.op.as<ops::Compute>();
+    if (compute == nullptr) return;
+    Sources sources;
+    for (const Var& arg : binding.args)
+      sources.push_back({arg.tensor(), flow.constant(arg) != nullptr});
+    std::string_view reason;
+    if (const auto convolution = winograd::match_convolution(*compute, sources)) {
+      const Var& weights = binding.args[convolution->contraction.columns[0].source()];
+      reason = why_direct(*convolution, *flow.constant(weights), plan);
+    } else {
+      reason = winograd::why_no_match(*compute, sources);
+    }
+    if (!reason.empty()) remarks.declined(binding, reason);
+  });
+}
+
 class Winograd {
  public:
   explicit Winograd(winograd::Plan plan) : plan_(std::move(plan)) {}
@@ -346,13 +382,8 @@ class Winograd {
     if (!convolution) return unchanged;
     const Tensor source =
         b.constant_value(args[convolution->contraction.columns[0].source()]).value();
-    const auto planned = plan_.find(source.data());
-    if (planned == plan_.end() || !has_tiles(*convolution, planned->second.size) ||
-        !std::ranges::all_of(source.values<float>(),
-                             [](float w) { return std::abs(w) <= largest_weight; })) {
-      return unchanged;
-    }
-    const winograd::Choice choice = planned->second;
+    if (!why_direct(*convolution, source, plan_).empty()) return unchanged;
+    const winograd::Choice choice = plan_.at(source.data());
 
     std::vector<MinimalFilter> filters;
     for (const Slide& slide : convolution->slides)
@@ -389,8 +420,10 @@ class Winograd {
 
 }  // namespace
 
-Function use_winograd(const Function& function) {
-  winograd::Plan plan = winograd::make_plan(*function.body);
+Function use_winograd(const Function& function, const SizeHints& hints, const Remarks& remarks) {
+  winograd::Plan plan = winograd::make_plan(*function.body, hints);
+  if (remarks.wanted())
+    explain_direct_forms(*function.body, plan, remarks.with_outcome("stays a direct convolution"));
   if (plan.empty()) return function;
   Winograd rewriter(std::move(plan));
   return rewrite<ops::Compute>(function, std::ref(rewriter));

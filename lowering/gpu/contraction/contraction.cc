@@ -8,7 +8,6 @@
 #include "lowering/gpu/contraction/block.h"
 #include "lowering/gpu/schedules.h"
 #include "transforms/analysis/contractions.h"
-#include "transforms/analysis/size_hints.h"
 
 namespace supple::gpu {
 namespace {
@@ -53,9 +52,9 @@ Tile small_tile(const Products& p) {
 }
 
 /// As narrow as it takes to give every multiprocessor some columns to read.
-Tile streaming_tile(const Products& p) {
+Tile streaming_tile(const Products& p, const SizeHints& hints) {
   const double all_vectors =
-      estimate(p.batch_extents) * estimate(p.column_count * p.slots) / p.lanes;
+      hints.nominal(p.batch_extents) * hints.nominal(p.column_count * p.slots) / p.lanes;
   int64_t vectors = sector_vectors * p.slots;
   const int64_t most_vectors = covering(ceil_div(p.column_count, p.lanes) * p.slots, 1, 16);
   while (vectors < most_vectors && all_vectors >= 2 * vectors * busy_blocks) vectors *= 2;
@@ -76,13 +75,14 @@ int64_t panel_width(DType dtype, int64_t columns) {
 }
 
 loops::Kernel schedule_contraction(const ops::Compute& compute, const Contraction& contraction,
-                                   const Sources& sources, const Placement& placement) {
+                                   const Sources& sources, const Placement& placement,
+                                   const SizeHints& hints) {
   const Products p(compute, contraction, sources, placement);
   LoopBuilder b(sources, placement.whole, compute.values, p.lanes);
   std::vector<std::string> variants;
   auto stream = [&] {
     variants.emplace_back("few rows");
-    multiply_streaming(b, p, streaming_tile(p));
+    multiply_streaming(b, p, streaming_tile(p, hints));
   };
   auto tiled = [&](const Tile& tile, int64_t depth) {
     variants.push_back(fmt::format("{}x{}", tile.rows, tile.width));
@@ -100,9 +100,9 @@ loops::Kernel schedule_contraction(const ops::Compute& compute, const Contractio
 }
 
 loops::Kernel schedule_compute(const ops::Compute& compute, const Sources& sources,
-                               const Placement& placement) {
+                               const Placement& placement, const SizeHints& hints) {
   if (auto contraction = match_contraction(compute.shape, compute.values, sources)) {
-    return schedule_contraction(compute, *contraction, sources, placement);
+    return schedule_contraction(compute, *contraction, sources, placement, hints);
   }
   return schedule_loop_nest(compute, sources, placement);
 }

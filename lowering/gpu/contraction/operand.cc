@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include "transforms/analysis/contractions.h"
-#include "transforms/analysis/size_hints.h"
+#include "transforms/size_hints.h"
 
 namespace supple::gpu {
 namespace {
@@ -96,7 +96,8 @@ Run Operand::run(Along along) const {
 
 double Operand::stride(Along along) const {
   const std::optional<Dim> step = offset_.coefficient_of(axes(along).indices.back().name());
-  return step ? std::abs(estimate(*step)) : HUGE_VAL;
+  // Strides are compared by how they nest, which no hint changes.
+  return step ? std::abs(SizeHints().nominal(*step)) : HUGE_VAL;
 }
 
 Run Operand::best_run() const {

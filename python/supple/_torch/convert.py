@@ -61,6 +61,9 @@ def convert(
         conversion.warnings.append(f"only some axes vary, as {axes}. With all, {failures[0]}")
     for message in conversion.warnings:
         warnings.warn(message, stacklevel=3)
+    supple._report(conversion.remarks, options.get("explain", False))
+    for message in conversion.performance_warnings:
+        warnings.warn(message, supple.PerformanceWarning, stacklevel=3)
     return executable
 
 
@@ -69,6 +72,10 @@ class _Conversion:
         self, model: FlatModel, axes: Axes, example: Sample, options: dict[str, Any]
     ) -> None:
         self.warnings: list[str] = []
+        self.performance_warnings: list[str] = []
+        self.remarks: list[str] = []
+        # Those of the last compile of each file.
+        self._performance_warnings_of: dict[Path, list[str]] = {}
         self._axes = axes
         self._options = dict(options)
         self._prober = Prober(model, axes)
@@ -80,6 +87,8 @@ class _Conversion:
             axes.ranges[name] = supple._as_range(name, bounds)
         if not axes.allows(sizes):
             raise Error(f"the example's sizes are outside their ranges: {sizes}")
+        # Any other name is a formula, or is not kept as a symbol.
+        self._hints = {n: size for n, size in sizes.items() if n.isidentifier() and n[0] != "_"}
         example = replace(example, sizes=sizes)
         self._base = self._prober.run(self._prober.enlarge(sizes)) or example
         self._samples = [self._base, *self._prober.samples_around(self._base.sizes), example]
@@ -89,8 +98,30 @@ class _Conversion:
             executable, file = self._best(ways, model, Path(folder))
             # The check runs on this CPU, whatever the result is for.
             if self._options:
-                return supple.compile(file, dim=self._axes.ranges, **self._options)
+                executable = self._compile(file, self._final_options())
+            self.performance_warnings = self._performance_warnings_of[file]
             return executable
+
+    def _final_options(self) -> dict[str, Any]:
+        options = dict(self._options)
+        # The example yields to what the user knows, and says nothing of a changed signature.
+        overriding = ("size_hints_from", "buckets_from", "shape", "constants")
+        if not any(options.get(keyword) for keyword in overriding):
+            hints = {
+                n: s for n, s in self._hints.items() if n not in (options.get("buckets") or {})
+            }
+            options["size_hint"] = {**hints, **(options.get("size_hint") or {})}
+        if options.get("explain"):
+            options["explain"] = self.remarks.append
+        return options
+
+    def _compile(self, file: Path, options: Mapping[str, Any]) -> Executable:
+        with quietly() as caught:
+            executable = supple.compile(file, dim=self._axes.ranges, **options)
+        self._performance_warnings_of[file] = [
+            str(each.message) for each in caught if each.category is supple.PerformanceWarning
+        ]
+        return executable
 
     def _best(
         self, ways: dict[str, routes.Route], model: FlatModel, folder: Path
@@ -125,7 +156,7 @@ class _Conversion:
         # What these show of one route holds for the next, so they stay.
         self._samples += coverage.samples
         routes.restore_signature(job)
-        executable = supple.compile(job.file, dim=self._axes.ranges)
+        executable = self._compile(job.file, {"size_hint": self._hints})
         left_out = [each for each in self._samples if not coverage.includes(each.sizes)]
         check(executable, [x for x in self._samples if coverage.includes(x.sizes)], self._axes)
         return executable, coverage.gaps + [self._axes.describe_sizes(x.sizes) for x in left_out]

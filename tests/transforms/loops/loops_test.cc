@@ -26,6 +26,8 @@ std::string outline_after(const std::string& text, const Pass& pass) {
   return outline(*pass(function).body);
 }
 
+Function hoist_invariants(const Function& f) { return hoist_loop_invariants(f); }
+Function hoist_products(const Function& f) { return hoist_sequence_products(f); }
 Function stack_and_clean(const Function& f) { return eliminate_dead_code(stack_arrays(f)); }
 
 TEST(StackArrays, TurnsFilledArraysIntoStackedResults) {
@@ -149,7 +151,7 @@ TEST(HoistLoopInvariants, MovesEachBindingAsFarAsItCanGo) {
       yield inner
     }
     return r })",
-                          hoist_loop_invariants),
+                          hoist_invariants),
             "exp sin loop{multiply take loop{add subtract}}");
 }
 
@@ -164,8 +166,8 @@ TEST(HoistLoopInvariants, TakesNothingOutOfABranch) {
       return r }})",
                        trips, condition);
   };
-  EXPECT_EQ(outline_after(model("3", "t > 1"), hoist_loop_invariants), "loop{if{exp}{} add}");
-  EXPECT_EQ(outline_after(model("3", "n > 1"), hoist_loop_invariants), "if{exp}{} loop{add}");
+  EXPECT_EQ(outline_after(model("3", "t > 1"), hoist_invariants), "loop{if{exp}{} add}");
+  EXPECT_EQ(outline_after(model("3", "n > 1"), hoist_invariants), "if{exp}{} loop{add}");
 }
 
 TEST(HoistLoopInvariants, MovesWhatMayFailOnlyIfTheLoopRuns) {
@@ -184,10 +186,10 @@ TEST(HoistLoopInvariants, MovesWhatMayFailOnlyIfTheLoopRuns) {
   };
   const std::string stays = "constant loop{gather check take add add}";
   const std::string leaves = "constant gather check take loop{add add}";
-  EXPECT_EQ(outline_after(model("n (more = go"), hoist_loop_invariants), stays);
-  EXPECT_EQ(outline_after(model("n + 1 (more = go"), hoist_loop_invariants), leaves);
-  EXPECT_EQ(outline_after(model("2 while (more = go"), hoist_loop_invariants), stays);
-  EXPECT_EQ(outline_after(model("2 while (more = yes"), hoist_loop_invariants), leaves);
+  EXPECT_EQ(outline_after(model("n (more = go"), hoist_invariants), stays);
+  EXPECT_EQ(outline_after(model("n + 1 (more = go"), hoist_invariants), leaves);
+  EXPECT_EQ(outline_after(model("2 while (more = go"), hoist_invariants), stays);
+  EXPECT_EQ(outline_after(model("2 while (more = yes"), hoist_invariants), leaves);
 }
 
 TEST(HoistLoopInvariants, LeavesWhatNeedsAnIteration) {
@@ -199,7 +201,7 @@ TEST(HoistLoopInvariants, LeavesWhatNeedsAnIteration) {
       yield first, value
     }
     return a, b })",
-                          hoist_loop_invariants),
+                          hoist_invariants),
             "read_integer shape_value loop{take}");
 }
 
@@ -214,7 +216,7 @@ TEST(HoistLoopInvariants, LeavesCodeThatMayRestOnTheBodysFacts) {
       yield p, q, free
     }
     return a, b, c })",
-                          hoist_loop_invariants),
+                          hoist_invariants),
             "check compute loop{compute compute}");
   // Outside, neither the view nor the exponential would have two elements.
   EXPECT_EQ(outline_after(R"(fn main(x: f32[n], y: f32[m]) {
@@ -226,7 +228,7 @@ TEST(HoistLoopInvariants, LeavesCodeThatMayRestOnTheBodysFacts) {
       yield v, second
     }
     return a, b })",
-                          hoist_loop_invariants),
+                          hoist_invariants),
             "exp loop{check view compute}");
 }
 
@@ -238,7 +240,7 @@ TEST(HoistLoopInvariants, KeepsTheShapeOfNoIterationsDespiteACheckInTheBody) {
       yield e
     }
     return a })",
-                          hoist_loop_invariants),
+                          hoist_invariants),
             "exp loop{check}");
 }
 
@@ -256,7 +258,7 @@ TEST(HoistLoopInvariants, MovesKernelsThatCheckNoIndex) {
       yield b
     }
     return r })",
-                          hoist_loop_invariants),
+                          hoist_invariants),
             "call_kernel loop{call_kernel}");
 }
 
@@ -266,7 +268,7 @@ TEST(HoistLoopInvariants, LeavesALoopThatChangesMemory) {
     copy(memory, x)
     loop t in 3 () { e = tanh(memory) copy(memory, e) }
     return memory })",
-                          hoist_loop_invariants),
+                          hoist_invariants),
             "allocate copy loop{tanh copy}");
 }
 
@@ -283,7 +285,7 @@ TEST(HoistSequenceProducts, FollowsAnyAxisAndDirection) {
       yield q
     }
     return y })",
-                          hoist_sequence_products,
+                          hoist_products,
                           R"(fn main(x: f32[b, n, 3], w: f32[3, 4], bias: f32[4]) {
     steps = transpose(x, order=[1, 0, 2])
     all = matmul(steps, w)
@@ -489,16 +491,16 @@ TEST(LoopPasses, TogetherPreserveRandomPrograms) {
   for (uint64_t seed = 0; seed < 60; ++seed) {
     // Dead code goes first, since a failure in it need not be kept.
     const Function function = eliminate_dead_code(RandomProgram(seed).build());
-    EXPECT_TRUE(preserves_results(
-        function,
-        [](Function f) {
-          for (const auto pass : {simplify_graph, fold_batch_norms, stack_arrays,
-                                  hoist_loop_invariants, hoist_sequence_products, fold_constants,
-                                  eliminate_common_subexpressions, eliminate_dead_code}) {
-            f = pass(f);
-          }
-          return f;
-        }))
+    EXPECT_TRUE(preserves_results(function,
+                                  [](Function f) {
+                                    for (const auto pass :
+                                         {simplify_graph, fold_batch_norms, stack_arrays,
+                                          hoist_invariants, hoist_products, fold_constants,
+                                          eliminate_common_subexpressions, eliminate_dead_code}) {
+                                      f = pass(f);
+                                    }
+                                    return f;
+                                  }))
         << "seed " << seed;
   }
 }
