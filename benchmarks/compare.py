@@ -10,16 +10,16 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import cases
-import machine
+from harness import cases
+from harness import machine
 import shapes_cost
-from engines import ENGINES
-from measure import JUDGED_LIMIT_FACTOR, Settings, compare
-from reference import RefusedError
-from report import Report
-from results import ModelResult, missed_targets
-from suite import SUITE
-from tables import verdict
+from harness.engines import ENGINES
+from harness.measure import JUDGED_LIMIT_FACTOR, Settings, compare
+from harness.reference import RefusedError
+from reporting.report import Report
+from harness.results import ModelResult, missed_targets
+from seeded.suite import SUITE
+from reporting.tables import verdict
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
 
@@ -80,7 +80,7 @@ def draw_chart(results: Sequence[ModelResult], path: Path) -> list[str]:
     if not swept:
         return []
     try:
-        import chart
+        from reporting import chart
     except ImportError as error:
         return [f"There is no chart: {error}."]
     chart.draw(swept, path)

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import supple
-from arrays import Arrays, input_folders, read_inputs
+from harness.arrays import Arrays, input_folders, read_inputs
 from models import BENCHMARKS, MEMORY_BENCHMARKS, Benchmark
 
 MOST_RATIO = 1.15

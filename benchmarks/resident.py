@@ -7,8 +7,8 @@ import argparse
 import re
 from pathlib import Path
 
-from arrays import read_inputs
-from engines import load_onnxruntime, load_supple
+from harness.arrays import read_inputs
+from harness.engines import load_onnxruntime, load_supple
 
 
 def peak_resident_bytes() -> int:

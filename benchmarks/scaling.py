@@ -12,7 +12,7 @@ import numpy as np
 
 import supple
 from models import BENCHMARKS, Graph
-from tables import verdict
+from reporting.tables import verdict
 
 MOST_GROWTH = 1.5  # of the time per node, over ten times the nodes
 LEAST_THROUGHPUT = 0.75  # of eight VMs together, as a share of one's alone

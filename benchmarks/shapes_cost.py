@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 from typing import TypeVar
 
-from cases import Case
-from contestant import Contestant
-from engines import SUPPLE
-from measure import Settings, contestant, find_unseen, first_call, paired_seconds
-from reference import Reference, Sample
-from results import Gap
-from tables import milliseconds, table
+from harness.cases import Case
+from harness.contestant import Contestant
+from harness.engines import SUPPLE
+from harness.measure import Settings, contestant, find_unseen, first_call, paired_seconds
+from harness.reference import Reference, Sample
+from harness.results import Gap
+from reporting.tables import milliseconds, table
 
 MOST_OVER_STATIC = 1.05
 MOST_FIRST_CALL_OVER_STEADY = 1.3

@@ -8,16 +8,16 @@ import numpy as np
 import onnx.parser
 import pytest
 
-import cases
+from harness import cases
 import compare
-import measure
+from harness import measure
 import shapes_cost
-from arrays import difference
-from reference import Reference, count_operations
-from report import Report
-from results import Gap, ModelResult, Row, missed_targets
-from suite import SUITE
-from tables import three_digits
+from harness.arrays import difference
+from harness.reference import Reference, count_operations
+from reporting.report import Report
+from harness.results import Gap, ModelResult, Row, missed_targets
+from seeded.suite import SUITE
+from reporting.tables import three_digits
 
 SETTINGS = measure.Settings(Path("absent"), threads=1, turns=1, turn_seconds=0, limit=60)
 

@@ -12,7 +12,7 @@ import onnx
 import onnx.parser
 from numpy.typing import NDArray
 
-from suite import SUITE
+from seeded.suite import SUITE
 
 # What the export depends on, besides PyTorch.
 SOURCES = "cell.onnxtxt", "export.py", "networks.py", "suite.py"
@@ -47,7 +47,7 @@ def write_cell(weights: Mapping[str, NDArray[Any]], path: Path) -> None:
 def export(name: str, path: Path) -> None:
     import torch
 
-    import networks
+    from seeded import networks
 
     entry, network = SUITE[name], networks.build(name)
     if name == "cell":

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from arrays import Arrays
-from cases import Case
+from harness.arrays import Arrays
+from harness.cases import Case
 
 Shapes = Sequence[Sequence[int]]
 

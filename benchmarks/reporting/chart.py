@@ -8,8 +8,8 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from engines import ENGINES, SUPPLE
-from results import ModelResult
+from harness.engines import ENGINES, SUPPLE
+from harness.results import ModelResult
 
 # The colours are Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = dict(zip(ENGINES, ["#D55E00", "#0072B2", "#009E73", "#CC79A7", "#777777"], strict=True))

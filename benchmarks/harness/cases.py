@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from arrays import Arrays, Dims, input_folders, read_inputs
-from export import exported
-from suite import SUITE, Sweep
+from harness.arrays import Arrays, Dims, input_folders, read_inputs
+from seeded.export import exported
+from seeded.suite import SUITE, Sweep
 
 RECURRENT_OPERATORS = {"LSTM", "GRU", "RNN", "Loop", "Scan"}
 

@@ -13,10 +13,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from arrays import Arrays, difference
-from engines import Job
-from reference import Sample
-from results import Gap
+from harness.arrays import Arrays, difference
+from harness.engines import Job
+from harness.reference import Sample
+from harness.results import Gap
 
 # Not charged to the time limit: PyTorch's first import from a cold disk is slow.
 IMPORT_SECONDS = 120

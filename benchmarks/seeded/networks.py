@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from suite import DECODER_HEAD_WIDTH, DECODER_HEADS, DECODER_LAYERS, VOCABULARY
+from seeded.suite import DECODER_HEAD_WIDTH, DECODER_HEADS, DECODER_LAYERS, VOCABULARY
 
 MOST_POSITIONS = 512
 

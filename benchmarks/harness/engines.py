@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from arrays import Arrays
+from harness.arrays import Arrays
 
 Call = Callable[[], Any]
 # Puts inputs in the form that the engine takes, so that only the engine's own call is timed.
@@ -70,7 +70,7 @@ def compile_openvino(job: Job) -> Bind:
 def compile_pytorch(job: Job) -> Bind:
     import torch
 
-    import networks
+    from seeded import networks
 
     assert job.network
     torch.set_num_threads(job.threads)

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from engines import BASELINE, ENGINES, SUPPLE
-from results import Figures, FirstCall, Gap, ModelResult, faster_than_supple, mean_ratio
-from tables import milliseconds, table, three_digits
+from harness.engines import BASELINE, ENGINES, SUPPLE
+from harness.results import Figures, FirstCall, Gap, ModelResult, faster_than_supple, mean_ratio
+from reporting.tables import milliseconds, table, three_digits
 
 Figure = TypeVar("Figure")
 MEBIBYTE = 1 << 20

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from arrays import Arrays
-from cases import Case
-from contestant import Contestant
-from engines import BASELINE, PYTORCH, SUPPLE, Job
-from reference import Reference, RefusedError, Sample, count_operations
-from results import Figures, FirstCall, Gap, ModelResult, Row
+from harness.arrays import Arrays
+from harness.cases import Case
+from harness.contestant import Contestant
+from harness.engines import BASELINE, PYTORCH, SUPPLE, Job
+from harness.reference import Reference, RefusedError, Sample, count_operations
+from harness.results import Figures, FirstCall, Gap, ModelResult, Row
 
 UNSEEN_SHAPES = 5
 # The most of its limit that an engine spends on turns at one row, so that it reaches the others.

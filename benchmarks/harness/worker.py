@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from statistics import median
 
-from arrays import Arrays
-from engines import ENGINES, Bind, Call, Job, as_arrays
+from harness.arrays import Arrays
+from harness.engines import ENGINES, Bind, Call, Job, as_arrays
 from resident import peak_resident_bytes
 
 LEAST_CALLS = 3

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from arrays import Arrays, Dims
+from harness.arrays import Arrays, Dims
 
 VOCABULARY = 1000
 DECODER_LAYERS = 4

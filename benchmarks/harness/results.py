@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import geometric_mean
 
-from engines import BASELINE, SUPPLE
+from harness.engines import BASELINE, SUPPLE
 
 LEAST_MEAN_RATIO = 1.5
 LEAST_MEAN_RATIO_ON_ONE_THREAD = 1.3

@@ -1,0 +1,1 @@
+"""Runs engines side by side on a model, checks their results and times them."""

@@ -1,0 +1,1 @@
+"""The suite of pretrained models: how each is fetched, exported, quantized and fed."""

@@ -1,0 +1,1 @@
+"""The suite of small models with seeded weights, which needs no download."""
