@@ -9,6 +9,7 @@ set(SUPPLE_SANITIZERS "" CACHE STRING "Clang's sanitizers: address,undefined or 
 
 include(cmake/settings.cmake)
 include(cmake/sanitizers.cmake)
+include(cmake/unity.cmake)
 include(cmake/layer.cmake)
 include(cmake/dependencies.cmake)
 

@@ -14,7 +14,7 @@ GROUPS = {
     "the simulator": "Instructions.",
     "the runtime": "Cuda.",
     "compiled programs": "GpuPrograms.",
-    "Python": "tests.python.test_cuda.test_the_command_runs_on_the_device",
+    "Python": "tests.python.compiler.test_cuda.test_the_command_runs_on_the_device",
 }
 
 

@@ -2,19 +2,19 @@
 add_library(supple_model_file STATIC model_file.cc)
 target_link_libraries(supple_model_file PUBLIC Supple::compiler)
 
-add_library(supple_tensor_files STATIC npy.cc npz.cc)
+add_library(supple_tensor_files STATIC tensor_files/npy.cc tensor_files/npz.cc)
+supple_unity(supple_tensor_files)
 target_include_directories(supple_tensor_files PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(supple_tensor_files PRIVATE fmt::fmt ${ZIP_LIBRARY})
 
-add_executable(supple
-  arena_peak.cc compile_command.cc differences.cc flag_values.cc html/graph.cc html/graphviz.cc
-  html/page.cc inputs.cc inspect_command.cc main.cc operators_command.cc
-  opt_command.cc profile.cc progress.cc run_commands.cc tune_command.cc verify_command.cc)
+file(GLOB sources CONFIGURE_DEPENDS commands/*.cc html/*.cc reports/*.cc)
+add_executable(supple main.cc ${sources})
+supple_unity(supple)
 target_link_libraries(supple PRIVATE
   supple_tensor_files supple_model_file CLI11::CLI11 nlohmann_json::nlohmann_json)
 # These instantiate large header-only libraries and need no speed.
-set_source_files_properties(html/graphviz.cc html/page.cc inspect_command.cc main.cc profile.cc
-                            PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(html/graphviz.cc html/page.cc commands/inspect.cc main.cc
+                            reports/profile.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS html/page.html)
 file(READ html/page.html page)

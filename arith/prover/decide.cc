@@ -12,8 +12,6 @@ namespace supple {
 namespace {
 
 using prover::Problem;
-using Kind = Premise::Kind;
-
 constexpr prover::Budget second_budget{.steps = 50'000, .failures = 8'000, .samples = 768};
 constexpr size_t most_cached_results = 1024;
 
@@ -35,8 +33,9 @@ std::vector<Premise> closest_premises(const std::vector<Premise>& all, const Con
   const std::set<std::string> needed = sources_of(claim.symbols(), all);
   std::vector<Premise> closest;
   std::ranges::copy_if(all, std::back_inserter(closest), [&](const Premise& premise) {
-    return premise.kind == Kind::Fact ? std::ranges::includes(subjects, premise.condition.symbols())
-                                      : needed.contains(premise.symbol.name());
+    return premise.kind == Premise::Kind::Fact
+               ? std::ranges::includes(subjects, premise.condition.symbols())
+               : needed.contains(premise.symbol.name());
   });
   return closest;
 }
@@ -57,7 +56,7 @@ std::vector<Premise> generalized(const std::vector<Premise>& premises, const Con
   };
   std::vector<Premise> kept;
   std::ranges::copy_if(premises, std::back_inserter(kept), [&](const Premise& premise) {
-    return premise.kind != Kind::Definition || premise.values[0].is_symbol() ||
+    return premise.kind != Premise::Kind::Definition || premise.values[0].is_symbol() ||
            !std::ranges::all_of(premise.values[0].symbols(), is_private) ||
            premise.values[0].constant();
   });
@@ -118,8 +117,10 @@ bool follows_from_some(const Premises& premises, const Cond& goal,
 bool is_contradictory(const std::vector<Premise>& premises) {
   Premises earlier;
   for (const Premise& premise : premises) {
-    if (premise.kind == Kind::Fact && follows_from_some(earlier, !premise.condition)) return true;
-    if (premise.kind == Kind::Index && follows_from_some(earlier, le(premise.values[0], 0)))
+    if (premise.kind == Premise::Kind::Fact && follows_from_some(earlier, !premise.condition))
+      return true;
+    if (premise.kind == Premise::Kind::Index &&
+        follows_from_some(earlier, le(premise.values[0], 0)))
       return true;
     earlier.add(premise);
   }
@@ -130,8 +131,9 @@ Analyzer analyzer_of(const std::vector<Premise>& premises) {
   Analyzer facts;
   for (const Premise& premise : premises) {
     facts.assume(premise.condition);
-    if (premise.kind == Kind::Index) facts.declare_index(premise.symbol, premise.values[0]);
-    if (premise.kind != Kind::Definition) continue;
+    if (premise.kind == Premise::Kind::Index)
+      facts.declare_index(premise.symbol, premise.values[0]);
+    if (premise.kind != Premise::Kind::Definition) continue;
     Cond attained(false);
     for (const Dim& value : premise.values) {
       if (premise.values.size() > 1) facts.assume(ge(premise.symbol, value));

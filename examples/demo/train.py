@@ -1,7 +1,7 @@
 """Trains the LSTM that demo.py runs, and writes it to adder.onnx.
 
 The model adds two numbers as a person does: digit by digit from the right, remembering the carry.
-It only ever sees numbers of 12 digits. Training needs the packages of requirements-full.txt, and
+It only ever sees numbers of 12 digits. Training needs the dependency group test-full, and
 takes seconds on one core.
 """
 

@@ -10,6 +10,9 @@
 
 namespace supple::onnx {
 
+/// Of every normalization that ONNX defines.
+inline constexpr float default_epsilon = 1e-5F;
+
 /// A row of the operator table. It holds from `first_opset` until the next row of that name.
 /// An operator of the com.microsoft domain is named "com.microsoft.X", and starts at opset 1.
 struct Converter {

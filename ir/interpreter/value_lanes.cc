@@ -12,7 +12,7 @@ bool is_active(Mask mask, int64_t lane) { return mask.empty() || mask[lane] != 0
 
 /// Sets `narrowed` to the lanes of `mask` where `holds`, and tells whether there are any.
 template <class Predicate>
-bool narrow(Mask mask, int64_t lanes, Predicate holds, std::vector<uint8_t>& narrowed) {
+bool narrow_mask(Mask mask, int64_t lanes, Predicate holds, std::vector<uint8_t>& narrowed) {
   narrowed.resize(lanes);
   uint8_t* flags = narrowed.data();
   bool any = false;
@@ -123,8 +123,9 @@ class Guard final : public ValueNode {
     const Integers condition = condition_->value();
     if (condition.is_uniform()) return operands_[condition.low != 0 ? 0 : 1]->value(mask);
     auto holds = [condition](int64_t lane) { return condition[lane] != 0; };
-    if (!narrow(mask, lanes(), holds, true_lanes_)) return operands_[1]->value(mask);
-    if (!narrow(mask, lanes(), std::not_fn(holds), false_lanes_)) return operands_[0]->value(mask);
+    if (!narrow_mask(mask, lanes(), holds, true_lanes_)) return operands_[1]->value(mask);
+    if (!narrow_mask(mask, lanes(), std::not_fn(holds), false_lanes_))
+      return operands_[0]->value(mask);
     const Cell* if_true = operands_[0]->value(true_lanes_);
     const Cell* if_false = operands_[1]->value(false_lanes_);
     const std::span<Cell> results = cells();
@@ -198,7 +199,7 @@ class Reduce final : public ValueNode, Reduction {
     for (int64_t step = 0; step < extent.high; ++step) {
       const bool all = step < extent.low;
       auto continues = [&](int64_t lane) { return step < extent[lane]; };
-      if (!all && !narrow(mask, lanes(), continues, remaining)) break;
+      if (!all && !narrow_mask(mask, lanes(), continues, remaining)) break;
       axes[axis].index->set_uniform(step);
       ++axes[axis].scope->epoch;
       sweep(axis + 1, all ? mask : remaining);

@@ -8,7 +8,7 @@ namespace text {
 namespace {
 
 /// Deeper parts get a name, for people's sake and because the parser limits nesting.
-constexpr int64_t most_height = 24;
+constexpr int64_t most_inline_height = 24;
 
 std::string literal_text(const Expr& expr) {
   int64_t storage = 0;
@@ -55,7 +55,7 @@ ExprsText ExprPrinter::print(const Exprs& roots) {
       printed.height = std::max(printed.height, printed_.at(operand).height + 1);
     }
     const bool is_short = node.kind() == Expr::Kind::Literal || node.kind() == Expr::Kind::Variable;
-    if ((uses[node] > 1 && !is_short) || printed.height >= most_height) {
+    if ((uses[node] > 1 && !is_short) || printed.height >= most_inline_height) {
       const std::string name = fmt::format("#{}", macros_++);
       text.macros.push_back(name + " = " + printed.text);
       printed = {name};

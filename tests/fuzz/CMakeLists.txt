@@ -12,10 +12,12 @@ if(SUPPLE_SANITIZERS MATCHES address)
 
   # Only the readers count its progress, since that slows code down.
   set(root ${PROJECT_SOURCE_DIR})
-  file(GLOB guides ${root}/ir/*.cc ${root}/ir/ops/*.cc ${root}/ir/text/*.cc ${root}/frontends/*.cc
-       ${root}/frontends/*/*.cc ${root}/lowering/tuning/records.cc ${root}/tools/np?.cc
-       ${root}/transforms/buckets/choose_buckets.cc ${root}/vm/format/file_format.cc ${root}/vm/format/validate.cc)
-  set_property(SOURCE ${guides}
+  file(GLOB guides ${root}/ir/*.cc ${root}/ir/builder/*.cc ${root}/ir/loops/*.cc ${root}/ir/ops/*.cc
+       ${root}/ir/text/*.cc ${root}/ir/verifier/*.cc ${root}/lowering/tuning/records.cc
+       ${root}/tools/tensor_files/*.cc ${root}/transforms/buckets/choose_buckets.cc
+       ${root}/vm/format/*.cc)
+  file(GLOB_RECURSE frontends ${root}/frontends/*.cc)
+  set_property(SOURCE ${guides} ${frontends}
     TARGET_DIRECTORY supple_ir supple_frontends supple_lowering supple_tensor_files
                      supple_transforms supple_vm
     APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)

@@ -10,6 +10,7 @@ endif()
 
 file(GLOB sources CONFIGURE_DEPENDS device/*.cc driver/*.cc ptx/*.cc)
 add_library(gpu_sim_driver SHARED ${sources})
+supple_unity(gpu_sim_driver)
 set_target_properties(gpu_sim_driver PROPERTIES
   OUTPUT_NAME cuda
   SOVERSION 1
@@ -26,11 +27,7 @@ target_link_options(gpu_sim_driver PRIVATE LINKER:--version-script=${exports} LI
 target_compile_options(gpu_sim_driver PRIVATE
   -fno-strict-aliasing -fwrapv -ffp-contract=off -fno-math-errno -fno-semantic-interposition
   $<$<CXX_COMPILER_ID:Clang>:-frounding-math> ${vector_flags})
-set_source_files_properties(
-  device/access.cc device/memory.cc device/run.cc device/shared_memory.cc ptx/bits.cc
-  ptx/comparisons.cc ptx/control.cc ptx/conversions.cc ptx/floats.cc ptx/instruction.cc
-  ptx/integers.cc ptx/movement.cc
-  PROPERTIES COMPILE_OPTIONS "-O2;-ftree-vectorize;-fno-trapping-math")
+target_compile_options(gpu_sim_driver PRIVATE -O2 -ftree-vectorize -fno-trapping-math)
 
 # An empty archive that stands for the driver and the libraries in its folder. A program that links
 # to it opens the stand-ins too: its RPATH, unlike a RUNPATH, goes before an LD_LIBRARY_PATH that
@@ -44,6 +41,7 @@ target_link_options(gpu_sim INTERFACE LINKER:--disable-new-dtags)
 
 file(GLOB test_sources CONFIGURE_DEPENDS tests/*_test.cc)
 add_executable(gpu_sim_tests ${test_sources})
+supple_unity(gpu_sim_tests)
 target_compile_options(gpu_sim_tests PRIVATE -O0)
 target_link_libraries(gpu_sim_tests PRIVATE gpu_sim GTest::gmock_main ${CMAKE_DL_LIBS})
 # One of them crashes on purpose, which ASan would turn into a report.

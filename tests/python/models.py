@@ -120,3 +120,9 @@ def assert_matches_onnxruntime(vm, content, inputs):
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     for got, expected in zip(vm.run(inputs), session.run(None, inputs), strict=True):
         assert_close(got, expected)
+
+
+def download(repository, name):
+    from huggingface_hub import hf_hub_download
+
+    return hf_hub_download(repository, name)

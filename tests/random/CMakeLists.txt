@@ -1,5 +1,6 @@
 add_library(random_trials OBJECT
   contraction_steps.cc control_steps.cc emulator.cc maker.cc tensor_steps.cc trial.cc)
+supple_unity(random_trials)
 target_link_libraries(random_trials PUBLIC test_devices supple_lowering supple_frontends)
 target_compile_options(random_trials PRIVATE -O0)
 target_compile_definitions(random_trials INTERFACE

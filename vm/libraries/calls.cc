@@ -19,7 +19,7 @@ bool has_empty_result(const KernelInfo& kernel, std::span<const int64_t> sizes) 
   return std::ranges::count(sizes.first(kernel.outputs[0].rank), 0) > 0;
 }
 
-LibraryCall describe(const KernelInfo& kernel, std::span<const int64_t> sizes) {
+LibraryCall call_of(const KernelInfo& kernel, std::span<const int64_t> sizes) {
   auto take = [&](const std::vector<LibraryOperand>& operands) {
     std::vector<LibraryTensor> tensors;
     for (const LibraryOperand& operand : operands) {
@@ -99,7 +99,7 @@ const LibraryCalls::Planned& LibraryCalls::plan_for(int32_t kernel,
     return plans.front();
   }
   const KernelInfo& info = program_.kernels[kernel];
-  std::unique_ptr<LibraryPlan> plan = libraries_.at(info.library)->plan(describe(info, sizes));
+  std::unique_ptr<LibraryPlan> plan = libraries_.at(info.library)->plan(call_of(info, sizes));
   if (!plan) fail("it has no plan for {}", info.symbol);
   if (plans.size() == Library::plans_per_call) {
     // Work under way may still use what the plan owns.

@@ -96,9 +96,9 @@ std::vector<BatchAxis> batch_axes(const LibraryCall& call) {
   return axes;
 }
 
-class Product : public LibraryPlan {
+class GemmPlan : public LibraryPlan {
  public:
-  Product(const Api& api, cublasHandle_t handle, const LibraryCall& call)
+  GemmPlan(const Api& api, cublasHandle_t handle, const LibraryCall& call)
       : api_(api),
         handle_(handle),
         depth_(to_int(size_from_end(call.inputs[0], 1), "a matmul's inner size")),
@@ -174,7 +174,7 @@ class Cublas : public Library {
 
   std::unique_ptr<LibraryPlan> plan(const LibraryCall& call) override {
     check_call(call);
-    return std::make_unique<Product>(api_, handle_.get(), call);
+    return std::make_unique<GemmPlan>(api_, handle_.get(), call);
   }
 
  private:

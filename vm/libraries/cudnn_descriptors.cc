@@ -13,7 +13,7 @@
 namespace supple::vm::libraries::cudnn {
 namespace {
 
-using Sizes = std::vector<int>;
+using Ints = std::vector<int>;
 
 int64_t elements_of(const LibraryTensor& tensor) {
   return std::reduce(tensor.shape.begin(), tensor.shape.end(), int64_t{1}, std::multiplies());
@@ -44,15 +44,15 @@ Convolution checked_settings(const LibraryCall& call) {
 }
 
 /// cuDNN wants at least two spatial axes, so a line becomes an image of one row.
-Sizes spatial(std::span<const int64_t> values, int for_the_row) {
-  Sizes sizes(values.size() == 1 ? 1 : 0, for_the_row);
+Ints spatial(std::span<const int64_t> values, int for_the_row) {
+  Ints sizes(values.size() == 1 ? 1 : 0, for_the_row);
   for (const int64_t value : values) sizes.push_back(to_int(value, "a size in a conv"));
   return sizes;
 }
 
-Sizes sizes_of(const LibraryTensor& tensor) {
+Ints sizes_of(const LibraryTensor& tensor) {
   to_int(elements_of(tensor), "the number of elements in a conv's tensor");
-  Sizes sizes = spatial(std::span(tensor.shape).subspan(2), 1);
+  Ints sizes = spatial(std::span(tensor.shape).subspan(2), 1);
   sizes.insert(sizes.begin(), tensor.shape.begin(), tensor.shape.begin() + 2);
   return sizes;
 }
@@ -65,8 +65,8 @@ Owned<Object> make(const Api& api, cudnnStatus_t (*create)(Object**),
   return {object, destroy};
 }
 
-Owned<cudnnTensorStruct> describe_tensor(const Api& api, const Sizes& sizes) {
-  Sizes strides(sizes.size());
+Owned<cudnnTensorStruct> describe_tensor(const Api& api, const Ints& sizes) {
+  Ints strides(sizes.size());
   std::exclusive_scan(sizes.rbegin(), sizes.rend(), strides.rbegin(), 1, std::multiplies());
   auto tensor = make(api, api.create_tensor, api.destroy_tensor);
   api.check(
@@ -75,7 +75,7 @@ Owned<cudnnTensorStruct> describe_tensor(const Api& api, const Sizes& sizes) {
   return tensor;
 }
 
-Owned<cudnnFilterStruct> describe_filter(const Api& api, const Sizes& sizes) {
+Owned<cudnnFilterStruct> describe_filter(const Api& api, const Ints& sizes) {
   auto filter = make(api, api.create_filter, api.destroy_filter);
   api.check(
       api.set_filter(filter.get(), CUDNN_DATA_FLOAT, CUDNN_TENSOR_NCHW, sizes.size(), sizes.data()),
@@ -83,10 +83,10 @@ Owned<cudnnFilterStruct> describe_filter(const Api& api, const Sizes& sizes) {
   return filter;
 }
 
-Owned<cudnnConvolutionStruct> describe_convolution(const Api& api, const Convolution& settings,
-                                                   bool tf32) {
-  const Sizes pads = spatial(settings.pad_before, 0);
-  const Sizes strides = spatial(settings.strides, 1), dilations = spatial(settings.dilations, 1);
+Owned<cudnnConvolutionStruct> convolution_descriptor(const Api& api, const Convolution& settings,
+                                                     bool tf32) {
+  const Ints pads = spatial(settings.pad_before, 0);
+  const Ints strides = spatial(settings.strides, 1), dilations = spatial(settings.dilations, 1);
   auto convolution = make(api, api.create_convolution, api.destroy_convolution);
   api.check(api.set_convolution(convolution.get(), pads.size(), pads.data(), strides.data(),
                                 dilations.data(), CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT),
@@ -114,19 +114,19 @@ void Api::check(cudnnStatus_t status, const char* function) const {
 
 Descriptors describe(const Api& api, const LibraryCall& call, bool tf32) {
   const Convolution settings = checked_settings(call);
-  const Sizes result = sizes_of(call.outputs[0]);
+  const Ints result = sizes_of(call.outputs[0]);
   Descriptors made{describe_tensor(api, sizes_of(call.inputs[0])),
                    describe_filter(api, sizes_of(call.inputs[1])),
-                   describe_convolution(api, settings, tf32), describe_tensor(api, result)};
+                   convolution_descriptor(api, settings, tf32), describe_tensor(api, result)};
 
-  Sizes expected(result.size());
+  Ints expected(result.size());
   api.check(api.get_output_shape(made.convolution.get(), made.image.get(), made.weights.get(),
                                  expected.size(), expected.data()),
             "cudnnGetConvolutionNdForwardOutputDim");
   if (expected != result) fail("cuDNN gives this conv the shape {}, not {}", expected, result);
 
   if (call.inputs.size() == 3) {
-    Sizes channels(result.size(), 1);
+    Ints channels(result.size(), 1);
     channels[1] = result[1];
     made.bias = describe_tensor(api, channels);
     made.identity = describe_activation(api, CUDNN_ACTIVATION_IDENTITY, CUDNN_NOT_PROPAGATE_NAN);

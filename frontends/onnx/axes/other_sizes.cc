@@ -12,7 +12,7 @@
 namespace supple::onnx {
 namespace {
 
-constexpr auto advice =
+constexpr auto held_size_advice =
     "\nnote: if the axis is a batch, put \"batch\" in its name, and each row runs alone (--dim "
     "fixes its size)"
     "\nnote: otherwise export the model with that axis dynamic; or, if its constants are right at "
@@ -65,7 +65,7 @@ class Resizing {
     } catch (const Error& error) {
       convert_model(model_, inputs_);  // If this fails too, its message is more to the point.
       fail("cannot tell whether the model holds the sizes that --shape changes: {}{}", error.what(),
-           advice);
+           held_size_advice);
     }
   }
 
@@ -85,7 +85,7 @@ class Resizing {
     const ChangedAxis& change = cause_of(held);
     return Error(fmt::format("cannot change axis {} of input \"{}\" from {} to {}: {}: {}{}",
                              change.axis, model_.graph.inputs[change.input].name, change.exported,
-                             change.size, describe(*held.node), held.reason, advice));
+                             change.size, describe(*held.node), held.reason, held_size_advice));
   }
 
   /// If not, the graph as written has a result of its own, as a Reshape to (1, -1) has.

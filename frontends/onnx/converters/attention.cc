@@ -333,9 +333,10 @@ Values causal_conv(Node& node) {
   return {y.cast(x.dtype()), samples.slice(2, x.dim(2), kept[2])};
 }
 
-const Converter table[] = {
+const Converter attention_table[] = {
     {"Attention", 23, attention,
-     "The largest nonpad_kv_seqlen becomes a size, so a GPU may have to wait for it."},
+     "The maximum of `nonpad_kv_seqlen` is read as a size, so the host may have to wait for a "
+     "GPU."},
     {"CausalConvWithState", 27, causal_conv},
     {"LinearAttention", 27, linear_attention},
     {"RotaryEmbedding", 23, rotary_embedding},
@@ -343,6 +344,6 @@ const Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> attention_converters() { return table; }
+std::span<const Converter> attention_converters() { return attention_table; }
 
 }  // namespace supple::onnx

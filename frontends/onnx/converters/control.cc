@@ -347,18 +347,19 @@ Values check(Node& node) {
   return {};
 }
 
-const Converter table[] = {
-    {"If", 1, branch, "Where the branches' ranks differ, those of the model's outputs must not."},
+const Converter control_table[] = {
+    {"If", 1, branch,
+     "The branches' results may differ in rank, provided that each model output has one rank."},
     {"Loop", 1, loop, "A carried value may change its rank only in the first 3 iterations."},
     {"Scan", 8, scan_batch},
     {"Scan", 9, scan},
     {"supple.Check", 1, check,
-     "Supple's own: unless the first input is true, the call fails with `message` and the other "
-     "inputs, which are integers."},
+     "Supple's own: an assertion. If the first input is false, the call fails with `message` and "
+     "the values of the other inputs, which are integers."},
 };
 
 }  // namespace
 
-std::span<const Converter> control_converters() { return table; }
+std::span<const Converter> control_converters() { return control_table; }
 
 }  // namespace supple::onnx

@@ -170,7 +170,7 @@ Value non_max_suppression(Node& node) {
   return rows.slice(0, 0, read_count({builder, results[1]}, rows.dim(0)));
 }
 
-const Converter table[] = {
+const Converter data_shape_table[] = {
     {"Compress", 9, compress}, {"NonMaxSuppression", 10, non_max_suppression},
     {"NonZero", 9, non_zero},  {"TopK", 1, top_k},
     {"Unique", 11, unique},
@@ -178,6 +178,6 @@ const Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> data_shape_converters() { return table; }
+std::span<const Converter> data_shape_converters() { return data_shape_table; }
 
 }  // namespace supple::onnx

@@ -183,7 +183,7 @@ Value cumulative(Node& node) {
   return totals.cast(node.input(0).dtype());
 }
 
-const Converter table[] = {
+const Converter gather_table[] = {
     {"CumProd", 26, cumulative<Fn::Multiply>},
     {"CumSum", 11, cumulative<Fn::Add>},
     {"GatherElements", 11, gather_elements},
@@ -197,6 +197,6 @@ const Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> gather_converters() { return table; }
+std::span<const Converter> gather_converters() { return gather_table; }
 
 }  // namespace supple::onnx

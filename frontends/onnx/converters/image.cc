@@ -293,7 +293,7 @@ Value deform_conv(Node& node) {
   return y.cast(node.input(0).dtype());
 }
 
-const Converter table[] = {
+const Converter image_table[] = {
     {"AffineGrid", 20, affine_grid, "The number of spatial axes must be known when compiling."},
     {"DeformConv", 19, deform_conv},
     {"GridSample", 16, grid_sample},
@@ -303,12 +303,12 @@ const Converter table[] = {
     {"RoiAlign", 10, roi_align},
     {"Upsample", 7, upsample},
     {"supple.Interpolate", 1, interpolate,
-     "Supple's own: Resize along `axis`, at the coordinates in the second input. A third input is "
-     "a scale to antialias for."},
+     "Supple's own: Resize along `axis`, at the coordinates in the second input. An optional third "
+     "input is the scale for antialiasing."},
 };
 
 }  // namespace
 
-std::span<const Converter> image_converters() { return table; }
+std::span<const Converter> image_converters() { return image_table; }
 
 }  // namespace supple::onnx

@@ -357,7 +357,7 @@ Value space_to_depth(Node& node) {
       .reshape({x.dim(0), x.dim(1) * block * block, height, width});
 }
 
-const Converter table[] = {
+const Converter indexing_table[] = {
     {"CenterCropPad", 18, center_crop_pad},
     {"Concat", 4, concat},
     {"DepthToSpace", 1, depth_to_space},
@@ -376,6 +376,6 @@ const Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> indexing_converters() { return table; }
+std::span<const Converter> indexing_converters() { return indexing_table; }
 
 }  // namespace supple::onnx

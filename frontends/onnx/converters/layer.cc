@@ -11,8 +11,6 @@
 namespace supple::onnx {
 namespace {
 
-constexpr float default_epsilon = 1e-5F;
-
 Value matmul(Node& node) { return frontends::matmul(node.input(0), node.input(1)); }
 
 /// An integer product may have a fractional factor.
@@ -225,10 +223,10 @@ Value instance_norm(Node& node) {
 
 constexpr auto window_limit = "The window must fit in the padded input.";
 
-const Converter table[] = {
+const Converter layer_table[] = {
     {"AveragePool", 1, average_pool, window_limit},
     {"BatchNormalization", 7, batch_norm,
-     "Training gives no saved mean or variance, and needs `spatial = 1`."},
+     "Training mode has no saved mean or variance outputs, and needs `spatial = 1`."},
     {"Col2Im", 18, col2im, "The length of `image_shape` must be known when compiling."},
     {"Conv", 1, conv, window_limit},
     {"ConvTranspose", 1, conv_transpose},
@@ -244,6 +242,6 @@ const Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> layer_converters() { return table; }
+std::span<const Converter> layer_converters() { return layer_table; }
 
 }  // namespace supple::onnx

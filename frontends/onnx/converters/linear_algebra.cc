@@ -77,7 +77,7 @@ Value grouped_matmul(Node& node) {
   return y.cast(node.input(0).dtype());
 }
 
-const Converter table[] = {
+const Converter linear_algebra_table[] = {
     {"Det", 11, determinant},
     {"Einsum", 12, einsum},
     {"GroupedMatMul", 29, grouped_matmul},
@@ -85,6 +85,6 @@ const Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> linear_algebra_converters() { return table; }
+std::span<const Converter> linear_algebra_converters() { return linear_algebra_table; }
 
 }  // namespace supple::onnx

@@ -56,13 +56,13 @@ Values softmax_cross_entropy(Node& node) {
   return {loss_of(node, log_probabilities), log_probabilities.cast(scores.dtype())};
 }
 
-const Converter table[] = {
+const Converter loss_table[] = {
     {"NegativeLogLikelihoodLoss", 12, negative_log_likelihood},
     {"SoftmaxCrossEntropyLoss", 12, softmax_cross_entropy},
 };
 
 }  // namespace
 
-std::span<const Converter> loss_converters() { return table; }
+std::span<const Converter> loss_converters() { return loss_table; }
 
 }  // namespace supple::onnx

@@ -7,8 +7,6 @@ namespace {
 
 using namespace formulas;
 
-constexpr float default_epsilon = 1e-5F;
-
 /// The first input, in the precision that stash_type asks for or a higher one.
 Value stashed(Node& node) {
   const Value x = node.input(0).widened();
@@ -84,7 +82,7 @@ Value local_response_norm(Node& node) {
       .cast(node.input(0).dtype());
 }
 
-const Converter table[] = {
+const Converter normalization_table[] = {
     {"GroupNormalization", 18, group_norm<false>},
     {"GroupNormalization", 21, group_norm<true>},
     {"LRN", 1, local_response_norm},
@@ -95,6 +93,6 @@ const Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> normalization_converters() { return table; }
+std::span<const Converter> normalization_converters() { return normalization_table; }
 
 }  // namespace supple::onnx

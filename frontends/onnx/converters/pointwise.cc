@@ -236,7 +236,7 @@ Value gated(Node& node, const Value& gate) {
   return Activation(node, gate) * node.input(1).widened();
 }
 
-const Converter table[] = {
+const Converter pointwise_table[] = {
     {"Abs", 6, unary<ops::Abs>},
     {"Acos", 7, unary<ops::Acos>},
     {"Acosh", 9, unary<ops::Acosh>},
@@ -319,6 +319,6 @@ const Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> pointwise_converters() { return table; }
+std::span<const Converter> pointwise_converters() { return pointwise_table; }
 
 }  // namespace supple::onnx

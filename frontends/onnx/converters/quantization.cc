@@ -116,9 +116,10 @@ Value quantized_conv(Node& node) {
   return requantize(node, sums, 1, 1);
 }
 
-constexpr std::string_view whole_bytes = "No floats of 8 bits or fewer, or integers of fewer.";
+constexpr std::string_view whole_bytes =
+    "No floats of 8 bits or fewer, and no integers of under 8 bits.";
 
-const Converter table[] = {
+const Converter quantization_table[] = {
     {"ConvInteger", 10, conv_integer},
     {"DequantizeLinear", 10, dequantize, whole_bytes},
     {"DequantizePacked", 29, dequantize_packed,
@@ -134,6 +135,6 @@ const Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> quantization_converters() { return table; }
+std::span<const Converter> quantization_converters() { return quantization_table; }
 
 }  // namespace supple::onnx

@@ -94,9 +94,10 @@ Values dropout(Node& node) {
   return {where(kept, scaled.cast(x.dtype()), x.scalar(0)), kept};
 }
 
-constexpr std::string_view own_numbers = "A seed gives other numbers than in other engines.";
+constexpr std::string_view own_numbers =
+    "The same seed gives different numbers than in other engines.";
 
-const Converter table[] = {
+const Converter random_table[] = {
     {"Bernoulli", 15, bernoulli, own_numbers},
     {"Dropout", 7, dropout, own_numbers},
     {"Multinomial", 7, multinomial, own_numbers},
@@ -108,6 +109,6 @@ const Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> random_converters() { return table; }
+std::span<const Converter> random_converters() { return random_table; }
 
 }  // namespace supple::onnx

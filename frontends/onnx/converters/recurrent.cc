@@ -116,16 +116,17 @@ Values recurrent(Node& node) {
   return outputs;
 }
 
-const Converter table[] = {
+const Converter recurrent_table[] = {
     {"GRU", 7, recurrent<Cell::Gru>},
     {"LSTM", 7, recurrent<Cell::Lstm>},
     {"RNN", 7, recurrent<Cell::Rnn>},
     {"supple.ProjectedLSTM", 1, recurrent<Cell::Lstm, true>,
-     "Supple's own: an LSTM whose ninth input, of shape (directions, size, hidden), projects h."},
+     "Supple's own: an LSTM with a projection of the hidden state. The ninth input holds its "
+     "weights, of shape (directions, size, hidden)."},
 };
 
 }  // namespace
 
-std::span<const Converter> recurrent_converters() { return table; }
+std::span<const Converter> recurrent_converters() { return recurrent_table; }
 
 }  // namespace supple::onnx

@@ -122,7 +122,7 @@ Value log_cum_sum_exp(Node& node) {
 
 constexpr std::string_view known_axes = "The axes must be known when compiling.";
 
-const Converter table[] = {
+const Converter reduction_table[] = {
     {"ArgMax", 1, arg_extreme<true>},
     {"ArgMin", 1, arg_extreme<false>},
     {"GlobalAveragePool", 1, global_pool<ops::ReduceMean>},
@@ -150,6 +150,6 @@ const Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> reduction_converters() { return table; }
+std::span<const Converter> reduction_converters() { return reduction_table; }
 
 }  // namespace supple::onnx

@@ -249,14 +249,14 @@ Value optional_get_element(Node& node) { return unwrap_optional(node.input(0)); 
 
 constexpr std::string_view one_rank = "The elements must have one known rank.";
 
-const Converter table[] = {
+const Converter sequence_table[] = {
     {"ConcatFromSequence", 11, concat_from_sequence, one_rank},
     {"Optional", 15, optional},
     {"OptionalGetElement", 15, optional_get_element, "A tensor's rank must be known."},
     {"OptionalHasElement", 15, optional_has_element},
     {"SequenceAt", 11, sequence_at,
-     "The elements must have one known rank, unless the position and the sequence are plain to "
-     "see."},
+     "The elements must have one known rank, unless the position is a constant and the sequence's "
+     "elements are known when compiling."},
     {"SequenceConstruct", 11, sequence_construct},
     {"SequenceEmpty", 11, sequence_empty},
     {"SequenceErase", 11, sequence_erase},
@@ -268,6 +268,6 @@ const Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> sequence_converters() { return table; }
+std::span<const Converter> sequence_converters() { return sequence_table; }
 
 }  // namespace supple::onnx

@@ -219,7 +219,7 @@ Value unsqueeze(Node& node) {
   return x.reshape(sizes);
 }
 
-const Converter table[] = {
+const Converter shape_table[] = {
     {"Constant", 1, constant},
     {"ConstantOfShape", 9, constant_of_shape,
      "The length of the shape must be known when compiling."},
@@ -234,6 +234,6 @@ const Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> shape_converters() { return table; }
+std::span<const Converter> shape_converters() { return shape_table; }
 
 }  // namespace supple::onnx

@@ -100,7 +100,7 @@ Value mel_weights(Node& node) {
   return weights.cast(dtype_attribute(node, "output_datatype", DType::F32));
 }
 
-const Converter table[] = {
+const Converter signal_table[] = {
     {"BlackmanWindow", 17, blackman},
     {"DFT", 17, dft_by_attribute},
     {"DFT", 20, dft, "The axis must be known when compiling."},
@@ -113,6 +113,6 @@ const Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> signal_converters() { return table; }
+std::span<const Converter> signal_converters() { return signal_table; }
 
 }  // namespace supple::onnx

@@ -27,7 +27,7 @@ Tensor floats(const Sizes& shape, const std::vector<double>& values, DType dtype
   return tensor;
 }
 
-Tensor row(const std::vector<double>& values, DType dtype = DType::F32) {
+Tensor row_of(const std::vector<double>& values, DType dtype = DType::F32) {
   return floats({std::ssize(values)}, values, dtype);
 }
 
@@ -46,46 +46,46 @@ Tensor counting(const Sizes& shape) {
   return tensor;
 }
 
-AssertionResult gives(const Op& op, const Tensors& args, const Tensor& expected,
-                      double tolerance = 0) {
+AssertionResult op_gives(const Op& op, const Tensors& args, const Tensor& expected,
+                         double tolerance = 0) {
   return all_close(evaluate(op, args), {expected}, tolerance) << " from " << op.name();
 }
 
-std::string refusal(const Op& op, const Tensors& args) {
+std::string op_refusal(const Op& op, const Tensors& args) {
   return error_of([&] { evaluate(op, args); });
 }
 
 TEST(Pointwise, FloatFunctions) {
-  const Tensor x = row({-1.5, 0.25, 2.5});
-  EXPECT_TRUE(gives(ops::Negate{}, {x}, row({1.5, -0.25, -2.5})));
-  EXPECT_TRUE(gives(ops::Abs{}, {x}, row({1.5, 0.25, 2.5})));
-  EXPECT_TRUE(gives(ops::Floor{}, {x}, row({-2, 0, 2})));
-  EXPECT_TRUE(gives(ops::Ceil{}, {x}, row({-1, 1, 3})));
-  EXPECT_TRUE(gives(ops::Round{}, {x}, row({-2, 0, 2})));
-  EXPECT_TRUE(gives(ops::Relu{}, {x}, row({0, 0.25, 2.5})));
-  EXPECT_TRUE(gives(ops::Sqrt{}, {row({-1, 0.25, inf})}, row({nan, 0.5, inf})));
-  EXPECT_TRUE(gives(ops::Exp{}, {row({1, -inf, 100})}, row({2.7182818, 0, inf}), 1e-6));
-  EXPECT_TRUE(gives(ops::Log{}, {row({2, 0, -1})}, row({0.6931472, -inf, nan}), 1e-6));
-  EXPECT_TRUE(gives(ops::Tanh{}, {row({1, -inf})}, row({0.7615942, -1}), 1e-6));
-  EXPECT_TRUE(gives(ops::Erf{}, {row({1, -inf})}, row({0.8427008, -1}), 1e-6));
-  EXPECT_TRUE(gives(ops::Sin{}, {row({1})}, row({0.8414710}), 1e-6));
-  EXPECT_TRUE(gives(ops::Cos{}, {row({1})}, row({0.5403023}), 1e-6));
-  EXPECT_TRUE(gives(ops::Sigmoid{}, {row({1, -200, inf})}, row({0.7310586, 0, 1}), 1e-6));
+  const Tensor x = row_of({-1.5, 0.25, 2.5});
+  EXPECT_TRUE(op_gives(ops::Negate{}, {x}, row_of({1.5, -0.25, -2.5})));
+  EXPECT_TRUE(op_gives(ops::Abs{}, {x}, row_of({1.5, 0.25, 2.5})));
+  EXPECT_TRUE(op_gives(ops::Floor{}, {x}, row_of({-2, 0, 2})));
+  EXPECT_TRUE(op_gives(ops::Ceil{}, {x}, row_of({-1, 1, 3})));
+  EXPECT_TRUE(op_gives(ops::Round{}, {x}, row_of({-2, 0, 2})));
+  EXPECT_TRUE(op_gives(ops::Relu{}, {x}, row_of({0, 0.25, 2.5})));
+  EXPECT_TRUE(op_gives(ops::Sqrt{}, {row_of({-1, 0.25, inf})}, row_of({nan, 0.5, inf})));
+  EXPECT_TRUE(op_gives(ops::Exp{}, {row_of({1, -inf, 100})}, row_of({2.7182818, 0, inf}), 1e-6));
+  EXPECT_TRUE(op_gives(ops::Log{}, {row_of({2, 0, -1})}, row_of({0.6931472, -inf, nan}), 1e-6));
+  EXPECT_TRUE(op_gives(ops::Tanh{}, {row_of({1, -inf})}, row_of({0.7615942, -1}), 1e-6));
+  EXPECT_TRUE(op_gives(ops::Erf{}, {row_of({1, -inf})}, row_of({0.8427008, -1}), 1e-6));
+  EXPECT_TRUE(op_gives(ops::Sin{}, {row_of({1})}, row_of({0.8414710}), 1e-6));
+  EXPECT_TRUE(op_gives(ops::Cos{}, {row_of({1})}, row_of({0.5403023}), 1e-6));
+  EXPECT_TRUE(op_gives(ops::Sigmoid{}, {row_of({1, -200, inf})}, row_of({0.7310586, 0, 1}), 1e-6));
 }
 
 TEST(Pointwise, FloatArithmetic) {
-  const Tensors args{row({7, -7, 1, nan, 1}), row({2, 2, 0, 1, nan})};
-  EXPECT_TRUE(gives(ops::Add{}, args, row({9, -5, 1, nan, nan})));
-  EXPECT_TRUE(gives(ops::Subtract{}, args, row({5, -9, 1, nan, nan})));
-  EXPECT_TRUE(gives(ops::Multiply{}, args, row({14, -14, 0, nan, nan})));
-  EXPECT_TRUE(gives(ops::Divide{}, args, row({3.5, -3.5, inf, nan, nan})));
-  EXPECT_TRUE(gives(ops::Remainder{}, args, row({1, -1, nan, nan, nan})));
-  EXPECT_TRUE(gives(ops::Power{}, args, row({49, 49, 1, nan, 1})));
-  EXPECT_TRUE(gives(ops::Minimum{}, args, row({2, -7, 0, nan, nan})));
-  EXPECT_TRUE(gives(ops::Maximum{}, args, row({7, 2, 1, nan, nan})));
-  EXPECT_TRUE(gives(ops::Less{}, args, bools({0, 1, 0, 0, 0})));
-  EXPECT_TRUE(gives(ops::LessEqual{}, {args[0], args[0]}, bools({1, 1, 1, 0, 1})));
-  EXPECT_TRUE(gives(ops::Equal{}, {args[0], args[0]}, bools({1, 1, 1, 0, 1})));
+  const Tensors args{row_of({7, -7, 1, nan, 1}), row_of({2, 2, 0, 1, nan})};
+  EXPECT_TRUE(op_gives(ops::Add{}, args, row_of({9, -5, 1, nan, nan})));
+  EXPECT_TRUE(op_gives(ops::Subtract{}, args, row_of({5, -9, 1, nan, nan})));
+  EXPECT_TRUE(op_gives(ops::Multiply{}, args, row_of({14, -14, 0, nan, nan})));
+  EXPECT_TRUE(op_gives(ops::Divide{}, args, row_of({3.5, -3.5, inf, nan, nan})));
+  EXPECT_TRUE(op_gives(ops::Remainder{}, args, row_of({1, -1, nan, nan, nan})));
+  EXPECT_TRUE(op_gives(ops::Power{}, args, row_of({49, 49, 1, nan, 1})));
+  EXPECT_TRUE(op_gives(ops::Minimum{}, args, row_of({2, -7, 0, nan, nan})));
+  EXPECT_TRUE(op_gives(ops::Maximum{}, args, row_of({7, 2, 1, nan, nan})));
+  EXPECT_TRUE(op_gives(ops::Less{}, args, bools({0, 1, 0, 0, 0})));
+  EXPECT_TRUE(op_gives(ops::LessEqual{}, {args[0], args[0]}, bools({1, 1, 1, 0, 1})));
+  EXPECT_TRUE(op_gives(ops::Equal{}, {args[0], args[0]}, bools({1, 1, 1, 0, 1})));
 }
 
 TEST(Pointwise, RoundsToAtLeastF32AtEveryStep) {
@@ -93,153 +93,158 @@ TEST(Pointwise, RoundsToAtLeastF32AtEveryStep) {
                                    std::pair(DType::F64, 0x1p53)}) {
     const Expr x = load(dtype, 0, {0});
     const ops::Compute plus_one_minus_itself{{1}, {x + literal(dtype, 1) - x}};
-    EXPECT_TRUE(gives(plus_one_minus_itself, {row({big}, dtype)}, row({0}, dtype)));
-    EXPECT_TRUE(gives(plus_one_minus_itself, {row({big / 2}, dtype)}, row({1}, dtype)));
+    EXPECT_TRUE(op_gives(plus_one_minus_itself, {row_of({big}, dtype)}, row_of({0}, dtype)));
+    EXPECT_TRUE(op_gives(plus_one_minus_itself, {row_of({big / 2}, dtype)}, row_of({1}, dtype)));
   }
 }
 
 TEST(Pointwise, IntegersWrapAndDivisionIsTotal) {
   const Tensors args{integers({7, -7, 5, INT64_MIN}), integers({2, 2, 0, -1})};
-  EXPECT_TRUE(gives(ops::Divide{}, args, integers({3, -3, 0, INT64_MIN})));
-  EXPECT_TRUE(gives(ops::Remainder{}, args, integers({1, -1, 0, 0})));
-  EXPECT_TRUE(gives(ops::Add{}, args, integers({9, -5, 5, INT64_MAX})));
-  EXPECT_TRUE(gives(ops::Abs{}, {args[0]}, integers({7, 7, 5, INT64_MIN})));
-  EXPECT_TRUE(gives(ops::And{}, args, integers({2, 0, 0, INT64_MIN})));
+  EXPECT_TRUE(op_gives(ops::Divide{}, args, integers({3, -3, 0, INT64_MIN})));
+  EXPECT_TRUE(op_gives(ops::Remainder{}, args, integers({1, -1, 0, 0})));
+  EXPECT_TRUE(op_gives(ops::Add{}, args, integers({9, -5, 5, INT64_MAX})));
+  EXPECT_TRUE(op_gives(ops::Abs{}, {args[0]}, integers({7, 7, 5, INT64_MIN})));
+  EXPECT_TRUE(op_gives(ops::And{}, args, integers({2, 0, 0, INT64_MIN})));
 
   // Casting afterwards shows that the value itself has wrapped, not just its stored form.
   const Expr byte = load(DType::I8, 0, {0});
-  EXPECT_TRUE(gives(ops::Compute{{1}, {cast(DType::I64, byte + byte)}},
-                    {integers({100}, DType::I8)}, integers({-56})));
+  EXPECT_TRUE(op_gives(ops::Compute{{1}, {cast(DType::I64, byte + byte)}},
+                       {integers({100}, DType::I8)}, integers({-56})));
   const Expr unsigned_byte = load(DType::U8, 0, {0});
-  EXPECT_TRUE(gives(ops::Compute{{1}, {cast(DType::I64, call(Fn::Not, {unsigned_byte}))}},
-                    {integers({1}, DType::U8)}, integers({254})));
+  EXPECT_TRUE(op_gives(ops::Compute{{1}, {cast(DType::I64, call(Fn::Not, {unsigned_byte}))}},
+                       {integers({1}, DType::U8)}, integers({254})));
 }
 
 TEST(Pointwise, LargeUnsignedIntegersAreNotNegative) {
   const Tensors args{integers({-1, 6}, DType::U64), integers({2, -1}, DType::U64)};
-  EXPECT_TRUE(gives(ops::Divide{}, args, integers({INT64_MAX, 0}, DType::U64)));
-  EXPECT_TRUE(gives(ops::Remainder{}, args, integers({1, 6}, DType::U64)));
-  EXPECT_TRUE(gives(ops::Less{}, args, bools({0, 1})));
-  EXPECT_TRUE(gives(ops::Minimum{}, args, integers({2, 6}, DType::U64)));
-  EXPECT_TRUE(gives(ops::Abs{}, {args[0]}, args[0]));
-  EXPECT_TRUE(gives(ops::Cast{DType::F64}, {args[0]}, row({0x1p64, 6}, DType::F64)));
+  EXPECT_TRUE(op_gives(ops::Divide{}, args, integers({INT64_MAX, 0}, DType::U64)));
+  EXPECT_TRUE(op_gives(ops::Remainder{}, args, integers({1, 6}, DType::U64)));
+  EXPECT_TRUE(op_gives(ops::Less{}, args, bools({0, 1})));
+  EXPECT_TRUE(op_gives(ops::Minimum{}, args, integers({2, 6}, DType::U64)));
+  EXPECT_TRUE(op_gives(ops::Abs{}, {args[0]}, args[0]));
+  EXPECT_TRUE(op_gives(ops::Cast{DType::F64}, {args[0]}, row_of({0x1p64, 6}, DType::F64)));
 }
 
 TEST(Pointwise, Bools) {
   const Tensors args{bools({0, 0, 1, 1}), bools({0, 1, 0, 1})};
-  EXPECT_TRUE(gives(ops::Not{}, {args[0]}, bools({1, 1, 0, 0})));
-  EXPECT_TRUE(gives(ops::And{}, args, bools({0, 0, 0, 1})));
-  EXPECT_TRUE(gives(ops::Minimum{}, args, bools({0, 0, 0, 1})));
-  EXPECT_TRUE(gives(ops::Or{}, args, bools({0, 1, 1, 1})));
-  EXPECT_TRUE(gives(ops::Maximum{}, args, bools({0, 1, 1, 1})));
-  EXPECT_TRUE(gives(ops::Xor{}, args, bools({0, 1, 1, 0})));
-  EXPECT_TRUE(gives(ops::Less{}, args, bools({0, 1, 0, 0})));
-  EXPECT_TRUE(gives(ops::Where{}, {args[1], row({1, 2, 3, 4}), row({9})}, row({9, 2, 9, 4})));
-  EXPECT_THAT(refusal(ops::Add{}, args), HasSubstr("add does not take bool"));
+  EXPECT_TRUE(op_gives(ops::Not{}, {args[0]}, bools({1, 1, 0, 0})));
+  EXPECT_TRUE(op_gives(ops::And{}, args, bools({0, 0, 0, 1})));
+  EXPECT_TRUE(op_gives(ops::Minimum{}, args, bools({0, 0, 0, 1})));
+  EXPECT_TRUE(op_gives(ops::Or{}, args, bools({0, 1, 1, 1})));
+  EXPECT_TRUE(op_gives(ops::Maximum{}, args, bools({0, 1, 1, 1})));
+  EXPECT_TRUE(op_gives(ops::Xor{}, args, bools({0, 1, 1, 0})));
+  EXPECT_TRUE(op_gives(ops::Less{}, args, bools({0, 1, 0, 0})));
+  EXPECT_TRUE(
+      op_gives(ops::Where{}, {args[1], row_of({1, 2, 3, 4}), row_of({9})}, row_of({9, 2, 9, 4})));
+  EXPECT_THAT(op_refusal(ops::Add{}, args), HasSubstr("add does not take bool"));
 }
 
 TEST(Pointwise, Casts) {
-  const Tensor x = row({-1.9, 300.5, nan, -inf, 1e30});
-  EXPECT_TRUE(gives(ops::Cast{DType::I8}, {x}, integers({-1, 127, 0, -128, 127}, DType::I8)));
-  EXPECT_TRUE(gives(ops::Cast{DType::U8}, {x}, integers({0, 255, 0, 0, 255}, DType::U8)));
-  EXPECT_TRUE(gives(ops::Cast{DType::I64}, {x}, integers({-1, 300, 0, INT64_MIN, INT64_MAX})));
+  const Tensor x = row_of({-1.9, 300.5, nan, -inf, 1e30});
+  EXPECT_TRUE(op_gives(ops::Cast{DType::I8}, {x}, integers({-1, 127, 0, -128, 127}, DType::I8)));
+  EXPECT_TRUE(op_gives(ops::Cast{DType::U8}, {x}, integers({0, 255, 0, 0, 255}, DType::U8)));
+  EXPECT_TRUE(op_gives(ops::Cast{DType::I64}, {x}, integers({-1, 300, 0, INT64_MIN, INT64_MAX})));
+  EXPECT_TRUE(op_gives(ops::Cast{DType::U64}, {row_of({0x1p63, 1e30})},
+                       integers({INT64_MIN, -1}, DType::U64)));
+  EXPECT_TRUE(op_gives(ops::Cast{DType::Bool}, {row_of({0.1, -0.0, nan})}, bools({1, 0, 1})));
+  EXPECT_TRUE(op_gives(ops::Cast{DType::Bool}, {integers({256, 0})}, bools({1, 0})));
+  EXPECT_TRUE(op_gives(ops::Cast{DType::I8}, {integers({200})}, integers({-56}, DType::I8)));
   EXPECT_TRUE(
-      gives(ops::Cast{DType::U64}, {row({0x1p63, 1e30})}, integers({INT64_MIN, -1}, DType::U64)));
-  EXPECT_TRUE(gives(ops::Cast{DType::Bool}, {row({0.1, -0.0, nan})}, bools({1, 0, 1})));
-  EXPECT_TRUE(gives(ops::Cast{DType::Bool}, {integers({256, 0})}, bools({1, 0})));
-  EXPECT_TRUE(gives(ops::Cast{DType::I8}, {integers({200})}, integers({-56}, DType::I8)));
-  EXPECT_TRUE(gives(ops::Cast{DType::F16}, {row({2049, 1e5})}, row({2048, inf}, DType::F16)));
-  EXPECT_TRUE(gives(ops::Cast{DType::F32}, {integers({(1LL << 60) + (1LL << 36) + 1})},
-                    row({0x1p60 + 0x1p37})));
+      op_gives(ops::Cast{DType::F16}, {row_of({2049, 1e5})}, row_of({2048, inf}, DType::F16)));
+  EXPECT_TRUE(op_gives(ops::Cast{DType::F32}, {integers({(1LL << 60) + (1LL << 36) + 1})},
+                       row_of({0x1p60 + 0x1p37})));
 }
 
 TEST(Pointwise, Broadcasts) {
-  EXPECT_TRUE(gives(ops::Add{}, {floats({2, 1}, {10, 20}), row({1, 2, 3})},
-                    floats({2, 3}, {11, 12, 13, 21, 22, 23})));
-  EXPECT_TRUE(gives(ops::Add{}, {counting({0, 1}), row({1, 2})}, counting({0, 2})));
-  EXPECT_THAT(refusal(ops::Add{}, {counting({2}), counting({3})}), HasSubstr("don't broadcast"));
+  EXPECT_TRUE(op_gives(ops::Add{}, {floats({2, 1}, {10, 20}), row_of({1, 2, 3})},
+                       floats({2, 3}, {11, 12, 13, 21, 22, 23})));
+  EXPECT_TRUE(op_gives(ops::Add{}, {counting({0, 1}), row_of({1, 2})}, counting({0, 2})));
+  EXPECT_THAT(op_refusal(ops::Add{}, {counting({2}), counting({3})}), HasSubstr("don't broadcast"));
 }
 
 TEST(Indexing, MovesElements) {
   const Tensor x = counting({2, 3});
-  EXPECT_TRUE(gives(ops::Reshape{{3, -1}}, {x}, counting({3, 2})));
-  EXPECT_TRUE(gives(ops::Reshape{{1, 6, 1}}, {x}, counting({1, 6, 1})));
-  EXPECT_TRUE(gives(ops::Reshape{}, {floats({1, 1}, {4})}, floats({}, {4})));
-  EXPECT_TRUE(gives(ops::Reshape{{0, 5}}, {counting({3, 0})}, counting({0, 5})));
-  EXPECT_TRUE(gives(ops::Transpose{{1, 0}}, {x}, floats({3, 2}, {0, 3, 1, 4, 2, 5})));
-  EXPECT_TRUE(gives(ops::Transpose{{1, 2, 0}}, {counting({2, 1, 3})},
-                    floats({1, 3, 2}, {0, 3, 1, 4, 2, 5})));
-  EXPECT_TRUE(gives(ops::Expand{{2, 1}}, {row({1, 2})}, floats({2, 2}, {1, 2, 1, 2})));
-  EXPECT_TRUE(gives(ops::Slice{-1, 2, 2, -2}, {x}, floats({2, 2}, {2, 0, 5, 3})));
-  EXPECT_TRUE(gives(ops::Slice{0, 9, 0}, {x}, counting({0, 3})));
-  EXPECT_TRUE(gives(ops::Take{1, 2}, {x}, row({2, 5})));
-  EXPECT_TRUE(gives(ops::Concat{1}, {x, counting({2, 0}), floats({2, 1}, {8, 9})},
-                    floats({2, 4}, {0, 1, 2, 8, 3, 4, 5, 9})));
-  EXPECT_TRUE(gives(ops::Pad{{1, -1}, {0, 1}}, {x, floats({}, {9})},
-                    floats({3, 3}, {9, 9, 9, 1, 2, 9, 4, 5, 9})));
-  EXPECT_TRUE(gives(ops::Pad{{1}, {1}}, {counting({0}), floats({}, {9})}, row({9, 9})));
-  EXPECT_TRUE(gives(ops::Iota{3}, {}, integers({0, 1, 2})));
-  EXPECT_TRUE(gives(ops::ShapeValue{{4, INT64_MIN, INT64_MAX}, {3}}, {},
-                    integers({4, INT64_MIN, INT64_MAX})));
+  EXPECT_TRUE(op_gives(ops::Reshape{{3, -1}}, {x}, counting({3, 2})));
+  EXPECT_TRUE(op_gives(ops::Reshape{{1, 6, 1}}, {x}, counting({1, 6, 1})));
+  EXPECT_TRUE(op_gives(ops::Reshape{}, {floats({1, 1}, {4})}, floats({}, {4})));
+  EXPECT_TRUE(op_gives(ops::Reshape{{0, 5}}, {counting({3, 0})}, counting({0, 5})));
+  EXPECT_TRUE(op_gives(ops::Transpose{{1, 0}}, {x}, floats({3, 2}, {0, 3, 1, 4, 2, 5})));
+  EXPECT_TRUE(op_gives(ops::Transpose{{1, 2, 0}}, {counting({2, 1, 3})},
+                       floats({1, 3, 2}, {0, 3, 1, 4, 2, 5})));
+  EXPECT_TRUE(op_gives(ops::Expand{{2, 1}}, {row_of({1, 2})}, floats({2, 2}, {1, 2, 1, 2})));
+  EXPECT_TRUE(op_gives(ops::Slice{-1, 2, 2, -2}, {x}, floats({2, 2}, {2, 0, 5, 3})));
+  EXPECT_TRUE(op_gives(ops::Slice{0, 9, 0}, {x}, counting({0, 3})));
+  EXPECT_TRUE(op_gives(ops::Take{1, 2}, {x}, row_of({2, 5})));
+  EXPECT_TRUE(op_gives(ops::Concat{1}, {x, counting({2, 0}), floats({2, 1}, {8, 9})},
+                       floats({2, 4}, {0, 1, 2, 8, 3, 4, 5, 9})));
+  EXPECT_TRUE(op_gives(ops::Pad{{1, -1}, {0, 1}}, {x, floats({}, {9})},
+                       floats({3, 3}, {9, 9, 9, 1, 2, 9, 4, 5, 9})));
+  EXPECT_TRUE(op_gives(ops::Pad{{1}, {1}}, {counting({0}), floats({}, {9})}, row_of({9, 9})));
+  EXPECT_TRUE(op_gives(ops::Iota{3}, {}, integers({0, 1, 2})));
+  EXPECT_TRUE(op_gives(ops::ShapeValue{{4, INT64_MIN, INT64_MAX}, {3}}, {},
+                       integers({4, INT64_MIN, INT64_MAX})));
 }
 
 TEST(Indexing, GatherChecksItsIndices) {
   const Tensor x = counting({2, 4});
-  EXPECT_TRUE(gives(ops::Gather{1}, {x, integers({3, -4, 1}, DType::I32).reshaped({3, 1})},
-                    floats({2, 3, 1}, {3, 0, 1, 7, 4, 5})));
-  EXPECT_EQ(refusal(ops::Gather{1}, {x, integers({0, 7})}), "index 7 is out of range for size 4");
-  EXPECT_EQ(refusal(ops::Gather{0}, {x, integers({-3})}), "index -3 is out of range for size 2");
+  EXPECT_TRUE(op_gives(ops::Gather{1}, {x, integers({3, -4, 1}, DType::I32).reshaped({3, 1})},
+                       floats({2, 3, 1}, {3, 0, 1, 7, 4, 5})));
+  EXPECT_EQ(op_refusal(ops::Gather{1}, {x, integers({0, 7})}),
+            "index 7 is out of range for size 4");
+  EXPECT_EQ(op_refusal(ops::Gather{0}, {x, integers({-3})}), "index -3 is out of range for size 2");
 }
 
 TEST(Indexing, RefusesWhatDoesNotFit) {
   const Tensor x = counting({2, 3});
-  EXPECT_THAT(refusal(ops::Reshape{{4, -1}}, {x}), HasSubstr("6 elements are no multiple of 4"));
-  EXPECT_THAT(refusal(ops::Slice{1, 2, 2}, {x}), HasSubstr("2 to 3 are out of range for size 3"));
-  EXPECT_THAT(refusal(ops::Transpose{{0, 0}}, {x}), HasSubstr("not an order"));
-  EXPECT_THAT(refusal(ops::Take{2, 0}, {x}), HasSubstr("has no axis 2"));
-  EXPECT_THAT(refusal(ops::Concat{0}, {x, counting({2, 2})}), HasSubstr("differ (3 and 2)"));
+  EXPECT_THAT(op_refusal(ops::Reshape{{4, -1}}, {x}), HasSubstr("6 elements are no multiple of 4"));
+  EXPECT_THAT(op_refusal(ops::Slice{1, 2, 2}, {x}),
+              HasSubstr("2 to 3 are out of range for size 3"));
+  EXPECT_THAT(op_refusal(ops::Transpose{{0, 0}}, {x}), HasSubstr("not an order"));
+  EXPECT_THAT(op_refusal(ops::Take{2, 0}, {x}), HasSubstr("has no axis 2"));
+  EXPECT_THAT(op_refusal(ops::Concat{0}, {x, counting({2, 2})}), HasSubstr("differ (3 and 2)"));
 }
 
 TEST(Reductions, CombineAlongAxes) {
   const Tensor x = floats({2, 3}, {1, -2, 3, 4, 5, -6});
-  EXPECT_TRUE(gives(ops::ReduceSum{{{{1}}}}, {x}, row({2, 3})));
-  EXPECT_TRUE(gives(ops::ReduceSum{{{{0, -1}, true}}}, {x}, floats({1, 1}, {5})));
-  EXPECT_TRUE(gives(ops::ReduceProduct{{{{0}}}}, {x}, row({4, -10, -18})));
-  EXPECT_TRUE(gives(ops::ReduceMin{{{{1}, true}}}, {x}, floats({2, 1}, {-2, -6})));
-  EXPECT_TRUE(gives(ops::ReduceMax{{{{0}}}}, {x}, row({4, 5, 3})));
-  EXPECT_TRUE(gives(ops::ReduceMean{{{0}}}, {x}, row({2.5, 1.5, -1.5})));
-  EXPECT_TRUE(gives(ops::ReduceMean{{{0}, true}}, {integers({100, 120}, DType::I8)},
-                    integers({110}, DType::I8)));
-  EXPECT_TRUE(gives(ops::ReduceMax{{{{0}, true}}}, {row({1, nan, 2})}, row({nan})));
+  EXPECT_TRUE(op_gives(ops::ReduceSum{{{{1}}}}, {x}, row_of({2, 3})));
+  EXPECT_TRUE(op_gives(ops::ReduceSum{{{{0, -1}, true}}}, {x}, floats({1, 1}, {5})));
+  EXPECT_TRUE(op_gives(ops::ReduceProduct{{{{0}}}}, {x}, row_of({4, -10, -18})));
+  EXPECT_TRUE(op_gives(ops::ReduceMin{{{{1}, true}}}, {x}, floats({2, 1}, {-2, -6})));
+  EXPECT_TRUE(op_gives(ops::ReduceMax{{{{0}}}}, {x}, row_of({4, 5, 3})));
+  EXPECT_TRUE(op_gives(ops::ReduceMean{{{0}}}, {x}, row_of({2.5, 1.5, -1.5})));
+  EXPECT_TRUE(op_gives(ops::ReduceMean{{{0}, true}}, {integers({100, 120}, DType::I8)},
+                       integers({110}, DType::I8)));
+  EXPECT_TRUE(op_gives(ops::ReduceMax{{{{0}, true}}}, {row_of({1, nan, 2})}, row_of({nan})));
 }
 
 TEST(Reductions, OfNothingGiveTheIdentity) {
   const Tensor x = counting({1, 0});
-  EXPECT_TRUE(gives(ops::ReduceSum{{{{1}}}}, {x}, row({0})));
-  EXPECT_TRUE(gives(ops::ReduceProduct{{{{1}}}}, {x}, row({1})));
-  EXPECT_TRUE(gives(ops::ReduceMax{{{{1}}}}, {x}, row({-inf})));
-  EXPECT_TRUE(gives(ops::ReduceMin{{{{0}, true}}}, {bools({})}, bools({1})));
-  EXPECT_THAT(refusal(ops::ArgExtreme{1}, {x}), HasSubstr("the axis is empty"));
+  EXPECT_TRUE(op_gives(ops::ReduceSum{{{{1}}}}, {x}, row_of({0})));
+  EXPECT_TRUE(op_gives(ops::ReduceProduct{{{{1}}}}, {x}, row_of({1})));
+  EXPECT_TRUE(op_gives(ops::ReduceMax{{{{1}}}}, {x}, row_of({-inf})));
+  EXPECT_TRUE(op_gives(ops::ReduceMin{{{{0}, true}}}, {bools({})}, bools({1})));
+  EXPECT_THAT(op_refusal(ops::ArgExtreme{1}, {x}), HasSubstr("the axis is empty"));
 }
 
 TEST(Reductions, ArgExtremeBreaksTies) {
   const Tensor x = floats({3, 4}, {1, 5, 5, 1, 2, nan, 9, nan, -inf, -inf, -inf, -inf});
-  EXPECT_TRUE(gives(ops::ArgExtreme{1}, {x}, integers({1, 1, 0})));
-  EXPECT_TRUE(gives(ops::ArgExtreme{1, true, true}, {x}, integers({2, 3, 3})));
-  EXPECT_TRUE(gives(ops::ArgExtreme{-1, false}, {x}, integers({0, 1, 0})));
+  EXPECT_TRUE(op_gives(ops::ArgExtreme{1}, {x}, integers({1, 1, 0})));
+  EXPECT_TRUE(op_gives(ops::ArgExtreme{1, true, true}, {x}, integers({2, 3, 3})));
+  EXPECT_TRUE(op_gives(ops::ArgExtreme{-1, false}, {x}, integers({0, 1, 0})));
 }
 
 TEST(Reductions, SoftmaxSurvivesLargeValues) {
   const Tensor x = floats({2, 3}, {1000, 1000, -inf, 0, std::log(3.0), -inf});
-  EXPECT_TRUE(gives(ops::Softmax{}, {x}, floats({2, 3}, {0.5, 0.5, 0, 0.25, 0.75, 0}), 1e-6));
-  EXPECT_TRUE(gives(ops::LogSoftmax{0}, {floats({2, 1}, {0, std::log(3.0)})},
-                    floats({2, 1}, {std::log(0.25), std::log(0.75)}), 1e-6));
+  EXPECT_TRUE(op_gives(ops::Softmax{}, {x}, floats({2, 3}, {0.5, 0.5, 0, 0.25, 0.75, 0}), 1e-6));
+  EXPECT_TRUE(op_gives(ops::LogSoftmax{0}, {floats({2, 1}, {0, std::log(3.0)})},
+                       floats({2, 1}, {std::log(0.25), std::log(0.75)}), 1e-6));
 }
 
 TEST(Layers, MatMulBroadcastsItsBatch) {
+  EXPECT_TRUE(op_gives(ops::MatMul{}, {counting({2, 3}), counting({3, 2})},
+                       floats({2, 2}, {10, 13, 28, 40})));
   EXPECT_TRUE(
-      gives(ops::MatMul{}, {counting({2, 3}), counting({3, 2})}, floats({2, 2}, {10, 13, 28, 40})));
-  EXPECT_TRUE(gives(ops::MatMul{}, {counting({1, 0}), counting({0, 2})}, floats({1, 2}, {0, 0})));
+      op_gives(ops::MatMul{}, {counting({1, 0}), counting({0, 2})}, floats({1, 2}, {0, 0})));
 
   const Tensor a = random_tensor(DType::F32, {2, 1, 37, 5}, 1);
   const Tensor b = random_tensor(DType::F32, {3, 5, 41}, 2);
@@ -251,7 +256,7 @@ TEST(Layers, MatMulBroadcastsItsBatch) {
                                       b.values<float>()[(batch % 3 * 5 + k) * 41 + at % 41];
     }
   }
-  EXPECT_TRUE(gives(ops::MatMul{}, {a, b}, expected, 1e-6));
+  EXPECT_TRUE(op_gives(ops::MatMul{}, {a, b}, expected, 1e-6));
 }
 
 /// Strides [2, 1], dilations [1, 2], padding [1, 0] before and [2, 3] after.
@@ -281,8 +286,8 @@ TEST(Layers, ConvolutionMatchesPlainLoops) {
   const Tensor x = random_tensor(DType::F32, {2, 6, 23, 19}, 1);
   for (const int64_t groups : {1, 2, 6}) {
     const Tensor w = random_tensor(DType::F32, {6, 6 / groups, 3, 2}, 2);
-    EXPECT_TRUE(gives(ops::Conv{{{2, 1}, {1, 2}, {1, 0}, {2, 3}}, groups}, {x, w},
-                      plain_convolution(x, w, groups), 1e-6));
+    EXPECT_TRUE(op_gives(ops::Conv{{{2, 1}, {1, 2}, {1, 0}, {2, 3}}, groups}, {x, w},
+                         plain_convolution(x, w, groups), 1e-6));
   }
 }
 
@@ -292,24 +297,25 @@ TEST(Layers, Pooling) {
     return floats({1, 1, std::ssize(values)}, values);
   };
   const ops::Pooling padded{{2}, {{2}, {}, {1}, {0}}};
-  EXPECT_TRUE(gives(ops::MaxPool{padded}, {x}, line({-1, -2, -4})));
-  EXPECT_TRUE(gives(ops::AveragePool{padded}, {x}, line({-1, -2.5, -4.5})));
-  EXPECT_TRUE(gives(ops::AveragePool{padded, true}, {x}, line({-0.5, -2.5, -4.5})));
+  EXPECT_TRUE(op_gives(ops::MaxPool{padded}, {x}, line({-1, -2, -4})));
+  EXPECT_TRUE(op_gives(ops::AveragePool{padded}, {x}, line({-1, -2.5, -4.5})));
+  EXPECT_TRUE(op_gives(ops::AveragePool{padded, true}, {x}, line({-0.5, -2.5, -4.5})));
 
   const ops::Pooling overhanging{{2}, {{2}}, true};
-  EXPECT_TRUE(gives(ops::MaxPool{overhanging}, {x}, line({-1, -3, -5})));
-  EXPECT_TRUE(gives(ops::AveragePool{overhanging, true}, {x}, line({-1.5, -3.5, -5})));
+  EXPECT_TRUE(op_gives(ops::MaxPool{overhanging}, {x}, line({-1, -3, -5})));
+  EXPECT_TRUE(op_gives(ops::AveragePool{overhanging, true}, {x}, line({-1.5, -3.5, -5})));
   // A fourth window would start in the padding.
-  EXPECT_TRUE(gives(ops::MaxPool{{{2}, {{2}, {}, {1}, {1}}, true}}, {x}, line({-1, -2, -4})));
-  EXPECT_TRUE(gives(ops::AveragePool{{{2}, {{}, {3}}}}, {x}, line({-2.5, -3.5})));
+  EXPECT_TRUE(op_gives(ops::MaxPool{{{2}, {{2}, {}, {1}, {1}}, true}}, {x}, line({-1, -2, -4})));
+  EXPECT_TRUE(op_gives(ops::AveragePool{{{2}, {{}, {3}}}}, {x}, line({-2.5, -3.5})));
   EXPECT_TRUE(
-      gives(ops::MaxPool{{{2, 2}}}, {counting({1, 1, 2, 3})}, floats({1, 1, 1, 2}, {4, 5})));
+      op_gives(ops::MaxPool{{{2, 2}}}, {counting({1, 1, 2, 3})}, floats({1, 1, 1, 2}, {4, 5})));
 }
 
 TEST(Layers, BatchNorm) {
-  EXPECT_TRUE(gives(ops::BatchNorm{1},
-                    {counting({1, 2, 2}), row({4, 3}), row({10, 20}), row({1, 0}), row({3, 8})},
-                    floats({1, 2, 2}, {8, 10, 22, 23})));
+  EXPECT_TRUE(op_gives(
+      ops::BatchNorm{1},
+      {counting({1, 2, 2}), row_of({4, 3}), row_of({10, 20}), row_of({1, 0}), row_of({3, 8})},
+      floats({1, 2, 2}, {8, 10, 22, 23})));
 }
 
 }  // namespace

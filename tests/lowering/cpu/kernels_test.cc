@@ -82,7 +82,7 @@ TEST(Contraction, Attention) {
                          {0, 1, 3, 17}));
 }
 
-Settings images() {
+Settings image_sizes() {
   Settings settings;
   for (const auto& [n, h, w] : std::vector<std::array<int64_t, 3>>{
            {0, 5, 5}, {1, 1, 1}, {2, 1, 7}, {3, 5, 2}, {1, 7, 7}, {2, 13, 12}, {1, 11, 37}}) {
@@ -113,7 +113,7 @@ TEST(Convolution, StridesPaddingDilationAndGroups) {
         mixed = conv(x, const_mix)  inner = conv(mixed, const_w, {2})  y = relu(inner)
         return direct, y }})",
                                                 channels, weights, attributes));
-    EXPECT_TRUE(runs_right(function, images())) << weights << "; " << attributes;
+    EXPECT_TRUE(runs_right(function, image_sizes())) << weights << "; " << attributes;
   }
 }
 
@@ -147,7 +147,7 @@ TEST(Pooling, InBothLayouts) {
       fn main(x: f32[n, 3, h, w], const_w: f32[21, 3, 1, 1]) {{
         a = {}  mixed = conv(x, const_w)  b = {}  return a, b }})",
                                                 of("x"), of("mixed")));
-    EXPECT_TRUE(runs_right(function, images())) << pool;
+    EXPECT_TRUE(runs_right(function, image_sizes())) << pool;
   }
 }
 

@@ -78,7 +78,7 @@ TEST(Winograd, SmallImagesTakeTheSmallerTransform) {
   EXPECT_TRUE(runs_right_on("", function, {{{"n", 2}}}));
 }
 
-int64_t weight_bytes(const Function& function, const CompileOptions& options = {}) {
+int64_t compiled_weight_bytes(const Function& function, const CompileOptions& options = {}) {
   const Executable executable = compile(function, options);
   int64_t bytes = 0;
   for (const Tensor& constant : executable.program().weights) bytes += constant.bytes();
@@ -106,7 +106,7 @@ TEST(Winograd, FewRowsAndSpoiltTilesShareTheOriginalWeights) {
   EXPECT_EQ(products_at(1), 9);
   EXPECT_THAT(products_at(8),
               ::testing::AllOf(::testing::Ge(4 * 36), ::testing::Lt(8 * 8 * 9 / 2)));
-  EXPECT_EQ(weight_bytes(function), ((36 + 9) * channels + 1) * channels * 4);
+  EXPECT_EQ(compiled_weight_bytes(function), ((36 + 9) * channels + 1) * channels * 4);
   EXPECT_TRUE(runs_right_on_cpus(function, images));
 }
 
@@ -171,8 +171,9 @@ TEST(Winograd, BucketsShareTheTransformedWeights) {
   const Function function = convolution("n, 512, 7, 7", "512, 512, 3, 3", padded);
   CompileOptions bucketed;
   bucketed.buckets.sizes["n"] = {1, 8};
-  EXPECT_GT(weight_bytes(function), weight_bytes(function, {.disabled_passes = {"winograd"}}));
-  EXPECT_EQ(weight_bytes(function, bucketed), weight_bytes(function));
+  EXPECT_GT(compiled_weight_bytes(function),
+            compiled_weight_bytes(function, {.disabled_passes = {"winograd"}}));
+  EXPECT_EQ(compiled_weight_bytes(function, bucketed), compiled_weight_bytes(function));
 }
 
 TEST(Winograd, SharedWeightsMaySlideAlongDifferentAxes) {

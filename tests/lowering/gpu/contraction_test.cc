@@ -15,7 +15,7 @@ constexpr int64_t many_rows = 96 * 128 + 1;
   return runs_right_on("cuda", model(text), settings) << "\n" << text;
 }
 
-Settings rows(const std::vector<int64_t>& counts) {
+Settings row_counts(const std::vector<int64_t>& counts) {
   Settings settings;
   for (const int64_t count : counts) settings.push_back({{"n", count}});
   return settings;
@@ -61,12 +61,12 @@ void expect_one_launch_moving(const SimCounters& counted, int64_t most_floats) {
 
 TEST(GpuContraction, EachVariantAtItsEdges) {
   for (const char* dtype : {"f32", "f64"}) {
-    EXPECT_TRUE(
-        runs_right_on_gpu(linear(dtype, 37, 33), rows({0, 1, 3, 4, 5, 8, 9, 31, 32, 33, 67})));
-    EXPECT_TRUE(runs_right_on_gpu(linear(dtype, 18, 3), rows({1, 9, many_rows})));
+    EXPECT_TRUE(runs_right_on_gpu(linear(dtype, 37, 33),
+                                  row_counts({0, 1, 3, 4, 5, 8, 9, 31, 32, 33, 67})));
+    EXPECT_TRUE(runs_right_on_gpu(linear(dtype, 18, 3), row_counts({1, 9, many_rows})));
   }
-  EXPECT_TRUE(runs_right_on_gpu(linear("f32", 3, 21), rows({2, 17, many_rows})));
-  EXPECT_TRUE(runs_right_on_gpu(linear("f32", 1031, 9), rows({1, 7, 11})));
+  EXPECT_TRUE(runs_right_on_gpu(linear("f32", 3, 21), row_counts({2, 17, many_rows})));
+  EXPECT_TRUE(runs_right_on_gpu(linear("f32", 1031, 9), row_counts({1, 7, 11})));
 }
 
 TEST(GpuContraction, OperandsAreReadInPlaceEitherWayRound) {
@@ -101,7 +101,7 @@ TEST(GpuContraction, OperandsWithNoContiguousAxis) {
       s = slice(a, axis=1, start=69, count=35, step=-2)  t = slice(b, axis=1, start=1, count=5, step=2)
       y = matmul(s, t)  return y }})",
                                               dtype),
-                                  rows({1, 6, 35, many_rows})));
+                                  row_counts({1, 6, 35, many_rows})));
   }
 }
 
@@ -113,15 +113,15 @@ TEST(GpuContraction, BatchesFillLargeTiles) {
 
 TEST(GpuContraction, SeveralSumsShareAnEpilogue) {
   for (const auto& [count, weights] : {std::pair{2, "w"}, {4, "const_w"}, {7, "w"}}) {
-    EXPECT_TRUE(runs_right_on_gpu(gates(count, 35, 19, weights), rows({1, 6, 34})));
+    EXPECT_TRUE(runs_right_on_gpu(gates(count, 35, 19, weights), row_counts({1, 6, 34})));
   }
-  EXPECT_TRUE(runs_right_on_gpu(gates(3, 2, 5, "const_w"), rows({many_rows})));
+  EXPECT_TRUE(runs_right_on_gpu(gates(3, 2, 5, "const_w"), row_counts({many_rows})));
 }
 
 TEST(GpuContraction, ResultsGoToTheirBox) {
   EXPECT_TRUE(runs_right_on_gpu(R"(fn main(x: f32[n, 6], const_a: f32[6, 5], const_b: f32[6, 36]) {
     a = matmul(x, const_a)  b = matmul(x, const_b)  y = concat(a, b, axis=1)  return y })",
-                                rows({1, 33})));
+                                row_counts({1, 33})));
 }
 
 TEST(GpuContraction, PaddedRowsInLargeTiles) {

@@ -153,7 +153,8 @@ TEST(GpuScatters, UpdatesThatMeet) {
 #ifdef SUPPLE_GPU_SIM
 
 /// What one call costs, with the symbols n and m at these values.
-SimCounters cost_of(const std::string& parameters, const std::string& call, int64_t n, int64_t m) {
+SimCounters counters_of(const std::string& parameters, const std::string& call, int64_t n,
+                        int64_t m) {
   const Function function = model(fmt::format("fn main({}) {{ {} return y }}", parameters, call));
   VM vm(compile(function, options_for("cuda")));
   const Tensors inputs = random_inputs(function, {{"n", n}, {"m", m}});
@@ -191,7 +192,7 @@ TEST(GpuCosts, AccessesAreCoalescedAndLaunchesFew) {
                          {matrix, "y = scan(x, axis=1)", 4, 2048, 1, 512},
                          {matrix, "y = scan(x, axis=1)", 1, 32768, 2, 200}}) {
     SCOPED_TRACE(fmt::format("{} of {} by {}", each.call, each.n, each.m));
-    const SimCounters cost = cost_of(each.parameters, each.call, each.n, each.m);
+    const SimCounters cost = counters_of(each.parameters, each.call, each.n, each.m);
     EXPECT_EQ(cost.launches, each.launches);
     EXPECT_LE(32 * cost.global_sectors, 1.1 * cost.global_bytes);
     EXPECT_GE(cost.global_bytes, each.request_bytes * cost.global_requests);
@@ -207,8 +208,8 @@ TEST(GpuCosts, TotalsStayInRegisters) {
 
 TEST(GpuCosts, NoElementsLaunchNothing) {
   for (const char* call : {"y = relu(x)", "y = softmax(x)", "y = scan(x, axis=1)"}) {
-    EXPECT_EQ(cost_of("x: f32[n, m]", call, 0, 5000).launches, 0) << call;
-    EXPECT_EQ(cost_of("x: f32[n, m]", call, 5000, 0).launches, 0) << call;
+    EXPECT_EQ(counters_of("x: f32[n, m]", call, 0, 5000).launches, 0) << call;
+    EXPECT_EQ(counters_of("x: f32[n, m]", call, 5000, 0).launches, 0) << call;
   }
 }
 

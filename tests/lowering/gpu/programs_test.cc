@@ -134,7 +134,7 @@ TEST(GpuPrograms, AFewOfManyArePickedWithoutSorting) {
   }
 }
 
-std::string calling(const std::string& body, const std::string& more_buffers = "") {
+std::string text_calling(const std::string& body, const std::string& more_buffers = "") {
   return fmt::format(R"(
     kernel own(n, m) {{
       input a: f32[n, m]  input b: f32[m, m]  output y: f32[n, m]  {}
@@ -154,18 +154,18 @@ std::string bound_as(const std::string& text) {
 
 TEST(BindThreads, AKernelByHandIsScheduledByItsStructure) {
   EXPECT_THAT(
-      bound_as(calling("parallel for j in m { for i in n { y[i*m + j] = exp(a[i*m + j]) } }")),
+      bound_as(text_calling("parallel for j in m { for i in n { y[i*m + j] = exp(a[i*m + j]) } }")),
       StartsWith("pointwise"));
-  EXPECT_THAT(bound_as(calling(R"(parallel for i in n { for j in m {
+  EXPECT_THAT(bound_as(text_calling(R"(parallel for i in n { for j in m {
       let at = i*m + j  y[at] = a[at]
       for k in m { y[at] = y[at] + a[i*m + k] * b[k*m + j] } } })")),
               StartsWith("contraction"));
-  EXPECT_THAT(bound_as(calling(R"(parallel for i in n {
+  EXPECT_THAT(bound_as(text_calling(R"(parallel for i in n {
       for j in m { y[i*m + j] = f32(0) }
       for k in m { var scale = a[i*m + k]
         for j in m { y[i*m + j] = y[i*m + j] + scale * b[k*m + j] } } })")),
               StartsWith("contraction"));
-  EXPECT_THAT(bound_as(calling(R"(parallel for i in n {
+  EXPECT_THAT(bound_as(text_calling(R"(parallel for i in n {
       var most = cast(f32, index(i))
       for k in m { if k % 2 == 0 { most = max(most, a[i*m + k]) } }
       vector(8) for j in m { y[i*m + j] = a[i*m + j] - most } })")),
@@ -174,23 +174,23 @@ TEST(BindThreads, AKernelByHandIsScheduledByItsStructure) {
 
 TEST(BindThreads, AnyOtherGetsAThreadPerIteration) {
   for (const std::string& text :
-       {calling("parallel for i in n { for j in m { y[i*m + j] = a[i*m + j]"
-                "  if j > 0 { y[i*m + j] = y[i*m + j] + y[i*m + j - 1] } } }"),
-        calling("parallel for i in n { for j in m { var s = a[i*m + j]"
-                "  for k in m { s = s * b[k] + a[i*m + k] }  y[i*m + j] = s } }"),
-        calling("parallel for i in n { if m > 0 { var s = b[0]"
-                "  for j in m { s = s + a[i*m + j]  y[i*m + j] = s } } }"),
-        calling("parallel for i in n { for j in m { y[i*m + j] = a[i*m + j] }  var s = f32(0)"
-                "  for j in m { s = s + y[i*m + j] }  for j in m { y[i*m + j] = s } }"),
-        calling("for j in m { parallel for i in (n + 1)/2 { for h in 2 { if 2*i + h < n {"
-                "  row[h] = a[(2*i + h)*m + j]  y[(2*i + h)*m + j] = row[h] } } } }",
-                "local row: f32[2]")}) {
+       {text_calling("parallel for i in n { for j in m { y[i*m + j] = a[i*m + j]"
+                     "  if j > 0 { y[i*m + j] = y[i*m + j] + y[i*m + j - 1] } } }"),
+        text_calling("parallel for i in n { for j in m { var s = a[i*m + j]"
+                     "  for k in m { s = s * b[k] + a[i*m + k] }  y[i*m + j] = s } }"),
+        text_calling("parallel for i in n { if m > 0 { var s = b[0]"
+                     "  for j in m { s = s + a[i*m + j]  y[i*m + j] = s } } }"),
+        text_calling("parallel for i in n { for j in m { y[i*m + j] = a[i*m + j] }  var s = f32(0)"
+                     "  for j in m { s = s + y[i*m + j] }  for j in m { y[i*m + j] = s } }"),
+        text_calling("for j in m { parallel for i in (n + 1)/2 { for h in 2 { if 2*i + h < n {"
+                     "  row[h] = a[(2*i + h)*m + j]  y[(2*i + h)*m + j] = row[h] } } } }",
+                     "local row: f32[2]")}) {
     EXPECT_EQ(bound_as(text), "thread per iteration") << text;
   }
 }
 
 TEST(BindThreads, AKernelForAGpuIsRefusedOnACpu) {
-  const Function function = model(calling(R"(blocks(32) for i in n { threads for t in 32 {
+  const Function function = model(text_calling(R"(blocks(32) for i in n { threads for t in 32 {
       for k in (m - t + 31)/32 { y[i*m + 32*k + t] = a[i*m + 32*k + t] } } })"));
   EXPECT_TRUE(runs_right_on("cuda", function, size_grid(function, {0, 1, 37})));
   EXPECT_THAT(error_of([&] { compile(function); }), HasSubstr("kernel own is for a GPU"));

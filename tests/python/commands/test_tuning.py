@@ -16,7 +16,7 @@ import supple
 from command import PROGRAM, call, succeed
 from models import normal
 
-FIXTURES = Path(__file__).resolve().parents[1] / "fixtures/tuning"
+FIXTURES = Path(__file__).resolve().parents[2] / "fixtures/tuning"
 MODEL = FIXTURES / "model.sir"
 RELEASED = FIXTURES / "format1.tuning"
 HEAD = "supple-tuning 1\nkernel c3de99ecfaf2b49f x86_64/x86-64\n"

@@ -3,9 +3,6 @@
 import ctypes
 import functools
 import json
-import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -14,34 +11,9 @@ import models
 import supple
 from command import BUILD
 from models import TABLE, assert_close, normal
+from simulator import SIMULATOR, needs_simulator, on_simulator, start
 
-SIMULATOR = BUILD / "gpu_sim"
 X = normal(5, 37)
-
-needs_simulator = pytest.mark.skipif(
-    not (SIMULATOR / "libcuda.so.1").exists(), reason="the simulator needs the CUDA toolkit"
-)
-
-
-def start(*command, driver=SIMULATOR, **settings):
-    environment = os.environ | settings | {"LD_LIBRARY_PATH": str(driver)}
-    return subprocess.run(
-        command, env=environment, capture_output=True, text=True, timeout=120, check=False
-    )
-
-
-def on_simulator(test):
-    """Runs a test in a process of its own, so that no other library meets the simulator."""
-
-    @needs_simulator
-    @functools.wraps(test)
-    def in_child():
-        path = test.__code__.co_filename
-        call = f"import runpy; runpy.run_path({path!r})[{test.__name__!r}].__wrapped__()"
-        done = start(sys.executable, "-c", call, PYTHONPATH=os.pathsep.join(sys.path))
-        assert done.returncode == 0, done.stderr
-
-    return in_child
 
 
 @functools.cache

@@ -18,7 +18,7 @@ import supple
 from command import PROGRAM
 from models import assert_close, assert_matches_onnxruntime, normal
 
-TESTS = Path(__file__).resolve().parents[1]
+TESTS = Path(__file__).resolve().parents[2]
 
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")

@@ -21,14 +21,14 @@ from command import PROGRAM, error_of, succeed
 from models import normal
 from random_onnx import __main__ as random_models
 
-FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
+FIXTURES = Path(__file__).resolve().parents[2] / "fixtures"
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
 
 def test_random_models_agree_with_onnxruntime():
     command = [sys.executable, "-m", "random_onnx", "--seconds", "60"]
-    subprocess.run(command, cwd=Path(__file__).parent, env=models.environment(), check=True)
+    subprocess.run(command, cwd=Path(__file__).parents[1], env=models.environment(), check=True)
 
 
 def test_a_random_model_that_differs_is_found_and_shrunk(monkeypatch):

@@ -8,8 +8,8 @@ import pytest
 import models
 import supple
 from models import normal
-from test_cuda import on_simulator
-from test_onnx_operators import build
+from operator_cases import build
+from simulator import on_simulator
 
 HEADS = "float[b,4,q,16] Q, float[b,2,k,16] K, float[b,2,k,16] V"
 PACKED = "float[b,q,64] Q, float[b,k,32] K, float[b,k,32] V"

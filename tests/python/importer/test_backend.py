@@ -23,7 +23,7 @@ import supple
 import supple.backend
 from command import BUILD
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 REFUSALS = Path(__file__).with_name("known_refusals.txt")
 HEADER = "# The node tests that Supple refuses, and why. test_backend.py writes this file.\n"
 # The expected values of these come from NumPy's random numbers, so only their types can match.

@@ -5,8 +5,8 @@ import pytest
 
 import supple
 from models import normal
-from test_cuda import on_simulator
-from test_onnx_operators import build, each
+from operator_cases import build, each
+from simulator import on_simulator
 
 # Around the change from a matrix to passes, with each radix, powers of two and primes.
 LENGTHS = [1, 2, 3, 20, 128, 129, 131, 256, 400, 512, 1031]

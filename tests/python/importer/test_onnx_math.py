@@ -7,7 +7,7 @@ import pytest
 
 import models
 import supple
-from test_onnx_operators import (
+from operator_cases import (
     ANY_SIZES,
     FILLED_SIZES,
     assert_matches,

@@ -19,7 +19,7 @@ import supple
 from command import error_of
 from models import normal
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
 
 ENDLESS = """fn main(x: f32[4], trips: i64[]) {
   $n = read_integer(trips)

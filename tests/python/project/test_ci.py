@@ -11,7 +11,7 @@ CTEST = """<testsuite>
   <testcase name="Cuda.B" classname="Cuda.B" status="{status}"/>
   <testcase name="GpuPrograms.C" classname="GpuPrograms.C" status="run"/>
 </testsuite>"""
-PYTEST = """<testsuites><testsuite><testcase classname="tests.python.test_cuda"
+PYTEST = """<testsuites><testsuite><testcase classname="tests.python.compiler.test_cuda"
   name="test_the_command_runs_on_the_device_that_it_is_given">{child}</testcase>
 </testsuite></testsuites>"""
 

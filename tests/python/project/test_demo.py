@@ -8,7 +8,7 @@ import numpy as np
 import models
 import supple
 
-DEMO = Path(__file__).resolve().parents[2] / "examples/demo"
+DEMO = Path(__file__).resolve().parents[3] / "examples/demo"
 
 
 def test_the_demo_gets_every_sum_right(capsys):

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -11,12 +12,18 @@ import models
 import samples
 import supple
 from command import BUILD
-from samples import PAGES, ROOT, TUTORIALS
+from samples import MANUAL, PAGES, ROOT, TUTORIALS
+from simulator import SIMULATOR
 
-SIMULATOR = BUILD / "gpu_sim"
+DOWNLOADS = "docs/guides/pretrained-model.md"
+WITH_SAMPLES = [
+    pytest.param(page, marks=[pytest.mark.full] if page == DOWNLOADS else [])
+    for page in PAGES
+    if samples.blocks(page, "sh", "python")
+]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if samples.blocks(page, "sh", "python")])
+@pytest.mark.parametrize("page", WITH_SAMPLES)
 @pytest.mark.unsanitized
 def test_the_samples_run(page, tmp_path):
     found = samples.blocks(page, "sh", "python")
@@ -27,7 +34,7 @@ def test_the_samples_run(page, tmp_path):
         pytest.skip("the simulated GPU needs the CUDA toolkit")
     samples.write_files(tmp_path)
     environment = models.environment() | {
-        "PATH": f"{BUILD / 'bin'}:{os.environ['PATH']}",
+        "PATH": f"{BUILD / 'bin'}:{Path(sys.executable).parent}:{os.environ['PATH']}",
         "LD_LIBRARY_PATH": str(SIMULATOR) if "cuda" in text else "",
         "SUPPLE_CACHE_DIR": str(tmp_path / "cache"),
     }
@@ -37,7 +44,7 @@ def test_the_samples_run(page, tmp_path):
         subprocess.run([*program, "script"], cwd=tmp_path, env=environment, check=True)
 
 
-@pytest.mark.parametrize("page", PAGES + TUTORIALS)
+@pytest.mark.parametrize("page", [*PAGES, *TUTORIALS, "CHANGELOG.md"])
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```", "", (ROOT / page).read_text(), flags=re.DOTALL)
     for target, anchor in re.findall(r"\]\(([^):#]*)(?:#([^)]+))?\)", prose):
@@ -46,6 +53,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.+)", file.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_readme_links_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page for page in MANUAL if f"]({page})" not in readme] == []
 
 
 @pytest.mark.parametrize("page", TUTORIALS)

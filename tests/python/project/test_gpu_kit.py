@@ -14,7 +14,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 SIMULATOR = ROOT / "build/gpu_sim"
 
 pytestmark = pytest.mark.unsanitized

@@ -11,8 +11,7 @@ import onnxruntime
 import pytest
 
 import supple
-from models import assert_close, normal
-from test_pretrained import download
+from models import assert_close, download, normal
 
 pytestmark = pytest.mark.full
 

@@ -9,14 +9,9 @@ from onnx.reference.op_run import OpRun
 
 import models
 import supple
+from models import download
 
 pytestmark = pytest.mark.full
-
-
-def download(repository, name):
-    from huggingface_hub import hf_hub_download
-
-    return hf_hub_download(repository, name)
 
 
 def test_sentence_embeddings():

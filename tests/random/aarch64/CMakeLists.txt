@@ -6,6 +6,8 @@ cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../../..)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/support/*.cc ${root}/vm/*.cc)
 list(FILTER sources EXCLUDE REGEX "/static_guards.cc$")  # which only the shared libraries take
 add_executable(one_call ../one_call.cc ${sources} ${root}/tests/gpu_kit/fmt.cc)
+include(${root}/cmake/unity.cmake)
+supple_unity(one_call)
 target_compile_features(one_call PRIVATE cxx_std_20)
 target_compile_definitions(one_call PRIVATE SUPPLE_VERSION="")
 target_include_directories(one_call PRIVATE ${root})

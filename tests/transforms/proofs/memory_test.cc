@@ -25,7 +25,7 @@ constexpr const char* kernels = R"(
 )";
 
 /// "proved", "unknown" or the refutation, for `text` with `filling` in place of its `<>`.
-std::string verdict(std::string text, const std::string& filling) {
+std::string memory_verdict(std::string text, const std::string& filling) {
   text.replace(text.find("<>"), 2, filling);
   const Function function = parse_function(kernels + text);
   proofs::Ledger ledger;
@@ -48,13 +48,13 @@ TEST(MemoryProofs, RefutesAnOverlapThatOnlySomeSizesHave) {
     b = view(memory, shape=[m], byte_offset=<>)
     launch(y, b, kernel=twice, symbols=[m]) @ "second"
     return a, b })";
-  const std::string refutation = verdict(text, "4*m");
+  const std::string refutation = memory_verdict(text, "4*m");
   EXPECT_THAT(refutation, HasSubstr("the f32[n] of first overlaps the f32[m] of second when"));
   EXPECT_GT(value_in(refutation, "n"), value_in(refutation, "m"));
   EXPECT_GT(value_in(refutation, "m"), 0);
-  EXPECT_EQ(verdict(text, "4*n"), "proved");
-  EXPECT_EQ(verdict(text, "4*max(n, m)"), "proved");
-  EXPECT_THAT(verdict(text, "4*n + 2"), HasSubstr("the f32[m] of second is not aligned"));
+  EXPECT_EQ(memory_verdict(text, "4*n"), "proved");
+  EXPECT_EQ(memory_verdict(text, "4*max(n, m)"), "proved");
+  EXPECT_THAT(memory_verdict(text, "4*n + 2"), HasSubstr("the f32[m] of second is not aligned"));
 }
 
 TEST(MemoryProofs, MemoryIsFreeAfterTheLastUseOfAllThatRefersToIt) {
@@ -67,7 +67,7 @@ TEST(MemoryProofs, MemoryIsFreeAfterTheLastUseOfAllThatRefersToIt) {
     b = view(memory, shape=[n])
     copy(b, x)
     return kept, b })";
-  EXPECT_EQ(verdict(text, "kept = allocate(shape=[n]) copy(kept, a)"), "proved");
+  EXPECT_EQ(memory_verdict(text, "kept = allocate(shape=[n]) copy(kept, a)"), "proved");
   for (const char* keeping : {
            "kept = view(a, shape=[1, n])",
            "kept = append(none, a)",
@@ -75,7 +75,7 @@ TEST(MemoryProofs, MemoryIsFreeAfterTheLastUseOfAllThatRefersToIt) {
            "kept = loop t in n (h = x) { yield a }",
            "f = lambda(self: fn(to f32[n])) { yield a } kept = invoke(f)",
        }) {
-    EXPECT_THAT(verdict(text, keeping), HasSubstr("overlaps")) << keeping;
+    EXPECT_THAT(memory_verdict(text, keeping), HasSubstr("overlaps")) << keeping;
   }
 }
 
@@ -88,8 +88,8 @@ TEST(MemoryProofs, FollowsChainsOfMaxima) {
     b = view(memory, shape=[m], byte_offset=r)
     c = view(memory, shape=[n], byte_offset=s)
     return a, b, c })";
-  EXPECT_EQ(verdict(text, "r + 4*m"), "proved");
-  EXPECT_THAT(verdict(text, "r"), HasSubstr("the f32[m] overlaps the f32[n]"));
+  EXPECT_EQ(memory_verdict(text, "r + 4*m"), "proved");
+  EXPECT_THAT(memory_verdict(text, "r"), HasSubstr("the f32[m] overlaps the f32[n]"));
 }
 
 TEST(MemoryProofs, RefutesAViewThatOverrunsByOne) {
@@ -97,14 +97,15 @@ TEST(MemoryProofs, RefutesAViewThatOverrunsByOne) {
     nothing = view(x, shape=[0], byte_offset=1000)
     loop t in n () { row = view(x, shape=[4], byte_offset=<>) }
     return x })";
-  EXPECT_EQ(verdict(text, "16*t"), "proved");
-  EXPECT_THAT(verdict(text, "16*t + 1"), HasSubstr("a view as f32[4] lies outside its f32[n, 4]"));
-  EXPECT_THAT(verdict(text, "16*t - 1"), HasSubstr("lies outside"));
+  EXPECT_EQ(memory_verdict(text, "16*t"), "proved");
+  EXPECT_THAT(memory_verdict(text, "16*t + 1"),
+              HasSubstr("a view as f32[4] lies outside its f32[n, 4]"));
+  EXPECT_THAT(memory_verdict(text, "16*t - 1"), HasSubstr("lies outside"));
 
   const std::string buffer =
       "fn main(x: f32[n]) { m = arena(bytes=<>) a = view(m, shape=[n + 1]) return a }";
-  EXPECT_EQ(verdict(buffer, "4*n + 4"), "proved");
-  EXPECT_THAT(verdict(buffer, "4*n + 3"), HasSubstr("lies outside its arena"));
+  EXPECT_EQ(memory_verdict(buffer, "4*n + 4"), "proved");
+  EXPECT_THAT(memory_verdict(buffer, "4*n + 3"), HasSubstr("lies outside its arena"));
 }
 
 TEST(MemoryProofs, ArmsShareMemoryButWhatLeavesOneStaysLive) {
@@ -122,8 +123,8 @@ TEST(MemoryProofs, ArmsShareMemoryButWhatLeavesOneStaysLive) {
     c = view(memory, shape=[n], byte_offset=<>)
     copy(c, chosen)
     return c })";
-  EXPECT_EQ(verdict(text, "select(m > 5, 4*n, 4*n + 4*m)"), "proved");
-  const std::string refutation = verdict(text, "4*n");
+  EXPECT_EQ(memory_verdict(text, "select(m > 5, 4*n, 4*n + 4*m)"), "proved");
+  const std::string refutation = memory_verdict(text, "4*n");
   EXPECT_THAT(refutation, HasSubstr("overlaps"));
   EXPECT_LE(value_in(refutation, "m"), 5);
 }
@@ -140,8 +141,8 @@ TEST(MemoryProofs, WhatALoopUsesIsLiveThroughoutIt) {
       copy(b, x)
     }
     return out })";
-  EXPECT_EQ(verdict(text, "4*n"), "proved");
-  EXPECT_THAT(verdict(text, "0"), HasSubstr("overlaps"));
+  EXPECT_EQ(memory_verdict(text, "4*n"), "proved");
+  EXPECT_THAT(memory_verdict(text, "0"), HasSubstr("overlaps"));
 }
 
 TEST(MemoryProofs, RefutesASlotThatIsTakenTooEarly) {
@@ -156,8 +157,8 @@ TEST(MemoryProofs, RefutesASlotThatIsTakenTooEarly) {
     c = view(third, shape=[n])
     copy(c, b)
     return c })";
-  EXPECT_EQ(verdict(text, "0"), "proved");
-  EXPECT_THAT(verdict(text, "1"),
+  EXPECT_EQ(memory_verdict(text, "0"), "proved");
+  EXPECT_THAT(memory_verdict(text, "1"),
               HasSubstr("slot 1 is taken again while the f32[n] of early is live"));
 }
 
@@ -170,8 +171,8 @@ TEST(MemoryProofs, RefutesABufferThatSurvivesItsIteration) {
       yield next
     }
     return x })";
-  EXPECT_EQ(verdict(carried, "allocate(shape=[n])"), "proved");
-  const std::string refutation = verdict(carried, "view(memory, shape=[n])");
+  EXPECT_EQ(memory_verdict(carried, "allocate(shape=[n])"), "proved");
+  const std::string refutation = memory_verdict(carried, "view(memory, shape=[n])");
   EXPECT_THAT(refutation, HasSubstr("the f32[n] of flip is used after the iteration that made it"));
   EXPECT_GE(value_in(refutation, "m"), 2);
 
@@ -180,8 +181,9 @@ TEST(MemoryProofs, RefutesABufferThatSurvivesItsIteration) {
     none = empty_array()
     all = loop t in min(m, 1) (list = none) { e = <> copy(e, x) longer = append(list, e) yield longer }
     return all })";
-  EXPECT_EQ(verdict(appended, "allocate(shape=[n])"), "proved");
-  EXPECT_THAT(verdict(appended, "view(memory, shape=[n])"), HasSubstr("after the iteration"));
+  EXPECT_EQ(memory_verdict(appended, "allocate(shape=[n])"), "proved");
+  EXPECT_THAT(memory_verdict(appended, "view(memory, shape=[n])"),
+              HasSubstr("after the iteration"));
 }
 
 TEST(MemoryProofs, RefutesACarriedPairThatDoesNotSwap) {
@@ -196,11 +198,11 @@ TEST(MemoryProofs, RefutesACarriedPairThatDoesNotSwap) {
       yield next, <>
     }
     return last })";
-  EXPECT_EQ(verdict(text, "spare, next"), "proved");
-  const std::string refutation = verdict(text, "next, spare");
+  EXPECT_EQ(memory_verdict(text, "spare, next"), "proved");
+  const std::string refutation = memory_verdict(text, "next, spare");
   EXPECT_THAT(refutation, HasSubstr("twice overwrites the f32[n] of twice, which is read later"));
   EXPECT_GE(value_in(refutation, "m"), 2);
-  EXPECT_THAT(verdict(text, "h, spare"), HasSubstr("writes to an input or a constant"));
+  EXPECT_THAT(memory_verdict(text, "h, spare"), HasSubstr("writes to an input or a constant"));
 }
 
 TEST(MemoryProofs, TellsTheRowsOfAStackApart) {
@@ -214,9 +216,9 @@ TEST(MemoryProofs, TellsTheRowsOfAStackApart) {
       yield row, longer
     }
     return last, all })";
-  EXPECT_EQ(verdict(text, "4*n*t"), "proved");
-  EXPECT_THAT(verdict(text, "2*n*t"), HasSubstr("which is also another of its arguments"));
-  EXPECT_NE(verdict(text, "4*n*(t/2)"), "proved");
+  EXPECT_EQ(memory_verdict(text, "4*n*t"), "proved");
+  EXPECT_THAT(memory_verdict(text, "2*n*t"), HasSubstr("which is also another of its arguments"));
+  EXPECT_NE(memory_verdict(text, "4*n*(t/2)"), "proved");
 }
 
 TEST(MemoryProofs, RefutesAnOverwrittenValueThatIsReadLater) {
@@ -231,10 +233,10 @@ TEST(MemoryProofs, RefutesAnOverwrittenValueThatIsReadLater) {
     launch(b, c, kernel=twice, symbols=[n]) @ "third"
     result = view(<>, shape=[n, 1])
     return result })";
-  EXPECT_EQ(verdict(text, "c"), "proved");
-  EXPECT_THAT(verdict(text, "b"), HasSubstr("third overwrites"));
+  EXPECT_EQ(memory_verdict(text, "c"), "proved");
+  EXPECT_THAT(memory_verdict(text, "b"), HasSubstr("third overwrites"));
   for (const char* old : {"a", "reshaped"}) {
-    EXPECT_THAT(verdict(text, old),
+    EXPECT_THAT(memory_verdict(text, old),
                 HasSubstr("second overwrites the f32[n] of first, which is read later"));
   }
 }
@@ -247,12 +249,14 @@ TEST(MemoryProofs, OnlyAKernelThatAllowsItMayOverwriteItsInput) {
     <>
     return b })";
   const std::string same = "b = view(a, shape=[n]) ";
-  EXPECT_EQ(verdict(text, same + "launch(a, b, kernel=twice, symbols=[n])"), "proved");
-  EXPECT_THAT(verdict(text, same + "launch(a, b, kernel=flip, symbols=[n])"), HasSubstr("flip"));
-  EXPECT_THAT(verdict(text, same + "copy(b, a)"), HasSubstr("another of its arguments"));
+  EXPECT_EQ(memory_verdict(text, same + "launch(a, b, kernel=twice, symbols=[n])"), "proved");
+  EXPECT_THAT(memory_verdict(text, same + "launch(a, b, kernel=flip, symbols=[n])"),
+              HasSubstr("flip"));
+  EXPECT_THAT(memory_verdict(text, same + "copy(b, a)"), HasSubstr("another of its arguments"));
   EXPECT_THAT(
-      verdict(text,
-              "b = view(whole, shape=[n], byte_offset=4) launch(a, b, kernel=twice, symbols=[n])"),
+      memory_verdict(
+          text,
+          "b = view(whole, shape=[n], byte_offset=4) launch(a, b, kernel=twice, symbols=[n])"),
       HasSubstr("another of its arguments"));
 }
 
@@ -266,9 +270,9 @@ TEST(MemoryProofs, AFunctionWritesOnlyWhatItAllocates) {
     }
     y = invoke(f, x)
     return y })";
-  EXPECT_EQ(verdict(text, "own"), "proved");
-  EXPECT_THAT(verdict(text, "outer"), HasSubstr("memory that its function has captured"));
-  EXPECT_EQ(verdict(text, "given"), "unknown");
+  EXPECT_EQ(memory_verdict(text, "own"), "proved");
+  EXPECT_THAT(memory_verdict(text, "outer"), HasSubstr("memory that its function has captured"));
+  EXPECT_EQ(memory_verdict(text, "given"), "unknown");
 }
 
 TEST(MemoryProofs, AResultsMemoryIsHandedOutOnce) {
@@ -276,10 +280,10 @@ TEST(MemoryProofs, AResultsMemoryIsHandedOutOnce) {
     y = if n > 3 { a = allocate(shape=[n], output=0) yield a } else { b = allocate(shape=[n], output=0) yield b }
     <>
     return y, x })";
-  EXPECT_EQ(verdict(text, "z = allocate(shape=[n], output=1)"), "proved");
-  EXPECT_THAT(verdict(text, "z = allocate(shape=[n], output=0)"),
+  EXPECT_EQ(memory_verdict(text, "z = allocate(shape=[n], output=1)"), "proved");
+  EXPECT_THAT(memory_verdict(text, "z = allocate(shape=[n], output=0)"),
               HasSubstr("result 0 is handed out twice"));
-  EXPECT_THAT(verdict(text, "loop t in n () { z = allocate(shape=[n], output=1) }"),
+  EXPECT_THAT(memory_verdict(text, "loop t in n () { z = allocate(shape=[n], output=1) }"),
               HasSubstr("result 1 is handed out twice"));
 }
 
@@ -294,9 +298,9 @@ TEST(MemoryProofs, FindsTheOneOverlapAmongHundredsOfLiveBuffers) {
     results += fmt::format(", b{}", i);
   }
   text += "last = view(memory, shape=[1, n], byte_offset=4*n*<>) return last" + results + " }";
-  EXPECT_EQ(verdict(text, std::to_string(count)), "proved");
+  EXPECT_EQ(memory_verdict(text, std::to_string(count)), "proved");
   for (const char* taken : {"0", "7", "399"}) {
-    EXPECT_THAT(verdict(text, taken), HasSubstr("overlaps the f32[1, n]"));
+    EXPECT_THAT(memory_verdict(text, taken), HasSubstr("overlaps the f32[1, n]"));
   }
 }
 

@@ -23,7 +23,7 @@ Tensor counting(int64_t length) {
 }
 
 /// `code` finds the size of x in `bytes`, and leaves a tensor of that size in y.
-VM machine_for(std::vector<Instruction> code, VMOptions options = {}) {
+VM machine_running(std::vector<Instruction> code, VMOptions options = {}) {
   code.insert(code.begin(), {Multiply, {bytes, n, 4}});
   options.threads = 1;
   return VM(Executable(program_of({vector_port("x", x)}, {vector_port("y", y)}, code)), options);
@@ -57,11 +57,11 @@ const std::vector<Instruction> growing = looping({{Move, {y, x}}, {ArrayEmpty, {
                                                  {});
 
 TEST(Memory, SlotsAreSharedAndReportTheirLargestRequest) {
-  VM vm = machine_for({{Arena, {a, 8, 0}},
-                       {Arena, {b, 96, 1}},
-                       {Arena, {y, bytes, 0}},
-                       {Copy, {y, x, bytes}},
-                       {Arena, {b, 64, 1}}});
+  VM vm = machine_running({{Arena, {a, 8, 0}},
+                           {Arena, {b, 96, 1}},
+                           {Arena, {y, bytes, 0}},
+                           {Copy, {y, x, bytes}},
+                           {Arena, {b, 64, 1}}});
   for (const int64_t length : {1000, 5, 0}) {
     EXPECT_TRUE(vm.run(counting(length))[0].identical(counting(length)));
     EXPECT_EQ(vm.memory_usage().arena_bytes, std::max<int64_t>(4 * length, 8) + 96);
@@ -70,13 +70,13 @@ TEST(Memory, SlotsAreSharedAndReportTheirLargestRequest) {
 }
 
 TEST(Memory, TheHeapsPeakFollowsReleases) {
-  VM vm = machine_for({{Allocate, {a, bytes}},
-                       {View, {c, a, 0}},
-                       {Release, {a}},
-                       {Allocate, {b, 1}},
-                       {Release, {b, c}},
-                       {Allocate, {z, bytes}},
-                       {Output, {y, bytes, 0}}});
+  VM vm = machine_running({{Allocate, {a, bytes}},
+                           {View, {c, a, 0}},
+                           {Release, {a}},
+                           {Allocate, {b, 1}},
+                           {Release, {b, c}},
+                           {Allocate, {z, bytes}},
+                           {Output, {y, bytes, 0}}});
   vm.run(counting(100));
   EXPECT_EQ(vm.memory_usage().heap_bytes, 448 + 64);
   EXPECT_EQ(vm.memory_usage().needed_bytes, 448 + 400);
@@ -85,7 +85,7 @@ TEST(Memory, TheHeapsPeakFollowsReleases) {
 TEST(Memory, RepeatedCallsAllocateNothing) {
   for (const auto& code : {relay, growing}) {
     const ScratchFolder folder;
-    VM vm = machine_for(code, {.memory_limit = 1 << 30, .shape_log = folder / "log"});
+    VM vm = machine_running(code, {.memory_limit = 1 << 30, .shape_log = folder / "log"});
     const Tensors inputs{counting(3000)};
     const Tensors outputs{Tensor::zeros(DType::F32, {3000})};
     EXPECT_GT(allocations_of(vm, [&] { vm.run_into(inputs, outputs); }), 0);
@@ -95,7 +95,7 @@ TEST(Memory, RepeatedCallsAllocateNothing) {
 }
 
 TEST(Memory, ALoopHoldsNoMoreForMoreTrips) {
-  VM vm = machine_for(looping({{Move, {y, x}}}, {{Allocate, {a, 99}}, {Move, {b, a}}}, {}));
+  VM vm = machine_running(looping({{Move, {y, x}}}, {{Allocate, {a, 99}}, {Move, {b, a}}}, {}));
   vm.run(counting(2));
   const int64_t held = vm.memory_usage().held_bytes;
   vm.run(counting(10000));
@@ -104,13 +104,13 @@ TEST(Memory, ALoopHoldsNoMoreForMoreTrips) {
 
 TEST(Memory, StaysFlatOverRandomShapes) {
   // Each call has 2 MiB in blocks of one size, so keeping those of every size would take 30 MiB.
-  VM vm = machine_for(looping({{Move, {y, x}},
-                               {Multiply, {m, 64, 64}},
-                               {Multiply, {m, m, 64}},
-                               {Multiply, {m, m, 8}},
-                               {FloorDiv, {m, m, n}},
-                               {ArrayEmpty, {c}}},
-                              {{Allocate, {a, m}}, {ArrayAppend, {c, c, a}}}, {}));
+  VM vm = machine_running(looping({{Move, {y, x}},
+                                   {Multiply, {m, 64, 64}},
+                                   {Multiply, {m, m, 64}},
+                                   {Multiply, {m, m, 8}},
+                                   {FloorDiv, {m, m, n}},
+                                   {ArrayEmpty, {c}}},
+                                  {{Allocate, {a, m}}, {ArrayAppend, {c, c, a}}}, {}));
   std::mt19937 random;
   for (int call = 0; call < 10000; ++call) {
     vm.run(counting(1 + random() % 100 / (call % 500 == 0 ? 1 : 20)));
@@ -119,8 +119,8 @@ TEST(Memory, StaysFlatOverRandomShapes) {
 }
 
 TEST(Memory, ALongChainOfClosuresIsFreedWithoutRecursion) {
-  VM vm = machine_for(looping({{Jump, {4}}, {Enter, {z, z, z, z}}, {Leave}, {Move, {y, x}}},
-                              {{Closure, {c, 2, c}}}, {}));
+  VM vm = machine_running(looping({{Jump, {4}}, {Enter, {z, z, z, z}}, {Leave}, {Move, {y, x}}},
+                                  {{Closure, {c, 2, c}}}, {}));
   vm.run(counting(200000));
   vm.release_memory();
   EXPECT_EQ(vm.memory_usage().held_bytes, 0);
@@ -150,7 +150,7 @@ TEST(Memory, ComesFromItsAllocatorAndGoesBack) {
 }
 
 TEST(MemoryLimit, RefusesExactlyTheCallsThatNeedMore) {
-  VM vm = machine_for(relay, {.memory_limit = 3 * 4160});
+  VM vm = machine_running(relay, {.memory_limit = 3 * 4160});
   EXPECT_EQ(message_of([&] { vm.run(counting(1056)); }),
             "the call needs at least 12672 bytes, but the memory limit is 12480");
   // Neither the arena's headroom, nor rounding up, nor the blocks of other sizes count.
@@ -161,11 +161,12 @@ TEST(MemoryLimit, RefusesExactlyTheCallsThatNeedMore) {
   const Tensors output{counting(1500)};
   vm.run_into(Tensors{counting(1500)}, output);
   EXPECT_TRUE(vm.run(counting(1040))[0].identical(counting(1040)));
-  EXPECT_THAT(message_of([&] { machine_for(relay, {.memory_limit = -1}); }), HasSubstr("negative"));
+  EXPECT_THAT(message_of([&] { machine_running(relay, {.memory_limit = -1}); }),
+              HasSubstr("negative"));
 }
 
 TEST(MemoryLimit, StopsWhatKeepsGrowing) {
-  VM vm = machine_for(growing, {.memory_limit = 100000});
+  VM vm = machine_running(growing, {.memory_limit = 100000});
   EXPECT_THAT(message_of([&] { vm.run(counting(5000)); }), HasSubstr("limit is 100000"));
   EXPECT_TRUE(vm.run(counting(900))[0].identical(counting(900)));
 }
@@ -173,7 +174,7 @@ TEST(MemoryLimit, StopsWhatKeepsGrowing) {
 TEST(Memory, IsReleasedOnRequestButOutputsStay) {
   Tensor output;
   {
-    VM vm = machine_for(growing);
+    VM vm = machine_running(growing);
     output = vm.run(counting(50))[0];
     vm.release_memory();
     EXPECT_EQ(vm.memory_usage().held_bytes, 0);

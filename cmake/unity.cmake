@@ -1,0 +1,45 @@
+# Most of a source's compile time goes to headers and templates that its neighbours use too, so the
+# sources of a folder are compiled together, as unity batches. A batch is kept small, since editing
+# one of its sources compiles all of them again.
+option(SUPPLE_UNITY "Compile the sources of each folder in batches" ON)
+set(SUPPLE_UNITY_BYTES 64000 CACHE STRING "About how much source goes into a batch")
+
+# Batches the sources that `target` has so far. With WHOLE, batches may span its folders.
+#
+# The batches of a folder are named <folder>.<number>, and .ci/tidy.py checks them as one. So two
+# sources that clash in a private name fail there, wherever the batches happen to be cut.
+function(supple_unity target)
+  cmake_parse_arguments(ARG "WHOLE" "" "" ${ARGN})
+  if(NOT SUPPLE_UNITY)
+    return()
+  endif()
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cc$")
+  foreach(source ${sources})
+    cmake_path(ABSOLUTE_PATH source NORMALIZE)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME room)
+    if(ARG_WHOLE)
+      set(room all)
+    endif()
+    if(NOT room IN_LIST rooms)
+      list(APPEND rooms ${room})
+      set(bytes_${room} 0)
+    endif()
+    file(SIZE ${source} bytes)
+    math(EXPR bytes_${room} "${bytes_${room}} + ${bytes}")
+    list(APPEND sources_${room} ${source})
+  endforeach()
+
+  foreach(room ${rooms})
+    list(LENGTH sources_${room} count)
+    math(EXPR batches "${bytes_${room}} / ${SUPPLE_UNITY_BYTES} + 1")
+    set(index 0)
+    foreach(source ${sources_${room}})
+      math(EXPR batch "${index} * ${batches} / ${count}")
+      math(EXPR index "${index} + 1")
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${room}.${batch})
+    endforeach()
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+endfunction()
