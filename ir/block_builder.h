@@ -12,8 +12,9 @@
 
 namespace supple {
 
-/// Builds a function, and infers each type as it goes. What an operator needs of its sizes is
-/// proved, refuted with an Error, or left as a check for run time, and is a fact from then on.
+/// Builds a function, and infers each type as it goes. Each condition that an operator puts on its
+/// sizes is either proved, or refuted, which throws Error, or emitted as a run-time check. It is a
+/// fact from then on.
 class BlockBuilder {
  public:
   using BranchBody = std::function<Vars()>;
@@ -23,17 +24,20 @@ class BlockBuilder {
 
   explicit BlockBuilder(std::string name = "main");
 
-  /// Each symbol must be a whole size of some parameter, which gives it its value.
+  /// Adds an input. Each symbol must be the whole size of some input's axis, as `n` is and `2*n` is
+  /// not, since that is where a call gets its value.
   Var parameter(const std::string& name, const TensorType& type);
-  /// Its length is a new symbol, and its elements' sizes are constants or `varying_size()`.
+  /// Adds an array input. Its length is a new symbol, and its elements' sizes are constants or
+  /// `varying_size()`.
   Var parameter(const std::string& name, const ArrayType& type);
   Var constant(Tensor value);
-  /// The i64 vector of these integers.
+  /// Emits these sizes as an i64 vector.
   Var shape_value(const Shape& values);
-  /// The i64 scalar.
+  /// Emits a size as an i64 scalar.
   Var integer(const Dim& value);
 
-  /// The result may be an argument, or a constant, where that is all that the operator comes to.
+  /// Emits an operator with one result. It simplifies as it goes: an operator that changes nothing
+  /// gives back its argument, and one on small known integers may give a constant.
   template <class... Args>
   Var emit(const Op& op, const Var& first, const Args&... rest) {
     return emit(op, Vars{first, rest...});
@@ -41,11 +45,12 @@ class BlockBuilder {
   Var emit(const Op& op, const Vars& args = {});
   /// For an operator with no result, or several.
   Vars emit_all(const Op& op, const Vars& args);
-  /// Emits an operator that has no name: the stages that `define` tabulates from `args`.
+  /// Emits a one-off operator: each stage that `define` tabulates from `args` becomes a Compute.
   Var compute(const Vars& args,
               const std::function<Operand(Definition&, const std::vector<Operand>&)>& define);
 
-  /// Each "{}" of the message takes one of `values`.
+  /// Requires `condition`, at run time unless it is proved. Each "{}" of the message takes one of
+  /// `values`.
   void check(const Cond& condition, const std::string& message, const Shape& values = {});
   /// Checks `value` against `pattern`. A symbol that is new there names that size from then on.
   Var match_shape(const Var& value, const Shape& pattern);
@@ -53,20 +58,20 @@ class BlockBuilder {
   Dim read_integer(const Var& value);
   Cond read_condition(const Var& value) { return ne(read_integer(value), 0); }
 
-  /// Where the branches' sizes differ, the results have an expression or a fresh symbol. If the
-  /// condition is decidable, only its branch is built.
+  /// Emits a branch. Where a result's size differs between the two sides, it becomes an expression
+  /// or a fresh symbol. If the facts decide the condition, only that side is built.
   Vars if_else(const Cond& condition, const BranchBody& if_true, const BranchBody& if_false);
-  /// Gives the last carried values, then each stacked value with a new first axis of size `trips`.
+  /// Emits a counted loop. It gives the last carried values, and then each stacked value with a new
+  /// first axis of size `trips`.
   /// A carried size that changes becomes a fresh symbol.
   Vars loop(const Dim& trips, const Vars& initial, const LoopBody& body);
-  /// Also stops before an iteration where the first carried value, a bool scalar, is false. It
-  /// stacks nothing.
+  /// Emits a loop that runs while its first carried value, a bool scalar, is true, and at most
+  /// `most_trips` times. It stacks nothing.
   Vars loop_while(const Vars& initial, const LoopBody& body, const Dim& most_trips = INT64_MAX);
 
-  /// A function value, whose body may use whatever is in scope. A symbol that is not in scope
-  /// stands, in `params`, for any size that an argument has there; and in `results` alone, for a
-  /// size that only the call will show. `body` gets the function itself, to recurse, and the
-  /// parameters.
+  /// Emits a closure, whose body may use whatever is in scope. A new symbol in `params` takes its
+  /// value from each call's arguments. One that is only in `results` is a size that is not known
+  /// until the call returns. `body` gets the function itself, to recurse, and the parameters.
   Var lambda(const std::vector<Type>& params, const std::vector<Type>& results,
              const std::function<Vars(const Var& self, const Vars& params)>& body);
   /// The type of such a function, for a parameter or result of another.
@@ -74,20 +79,22 @@ class BlockBuilder {
                              const std::vector<Type>& results) const;
   Vars invoke(const Var& function, Vars args);
 
-  /// Runs `attempt`. If that throws Error, all that it emitted is undone, and the Error goes on.
+  /// Runs `attempt`. If that throws Error, undoes all that it emitted, and rethrows.
   void transaction(const std::function<void()>& attempt);
 
   /// Results are tensors or arrays. Without names they are "output", or "output_0", "output_1" and
   /// so on.
   Function finish(const Vars& results, std::vector<std::string> names = {});
 
+  /// What is known about sizes here, from checks, branch conditions and loop ranges.
   const Analyzer& facts() const { return scopes_.back().facts; }
-  /// The type in the light of the facts so far.
+  /// The tensor's type, with its sizes simplified by the facts so far.
   TensorType type_of(const Var& tensor) const;
   Shape shape_of(const Var& tensor) const { return type_of(tensor).shape; }
-  /// What `op` would mean here. It emits nothing.
+  /// The requirements, stages and result types that `op` would have here. It emits nothing.
   Definition define(const Op& op, const Vars& args) const;
-  /// Null for a parameter of the function or of a loop's body.
+  /// The binding that defines a value of the new function. Null for a parameter of the function or
+  /// of a loop's body.
   const Binding* producer(const Var& value) const;
   /// The producer, if it is a T.
   template <Operator T>
@@ -95,6 +102,7 @@ class BlockBuilder {
     const Binding* binding = producer(value);
     return binding != nullptr && binding->op.is<T>() ? binding : nullptr;
   }
+  /// The tensor, if the producer is a Constant.
   std::optional<Tensor> constant_value(const Var& value) const;
   /// The elements of a small integer or bool tensor in row-major order, if they are known.
   std::optional<Shape> contents(const Var& value) const;

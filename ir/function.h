@@ -9,7 +9,7 @@
 
 namespace supple {
 
-/// A value of a graph. Two are equal only if they are the same value, whatever their names.
+/// An SSA value: a cheap handle that is compared by identity, not by name. The default one is null.
 class Var {
  public:
   Var() = default;
@@ -45,14 +45,14 @@ struct Binding {
   Vars args;
   /// The two branches of an If, or the body of a Loop or a Lambda.
   std::vector<std::shared_ptr<const Block>> blocks;
-  /// The symbols that get their values here. Each is one of the results' sizes, ReadInteger's
-  /// aside.
+  /// The symbols that get their values here, such as a size that depends on data. Each is a size of
+  /// one of the results, except for the symbol of a ReadInteger.
   Shape binds;
   /// Where in the model this comes from, such as `node "fc1" (Gemm)`.
   std::string origin;
 };
 
-/// A block may use the values and symbols of the blocks around it.
+/// Bindings in program order. They may use the values and symbols of enclosing blocks.
 struct Block {
   Vars params;
   /// The symbols that get their values on entry. Each is one of the parameters' sizes.
@@ -61,20 +61,20 @@ struct Block {
   Vars results;
 };
 
-/// A graph. Only a BlockBuilder makes one, and nothing changes it.
+/// A whole model, as a graph. It is immutable and cheap to copy, and only a BlockBuilder makes one.
 struct Function {
   std::string name;
   std::shared_ptr<const Block> body;
   std::vector<std::string> result_names;
 };
 
-/// Calls `visit` on each binding, and then on those of its blocks.
+/// Calls `visit` on each binding in program order, and after each on those nested in its blocks.
 void for_each_binding(const Block& block, const std::function<void(const Binding&)>& visit);
 /// Calls `visit` on each use of a value by `binding`: its arguments, and all within its blocks.
 void for_each_use(const Binding& binding, const std::function<void(const Var&)>& visit);
 
-/// The value of each of `symbols`, found where it is a size of one of `declared`, in the sizes that
-/// `actual` has at the same place.
+/// Finds values for `symbols` by matching the shapes of `declared` against those of `actual`, axis
+/// by axis. For example, f32[n, 4] against f32[2*m, 4] gives n = 2*m.
 Substitution match_sizes(const Shape& symbols, const Vars& declared, const Vars& actual);
 
 }  // namespace supple

@@ -24,25 +24,26 @@ struct Attribute {
 };
 using Attributes = std::vector<Attribute>;
 
+/// What passes may do with an operator. One that declares no static `effect` has None.
 enum class Effect : uint8_t {
   /// May be merged, moved and dropped. It can still fail, if it uses data as an index.
   None,
   /// May be dropped, but never merged, folded or moved.
   Random,
-  /// Never dead, and what follows it relies on it.
+  /// Never dropped, since later bindings rely on what it has checked.
   Checks,
-  /// Makes or changes memory in place, so it stays where it is.
+  /// Allocates memory or writes to it, so it is never dropped, merged or moved.
   Mutates,
 };
 
 /// An operator is a struct with a `name`, `attributes()` if it has fields, and one of:
-///   - `Expr element(Expr...) const`, if it is pointwise, with broadcasting;
+///   - `Expr element(Expr...) const`, if it is elementwise, with broadcasting;
 ///   - `Operand define(Definition&, Operand...) const`, which may also take or give a vector;
-///   - `std::vector<Type> infer(Definition&) const`, if the VM carries it out.
+///   - `std::vector<Type> infer(Definition&) const`, if it has no stages and the VM runs it.
 template <class T>
 concept Operator = requires { std::string_view(T::name); };
 
-/// Any operator, with its attributes. Immutable.
+/// Any operator with its attributes. It is type-erased, immutable, and compared by value.
 class Op {
  public:
   template <Operator T>
@@ -54,6 +55,7 @@ class Op {
   /// Whether it is defined by `element`.
   bool is_pointwise() const { return self_->is_pointwise(); }
 
+  /// Null unless the operator is exactly a T.
   template <Operator T>
   const T* as() const {
     const Concept& self = *self_;
@@ -66,10 +68,11 @@ class Op {
 
   /// For reading only; `edited` changes them.
   Attributes attributes() const { return self_->attributes(); }
-  /// A copy, whose fields `edit` has set.
+  /// A copy, with the changes that `edit` makes through its attributes.
   Op edited(const std::function<void(const Attributes&)>& edit) const;
+  /// A copy, with `change` applied to each size in its attributes.
   Op map_dims(const DimMap& change) const;
-  /// The symbols in its attributes, less those that its expressions bind.
+  /// The free symbols of its attributes, which excludes the indices that its expressions bind.
   SymbolNames symbols() const;
 
   /// Fills in `definition`. Throws Error if the arguments don't fit.

@@ -9,20 +9,23 @@
 
 namespace supple {
 
-/// A binding of the old function, with its operator and arguments as they are in the new one.
-/// An argument whose binding was dropped is null.
+/// What a rule is asked about: one binding of the old function. `op` and `args` are already mapped
+/// to the new function, so they can be emitted; `original` is for looking up an analysis of the old
+/// one. An argument is null if the rule replaced it with null.
 struct Call {
   const Binding& original;
   Op op;
   Vars args;
 };
 
-/// One value per result, of the same type. It may be null if nothing uses it.
+/// A rule's answer: `unchanged` to copy the binding, or a new value for each of its results, of the
+/// same type. A value may be null if nothing uses it.
 using Replacement = std::optional<Vars>;
 inline constexpr std::nullopt_t unchanged = std::nullopt;
 
-/// Builds a function anew, binding by binding, and lets a rule replace each. Types are inferred
-/// again, so a rule may see the bindings of a loop's body more than once.
+/// Copies a function into a builder, binding by binding, and lets a rule replace each. Functions
+/// are immutable, so this is how a pass changes one; most just call `rewrite`, below. A loop's body
+/// is rebuilt until its types settle, so a rule may see its bindings more than once.
 class Rewriter {
  public:
   using Rule = std::function<Replacement(Rewriter&, const Call&)>;
@@ -33,19 +36,20 @@ class Rewriter {
 
   BlockBuilder& builder() { return builder_; }
 
-  /// What an old value, size or operator has become.
+  /// The new function's version of an old value, size or operator. A value not yet visited is null.
   Var map(const Var& old) const;
   Vars map(const Vars& old) const;
   Dim map(const Dim& old) const { return old.substitute(symbols_); }
   Op map(const Op& old) const;
 
+  /// Sets what `map` gives for an old value or symbol from now on.
   void bind(const Var& old, const Var& value) { values_[old] = value; }
   void bind_symbol(const Dim& old, const Dim& value) { symbols_[old.name()] = value; }
-  /// Binds the parameters of `block`, and the symbols in their types.
+  /// Binds the parameters of `block` to `args`, and the symbols in their types to match.
   void enter(const Block& block, const Vars& args);
   /// Emits one old binding through the rule, and binds its results.
   void visit(const Binding& binding);
-  /// Enters `block`, visits its bindings and gives its results.
+  /// Emits an old block through the rule, with `args` as its parameters, and gives its results.
   Vars inline_block(const Block& block, const Vars& args = {});
   /// Emits the call as it is. The rule still applies within its blocks.
   Vars copy(const Call& call);
@@ -57,7 +61,7 @@ class Rewriter {
   Substitution symbols_;
 };
 
-/// A loop that runs as often as `loop` does, with other carried values and another body.
+/// Emits a loop with the trip count and kind of `loop`, but other carried values and another body.
 Vars rebuild_loop(BlockBuilder& builder, const ops::Loop& loop, const Vars& initial,
                   const BlockBuilder::LoopBody& body);
 
@@ -65,9 +69,11 @@ Vars rebuild_loop(BlockBuilder& builder, const ops::Loop& loop, const Vars& init
 Vars copy_parameters(BlockBuilder& builder, const Function& function,
                      const Substitution& sizes = {});
 
+/// The function with `rule` applied to each binding, in program order, also within the blocks that
+/// it copies. Producers that lose their last use stay until dead code elimination.
 Function rewrite(const Function& function, const Rewriter::Rule& rule);
 
-/// Applies `rule(builder, op, args)` to each call of the operator T.
+/// Applies `rule(builder, op, args)`, which gives a Replacement, to each call of the operator T.
 template <Operator T, class Rule>
 Function rewrite(const Function& function, const Rule& rule) {
   return rewrite(function, [&](Rewriter& rewriter, const Call& call) -> Replacement {

@@ -12,7 +12,7 @@
 /// Passes that use what the caller knows about the sizes of the inputs.
 namespace supple {
 
-/// The function for these sizes alone: its signature has them in place of the symbols.
+/// Specialises the function to these sizes, which replace the symbols in its signature too.
 Function bind_symbols(const Function& function, const SymbolValues& values);
 
 using Ranges = std::map<std::string, Interval>;
@@ -20,7 +20,7 @@ using Ranges = std::map<std::string, Interval>;
 Function declare_ranges(const Function& function, const Ranges& ranges);
 
 struct Buckets {
-  /// By symbol. Each combination gets a variant.
+  /// The sizes to specialise for, by symbol. Each combination gets a variant.
   std::map<std::string, std::vector<int64_t>> sizes;
   /// Whether other sizes are rounded up to the next bucket, and the results trimmed.
   bool pad = false;
@@ -33,17 +33,17 @@ struct Buckets {
 /// How many combinations of sizes `Buckets` may have.
 inline constexpr int64_t most_variants = 64;
 
-/// Adds variants in which the symbols are constants, and branches that pick one of them or else the
-/// symbolic code. The signature stays as it is. Throws Error, naming the operator, if padding is
-/// neither trusted nor proved to leave the results alone.
+/// Adds variants in which the symbols are constants, and branches that pick a variant or fall back
+/// to the symbolic code. The signature does not change. Throws Error, naming the operator, if
+/// padding is neither trusted nor proved to keep the results.
 Function add_buckets(const Function& function, const Buckets& buckets);
 
-/// One entry per call seen. A line of the log reads `batch=4 seq=17`.
+/// Gives the sizes of each call in a shape log. A line of the log reads `batch=4 seq=17`.
 std::vector<SymbolValues> parse_shape_log(std::string_view text);
 
-/// At most `count` sizes for each symbol, within `most_variants`: those that match the most calls,
-/// or with `pad` those that leave the least work. A symbol that never varies is not worth padding,
-/// and is then left out unless none varies.
+/// Picks at most `count` buckets for each symbol, and at most `most_variants` combinations: the
+/// most frequent sizes, or with `pad` those that minimise the total padded size. With `pad`, a
+/// symbol that never varies gets no buckets, unless no symbol varies.
 std::map<std::string, std::vector<int64_t>> choose_buckets(const std::vector<SymbolValues>& log,
                                                            int64_t count, bool pad);
 

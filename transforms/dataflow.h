@@ -11,7 +11,8 @@
 /// Questions that several passes ask about a graph.
 namespace supple {
 
-/// Where the values of a block, and of the blocks within it, are made and used.
+/// The producer and the users of each value in a block and its nested blocks. It points into the
+/// block, which must outlive it. In a rewrite, ask it about `call.original`, not about new values.
 class Dataflow {
  public:
   explicit Dataflow(const Block& block);
@@ -31,7 +32,7 @@ class Dataflow {
   std::unordered_map<Var, std::vector<const Binding*>> users_;
 };
 
-/// The values and symbols that only exist in the body of a loop.
+/// A loop's index, and the values and symbols that its body defines. All others are loop-invariant.
 class LoopLocals {
  public:
   explicit LoopLocals(const Binding& loop);
@@ -39,9 +40,9 @@ class LoopLocals {
   bool has(const Var& value) const { return values_.contains(value); }
   bool has_any(const SymbolNames& symbols) const;
   bool has_any(const Shape& sizes) const;
-  /// Whether `binding`, or anything in its blocks, uses one.
+  /// Whether `binding`, or anything in its blocks, uses one of these values or symbols.
   bool are_used_by(const Binding& binding) const;
-  /// Notes that a binding of the body has left it.
+  /// Notes that `binding` has been hoisted out of the loop, so that its results are invariant.
   void remove(const Binding& binding);
 
  private:
@@ -56,19 +57,21 @@ struct Captures {
 };
 Captures captures_of(const Binding& lambda);
 
-/// Whether `binding`, which may be null, is one of the block's own.
+/// Whether `binding`, which may be null, is directly in `block`, and not in a nested block.
 bool holds(const Block& block, const Binding* binding);
 /// Calls `visit` on `binding`, and then on each binding within its blocks.
 void for_each_within(const Binding& binding, const std::function<void(const Binding&)>& visit);
 /// Whether `binding`, or one within its blocks, has that effect.
 bool holds_effect(const Binding& binding, Effect effect);
-/// How many loops the most deeply nested binding lies in.
+/// The depth of the deepest loop nest in `block`.
 int64_t loop_depth(const Block& block);
 
-/// What `op` would mean here, if the facts prove all that it needs. Null arguments give nothing.
+/// The definition of `op` on `args`, if the facts prove all its requirements. Gives nothing if they
+/// don't, or if an argument is null.
 std::optional<Definition> define_if_proved(const BlockBuilder& builder, const Op& op,
                                            const Vars& args);
-/// Emits such an operator, which adds no check. Gives null for any other.
+/// Emits `op` only if it needs no run-time check, so that a rewrite adds no way to fail. Gives null
+/// otherwise.
 Var emit_if_proved(BlockBuilder& builder, const Op& op, const Vars& args);
 
 }  // namespace supple

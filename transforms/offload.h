@@ -7,12 +7,12 @@
 
 #include "ir/function.h"
 
-/// The compiler's half of a back end: which parts of a graph it takes. The half that runs them is
-/// in vm/library.h.
+/// A back end is the compiler's half of offloading: it says which parts of a graph a library runs.
+/// The library's half is in vm/library.h.
 namespace supple {
 
-/// A chain of operators in a graph. Each reads the result of the one before, which nothing else
-/// uses.
+/// A linear sequence of operators that a back end is offered, such as conv, add, relu. Each is the
+/// only user of the previous one's result.
 struct Chain {
   struct Link {
     Op op;
@@ -33,14 +33,15 @@ struct Chain {
   bool requested = false;
 };
 
-/// How a back end takes a chain.
+/// A back end's acceptance of a chain, with the layouts and parameters that its library needs.
 struct Offer {
-  /// A tensor's axes, from the outermost in memory to the innermost. Empty is their own order.
+  /// A tensor's axes, from the outermost in memory to the innermost. Empty means row-major.
   using Order = std::vector<int64_t>;
 
-  /// For the library, which gets their values. They may use the graph's symbols.
+  /// Parameters for the library, such as strides. They may use the graph's symbols.
   Shape integers;
-  /// For the first inputs. The library sees each tensor transposed to its order.
+  /// The layout of each input; later ones may be left out. The library sees each tensor transposed
+  /// to its order.
   std::vector<Order> input_orders;
   Order result_order;
   /// How many zeros to put around the first input, along each of its own axes. Both may be empty.
@@ -53,21 +54,22 @@ struct Refusal {
   std::string reason;
 };
 
+/// The chains that one function of the library can run, as a list of steps that operators match.
 struct Pattern {
   struct Step {
-    /// By name. Any one of them matches.
+    /// Operator names, of which any one matches.
     std::vector<std::string> operators;
     bool optional = false;
   };
 
-  /// The library's function that does this.
+  /// The name of the library's function that runs a matching chain.
   std::string function;
   /// The first is not optional. The longest chain is offered first, and then its prefixes.
   std::vector<Step> steps;
-  /// Otherwise it only gets chains where all sizes are constants: those of every input and result,
-  /// and those in the operators' attributes.
+  /// Whether it accepts symbolic sizes. If not, it is only offered chains whose inputs, results and
+  /// attributes all have constant sizes.
   bool takes_symbols = false;
-  /// Without it, every chain is taken as it is.
+  /// Accepts or refuses a matching chain. Without it, every match is taken with a default Offer.
   std::function<std::variant<Offer, Refusal>(const Chain&)> consider;
 };
 
@@ -77,7 +79,7 @@ struct Backend {
   /// "cpu" or "cuda".
   std::string target = "cpu";
   std::vector<Pattern> patterns;
-  /// What a call costs apart from its work, in multiply-adds. A chain stays with generated code
+  /// The fixed overhead of a call, in multiply-adds. A chain stays with Supple's own kernels
   /// unless its work exceeds this and the cost of changing layouts.
   int64_t call_cost = 0;
 };

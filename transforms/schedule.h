@@ -11,7 +11,7 @@
 namespace supple::loops {
 
 /// Rearranges the loops of a kernel, which are named by their indices. Extents may be symbolic.
-/// What could change the results, beyond the order of a sum, is refused with an Error.
+/// It throws Error for a step that could change the results, other than by reordering a reduction.
 class Schedule {
  public:
   struct Split {
@@ -23,28 +23,28 @@ class Schedule {
   /// No two loops may have one name.
   explicit Schedule(Kernel kernel);
 
-  /// Each before those within it.
+  /// The loops' names in program order, each before those nested in it.
   std::vector<std::string> loops() const;
   Dim extent(const std::string& loop) const;
 
-  /// Makes `<loop>_outer` and, within it, `<loop>_inner` of `factor` iterations. A guard skips
-  /// those past the end.
+  /// Splits a loop into `<loop>_outer` and, within it, `<loop>_inner` of `factor` iterations. A
+  /// guard skips the iterations past the end.
   Split split(const std::string& loop, int64_t factor);
-  /// Puts the loops into the places that they have, in this order from the outside in. Nothing but
-  /// loops and guards may lie between them.
+  /// Permutes the named loops into this order, outermost first. Other loops keep their positions.
+  /// The loops must be in one perfect nest, guards aside.
   void reorder(const std::vector<std::string>& order);
 
   /// Shares the iterations between the threads of a CPU.
   void parallel(const std::string& loop);
   /// Runs `width` iterations at a time, which is a power of two up to 64.
   void vectorize(const std::string& loop, int64_t width);
-  /// For a constant extent up to 256.
+  /// Unrolls a loop fully. Its extent must be a constant, up to 256.
   void unroll(const std::string& loop);
-  /// Shares the iterations between the blocks of a GPU, or the threads of a block. Loops that lie
-  /// directly within one another may have the same level.
+  /// Shares the iterations between the blocks of a GPU, or the threads of a block. Perfectly nested
+  /// loops may be bound to the same level, and are then collapsed into one.
   void bind(const std::string& loop, Level level);
 
-  /// Proves, for all sizes, that iterations which run side by side are independent.
+  /// Gives the scheduled kernel. Throws Error unless it is proved free of data races at all sizes.
   KernelRef finish() const;
 
  private:
