@@ -9,7 +9,7 @@
 // Inputs, constants and the results of casts stay in 16 bits, also while operators only move their
 // elements, as a lookup in a table does. All that passes through a branch, a loop, a function or an
 // array is f32. Kernels, views, and the arrays that a caller sees keep the types that they declare,
-// so what goes into them is rounded.
+// so what goes into them is rounded. A widened tensor takes twice the memory.
 
 #include "ir/precision.h"
 
@@ -43,7 +43,7 @@ Type widened(Type type, bool keeps_arrays) {
   return type;
 }
 
-/// The sources of the result's loads are f32.
+/// The same expression in f32, for sources that have been widened too. A cast still rounds.
 Expr widened(const Expr& value) {
   return transform({value}, [](const Expr& node) {
     if (node.is(Fn::Cast))
@@ -62,8 +62,8 @@ bool has_halves(const Binding& binding) {
   return std::ranges::any_of(binding.args, has) || std::ranges::any_of(binding.results, has);
 }
 
-/// The 16-bit arrays that are inputs or outputs, and the arrays and functions that meet those in
-/// some binding, directly or not. They must agree on the type of their elements.
+/// The 16-bit arrays that are inputs or outputs and, transitively, the arrays and functions that
+/// share a binding with one. These must agree on their element type, so all stay in 16 bits.
 std::unordered_set<Var> find_stored_arrays(const Block& body) {
   std::unordered_set<Var> stored;
   for (const Vars* ports : {&body.params, &body.results}) {
@@ -91,7 +91,7 @@ std::unordered_set<Var> find_stored_arrays(const Block& body) {
   return stored;
 }
 
-/// A tensor that was 16 bits wide becomes either an f32 one, or one that holds it exactly.
+/// Replaces each 16-bit tensor by an f32 one, or keeps it in 16 bits where that is exact.
 class Widening {
  public:
   Widening(BlockBuilder& builder, const Block& body)

@@ -1,3 +1,6 @@
+// The def-use and loop-invariance queries that passes share. Each is computed by walking a block,
+// and describes only that function, so a pass builds it again after a rewrite.
+
 #include "transforms/dataflow.h"
 
 #include <algorithm>

@@ -1,3 +1,16 @@
+// Adds a variant of the model for each bucket, so that common sizes run code with static shapes.
+//
+//   fn (x: f32[n, 4]) {         fn (x: f32[n, 4]) {              // with buckets 8 and 32 for n
+//     y = MODEL(x)        =>      y = if n == 8 { MODEL(x) }     // x is f32[8, 4] here
+//     return y }                      else if n == 32 { MODEL(x) }
+//                                     else { MODEL(x) }          // the symbolic code
+//                                 return y }
+//
+// A branch's condition is a fact within it, so the builder replaces the symbols by constants. With
+// padding the conditions are ranges, here 0 < n <= 8 and 8 < n <= 32; see padding.cc. Checks on the
+// inputs' sizes move before the branches. Each combination of buckets, up to 64, costs one more
+// copy of the code to compile and store. The variants share their constants.
+
 #include "transforms/buckets.h"
 
 #include <algorithm>
@@ -16,9 +29,9 @@ namespace {
 
 struct Variant {
   SymbolValues sizes;
-  /// That the symbols have these sizes.
+  /// Holds if the symbols have exactly these sizes.
   Cond matches;
-  /// That these are the next buckets up.
+  /// Holds if rounding each symbol up to its next bucket gives these sizes.
   Cond covers;
 };
 
@@ -61,8 +74,8 @@ std::vector<Variant> list_variants(const Buckets& buckets, const Function& check
   return variants;
 }
 
-/// Gives `value` the sizes that `declared` has in terms of the inputs. Where the variants' types
-/// have not joined to those, a Compute that moves nothing does it.
+/// Gives `value` back the sizes that `declared` has in terms of the inputs' symbols. Where joining
+/// the variants' types has lost those, an identity Compute restores them.
 Var restore_type(BlockBuilder& b, const Function& function, const Var& value,
                  const Type& declared) {
   const auto element_of = [](const Type& type) {
@@ -90,8 +103,8 @@ Var restore_type(BlockBuilder& b, const Function& function, const Var& value,
   });
 }
 
-/// Builds the function that picks a variant. Each test's other branch holds the later tests, and
-/// the last the symbolic code, so that the types of the results join to the symbolic ones.
+/// Builds the nested branches that pick a variant. The symbolic code is the innermost `else`, so
+/// that the results' types join to the symbolic ones.
 class Dispatcher {
  public:
   Dispatcher(const EntryChecks& parts, const Buckets& buckets)

@@ -1,4 +1,6 @@
-// Reads a log of the sizes that calls had, and picks buckets from it.
+// Parses a shape log, and picks buckets from the histogram of each symbol's sizes. Without padding
+// it takes the most frequent sizes. With padding, dynamic programming finds the buckets that
+// minimise the sum of the padded sizes over all calls.
 
 #include <algorithm>
 #include <charconv>
@@ -72,7 +74,7 @@ std::vector<int64_t> most_frequent(const Histogram& calls, int64_t count) {
 
 /// The buckets for which the sum of all padded sizes is least. The largest size is always one.
 std::vector<int64_t> least_padded(const Histogram& calls, int64_t count) {
-  // Both are indexed by how many of the smallest sizes are meant.
+  // Entry i of both describes the i smallest sizes.
   std::vector<int64_t> largest{0};
   std::vector<double> calls_up_to{0};
   for (const auto& [size, times] : calls) {
@@ -83,11 +85,11 @@ std::vector<int64_t> least_padded(const Histogram& calls, int64_t count) {
   constexpr double endless = std::numeric_limits<double>::infinity();
   std::vector<double> work(all + 1, endless);
   work[0] = 0;
-  // For each number of buckets and of sizes: how many sizes lie below the last bucket's share.
+  // For each number of buckets and of sizes: how many of the sizes go to buckets before the last.
   std::vector<std::vector<int64_t>> cuts(count, std::vector<int64_t>(all + 1));
   for (std::vector<int64_t>& cut : cuts) {
     const std::vector<double> before = std::exchange(work, std::vector(all + 1, endless));
-    // The best cut never moves back as sizes are added, so the middle one's narrows both halves.
+    // Divide and conquer: the best cut is monotonic, so the middle entry's bounds both halves.
     const std::function<void(int64_t, int64_t, int64_t, int64_t)> solve =
         [&](int64_t first, int64_t last, int64_t earliest, int64_t latest) {
           if (first > last) return;
@@ -110,7 +112,7 @@ std::vector<int64_t> least_padded(const Histogram& calls, int64_t count) {
   return sizes;
 }
 
-/// How many buckets each symbol gets. They take turns, while there is room for more variants.
+/// How many buckets each symbol gets. They are dealt out in turn, up to `most_variants`.
 std::map<std::string, int64_t> share_variants(const std::map<std::string, Histogram>& seen,
                                               int64_t count) {
   std::map<std::string, int64_t> shares;

@@ -1,3 +1,7 @@
+// Separates a model's checks on its inputs from its work, so that they run once, before a variant
+// is picked, and see the inputs without padding. One forward walk copies each binding to either
+// part or both, and dead code elimination then prunes the two.
+
 #include "transforms/buckets/entry_checks.h"
 
 #include <algorithm>
@@ -12,14 +16,14 @@
 namespace supple {
 namespace {
 
-/// The values and symbols that come from integer inputs without floats or control flow.
+/// The values and symbols that are computed from integer inputs alone, without control flow.
 class IntegerWork {
  public:
   explicit IntegerWork(const Block& body) { add(body.params, body.binds); }
 
   bool has(const SymbolNames& names) const { return std::ranges::includes(symbols_, names); }
 
-  /// Adds the binding if it is such work.
+  /// Adds the binding's results, and gives true, if it uses only such values.
   bool admit(const Binding& binding) {
     const auto is_known = [&](const Var& arg) { return values_.contains(arg); };
     if (binding.op.effect() != Effect::None || !binding.blocks.empty() ||

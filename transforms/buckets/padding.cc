@@ -1,3 +1,14 @@
+// Runs a bucket's variant on smaller inputs: it pads them up to the bucket, and trims the results.
+//
+//   y = MODEL(x)     =>     p = pad(x, fill, after=[32 - n, 0])       // x is f32[n, 4], n <= 32
+//                           q = MODEL(p)
+//                           y = slice(q, axis=0, start=0, count=n)
+//
+// It applies where padding_proof.cc shows that the padding can't change the results, or where the
+// user trusts it. If the proof holds, lookups in the padding read position 0, so that no fill value
+// is out of range. It costs the work on the padding and up to a copy of each padded input and
+// result, which a call at exactly the bucket's size skips.
+
 #include "transforms/buckets/padding.h"
 
 #include <algorithm>
@@ -11,7 +22,7 @@
 namespace supple {
 namespace {
 
-/// Floats may round, but not to infinity.
+/// Throws Error unless `dtype` can hold `value`. A float may round, but not to infinity.
 Tensor fill_value(DType dtype, double value) {
   Tensor fill = Tensor::zeros(dtype, {});
   const bool is_signed = is_signed_integer(dtype);
@@ -68,7 +79,7 @@ Expr mask_lookups(const Expr& value, const Cond& kept, int64_t size_source, cons
   })[0];
 }
 
-/// Adds a parameter for the true size, with which no lookup fails in the padding.
+/// Adds a parameter for the size before padding, and masks with it the lookups in the padding.
 Function with_masked_lookups(const Function& function, const Dim& size,
                              const std::unordered_map<const Binding*, PaddedLookups>& lookups) {
   BlockBuilder builder(function.name);
@@ -148,7 +159,7 @@ void Padding::add_step(const std::string& name, const Dim& size, bool trusted) {
         "--trust-padding",
         proof.objection);
   }
-  // A model that is trusted may count on what it looks up for the pad value.
+  // A model that failed the proof may rely on what the pad value looks up, so nothing is masked.
   if (!proof.objection.empty()) proof.lookups.clear();
   function_ = with_masked_lookups(function_, size, proof.lookups);
   steps_.push_back({name, size, proof.needs, std::move(proof.padded_axes)});

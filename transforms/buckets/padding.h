@@ -13,18 +13,19 @@ namespace supple {
 Var map_tensors(BlockBuilder& builder, const Var& value,
                 const std::function<Var(const Var&)>& change);
 
-/// A function, made ready to run at larger sizes than its inputs have.
+/// Emits the variants of a function that run on padded inputs.
 class Padding {
  public:
   /// `facts` hold on entry. Throws Error if a pad value does not fit, or the proof fails.
   Padding(const Function& function, const Buckets& buckets, const Analyzer& facts);
 
-  /// When the model's checks on sizes let it run at this bucket.
+  /// The condition under which the model's checks on sizes pass both before and after padding.
   Cond allows(const SymbolValues& bucket) const;
-  /// Emits the sizes before padding as tensors. Emitted outside of a variant, they are data to it.
+  /// Emits the sizes before padding as tensors. Call it outside the variants, which then load them
+  /// as data and keep their static shapes.
   Vars emit_true_sizes(BlockBuilder& builder) const;
-  /// Pads the inputs, runs the function and trims its results. The first and the last are each in a
-  /// branch, which an exact match skips, and which keeps them out of the function's kernels.
+  /// Pads the inputs, runs the function and trims its results. Padding and trimming are in
+  /// branches, so an exact match skips them, and fusion keeps them out of the function's kernels.
   Vars emit_variant(BlockBuilder& builder, const Vars& inputs, const Vars& true_sizes,
                     const SymbolValues& bucket) const;
 
@@ -45,7 +46,7 @@ class Padding {
   Var trim(BlockBuilder& builder, const Var& value, size_t result,
            const SymbolValues& bucket) const;
 
-  /// After the inputs, it takes each step's true size.
+  /// Its parameters are the inputs, and then each step's size before padding.
   Function function_;
   /// The scalar that pads each input.
   std::vector<Tensor> fills_;

@@ -1,3 +1,8 @@
+// Proves that padding one symbol leaves a function's results unchanged. A forward dataflow analysis
+// compares a plain and a padded run, and notes for each value where its true elements are and
+// whether they may differ. Loops iterate to a fixed point. paired_runs.cc handles each stage; this
+// file handles control flow, and the operators that have no stages.
+
 #include "transforms/buckets/padding_proof.h"
 
 #include <algorithm>
@@ -27,7 +32,7 @@ bool has_lookup(const Definition::Stage& stage) {
   return !nodes_of_kind({stage.value}, Expr::Kind::Lookup).empty();
 }
 
-/// Whether data alone can make an operator without stages fail or run on, or it leaves a trace.
+/// Whether padding data could make an operator without stages fail, loop on, or have an effect.
 bool needs_real_data(const Binding& binding) {
   const Op& op = binding.op;
   if (op.is<ops::ReadInteger>()) return binding.args[0].tensor().dtype != DType::Bool;
@@ -41,7 +46,7 @@ struct Place {
   Cond in_both_runs;
 };
 
-/// Follows both runs forwards. A changed value does no harm until it reaches a result or a symbol.
+/// A value that padding changes does no harm until it reaches a result or a symbol.
 /// Apart from the padded one, each symbol has the same value in both runs, or there is an
 /// objection.
 class Prover {
@@ -60,7 +65,7 @@ class Prover {
   }
 
  private:
-  /// Of the value's type, and padded at the end of each axis.
+  /// A counterpart with the value's shape, padded at the end of each axis.
   static Counterpart like(const Var& value, std::string change = {}) {
     const Shape shape = element_shape(value.type());
     return {shape, Shape(shape.size(), 1), std::move(change)};
@@ -120,7 +125,8 @@ class Prover {
     place.runs.assume(condition);
   }
 
-  /// Adds a condition on the inputs' sizes to the needs. Fails if that leaves no call to pad.
+  /// Adds a condition on the inputs' sizes to `needs`. False if it uses other symbols, or if it
+  /// rules out all padding.
   bool leave_to_caller(const Cond& condition) {
     if (!are_input_symbols(function_, condition.symbols())) return false;
     proof_.needs = proof_.needs && condition;
@@ -280,7 +286,7 @@ class Prover {
       return set(binding.results[0], result.value_or(like(binding.results[0])));
     }
     if (const auto* scan = op.as<ops::Scan>()) {
-      // A running total only looks back, and so meets no padding that comes last.
+      // A scan reads only earlier elements, so padding at the axis's end does not affect it.
       const Counterpart& x = of(binding.args[0]);
       if (x.parts[binding.args[0].tensor().checked_axis(scan->axis)] == 1) {
         return set(binding.results[0], {x.shape, x.parts, x.change});
@@ -315,7 +321,7 @@ class Prover {
 
   const Function& function_;
   Dim size_;
-  /// The pairs of runs that meet the proof's needs.
+  /// The pairs of runs that satisfy the proof's `needs`.
   PairedRuns admitted_;
   PaddingProof proof_;
   std::deque<Counterpart> storage_;

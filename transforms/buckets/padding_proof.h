@@ -8,7 +8,7 @@
 
 namespace supple {
 
-/// An axis of a result, or of its elements, that consists of `parts` equal parts, of which each is
+/// An axis of a result, or of an array's elements, that consists of `parts` equal parts, each
 /// padded at its end. Both sizes are in terms of the inputs' symbols.
 struct PaddedAxis {
   int64_t axis;
@@ -16,14 +16,14 @@ struct PaddedAxis {
   Dim part_size;
 };
 
-/// An operator that uses data as an index, which may be anything in the padding.
+/// An operator that uses data as an index. In the padding, that index may be out of range.
 struct PaddedLookups {
   Definition definition;
-  /// For each stage, which of its elements are no padding, in terms of `true_size()`.
+  /// For each stage, which of its elements are not padding, in terms of `true_size()`.
   std::vector<Cond> kept;
 };
 
-/// The size before padding, where its own symbol stands for the padded one.
+/// The symbol for the size before padding. The model's own symbol then stands for the padded size.
 Dim true_size();
 
 struct PaddingProof {
@@ -36,8 +36,8 @@ struct PaddingProof {
   std::unordered_map<const Binding*, PaddedLookups> lookups;
 };
 
-/// Tries to prove that raising `size` from any value above 0, and filling the inputs up with any
-/// values, keeps the results' elements as they are. Nor may it make a call fail or succeed, but for
+/// Tries to prove that raising `size` from any value above 0, and padding the inputs with any
+/// values, changes neither the results' elements nor whether a call fails. The caller must mask
 /// `lookups` in the padding. The function must have neither dead code nor a Stack.
 PaddingProof prove_padding(const Function& function, const Dim& size);
 

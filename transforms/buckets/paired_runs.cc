@@ -1,3 +1,8 @@
+// Decides whether padding changes the elements of one stage. It evaluates the stage's expression at
+// a symbolic position in the plain run and in the padded run, and proves that both load matching
+// elements, take the same guards and reduce over the same extents. A reshape can move the padding
+// into the middle of an axis, so it searches the ways to split each axis into padded parts.
+
 #include "transforms/buckets/paired_runs.h"
 
 #include <algorithm>
@@ -9,7 +14,7 @@
 namespace supple {
 namespace {
 
-/// These bound the search, and with it only what can be proved.
+/// These bound the search. Reaching one can fail a proof, but never makes it unsound.
 constexpr size_t most_layouts = 256;
 constexpr int64_t most_formulas_opened = 16;
 
@@ -44,7 +49,7 @@ struct Frame {
 struct Difference {
   /// Empty if there is none.
   std::string reason;
-  /// Whether some load misses the counterpart of what it reads in the plain run.
+  /// Whether some load reads a position in the padded run that does not match the plain run's.
   bool misplaced = false;
 
   void add(const Difference& other) {
@@ -56,8 +61,8 @@ struct Difference {
 /// Compares one element of a stage with its counterpart, for all elements at once.
 class Comparison {
  public:
-  /// A load that shows nothing by itself is replaced by its source's formula, up to `openings`
-  /// times. So an element is still proved where only others of its source have changed.
+  /// A load that can't be proved equal is replaced by its source's formula, up to `openings` times.
+  /// That proves an element where padding changes only other elements of its source.
   Comparison(const PairedRuns& runs, Dim size, std::string culprit, int64_t openings)
       : runs_(runs), size_(std::move(size)), culprit_(std::move(culprit)), openings_(openings) {}
 
@@ -183,7 +188,7 @@ class Comparison {
   Difference enter_lookup(const Expr& lookup, Frame& frame) {
     const Pair extent = frame.at(lookup.extents()[0]);
     Difference found = compare(lookup.operands()[0], frame);
-    // Even the same data would be valid for one extent alone, or count from another end.
+    // The same index may be in range for only one extent, and a negative one counts from the end.
     if (!frame.agree(lookup.extents()[0])) found.add(because("indexes the padded axis by data"));
     const auto known = found.reason.empty() ? std::nullopt : evaluate(lookup.operands()[0], frame);
     if (known && frame.facts.proves(ge(known->plain, 0) && lt(known->plain, extent.plain)) &&
@@ -248,7 +253,7 @@ class Comparison {
   int64_t indices_ = 0;
 };
 
-/// The numbers of parts that an axis may have: products of what the sources' axes are made of.
+/// Candidates for an axis's number of parts: products of its own factors and its sources' sizes.
 Shape possible_parts(const Dim& length, const Dim& size,
                      const std::vector<const Counterpart*>& sources) {
   Shape factors;

@@ -14,7 +14,7 @@ namespace supple {
 struct Counterpart {
   /// In the plain run.
   Shape shape;
-  /// Each axis consists of so many equal parts, of which each is padded at its end. There is more
+  /// For each axis, its number of equal parts. Each part is padded at its end. There is more
   /// than one where a reshape has merged the padded axis with one before it.
   Shape parts;
   /// Why those elements may have other values. Empty if they are proved to be the same.
@@ -32,7 +32,7 @@ class PairedRuns {
  public:
   PairedRuns(const Dim& size, const Shape& input_symbols);
 
-  /// What holds of the plain run also holds of the padded one, since the two may coincide.
+  /// Each fact is assumed of both the plain run and the padded one.
   const Analyzer& facts() const { return facts_; }
   void assume(const Cond& fact);
   void declare(const Dim& symbol) { facts_.declare(symbol); }

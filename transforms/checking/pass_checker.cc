@@ -1,3 +1,8 @@
+// Finds the pass that miscompiles a model, by differential testing. It interprets the original
+// once, on random inputs at a few small sizes, including 0 where the model allows it. After each
+// pass that changes the function, it verifies the IR, interprets it on the same inputs and compares
+// the outputs. The outputs of a model that draws random numbers are not compared.
+
 #include "transforms/checking/pass_checker.h"
 
 #include <fmt/format.h>

@@ -8,7 +8,7 @@
 
 namespace supple {
 
-/// Tells whether what passes have made of a function is still that function.
+/// Checks that a function still gives its original results after a pass.
 class PassChecker {
  public:
   /// Interprets `original` at a few small sizes within `ranges`. Throws Error if it is ill formed,
@@ -25,14 +25,14 @@ class PassChecker {
     std::vector<Datum> results;
   };
 
-  /// Gives the model's message if it refuses them, and else nothing.
+  /// Adds a sample at these sizes. Gives the model's error if it refuses them, or an empty string.
   std::string try_sizes(const SymbolValues& sizes);
   void compare(const Sample& sample, const std::vector<Datum>& results) const;
 
   Function original_;
   bool is_random_ = false;
   std::vector<Sample> samples_;
-  /// The last one that passed, and its text.
+  /// The last function that passed the check, and its text.
   Function last_;
   std::string last_text_;
 };

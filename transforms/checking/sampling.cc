@@ -1,3 +1,6 @@
+// Draws random tensors and sizes to test a model on. Sizes favour the buckets and the low end of
+// each range, and the span of an unbounded symbol doubles each time that the model refuses a draw.
+
 #include "transforms/checking/sampling.h"
 
 #include <cmath>

@@ -6,7 +6,7 @@
 
 #include "transforms/buckets.h"
 
-/// Inputs that are made up, to try a model on.
+/// Random inputs to test a model on.
 namespace supple {
 
 /// Floats in [-1, 1), and 0 or 1 otherwise.
@@ -19,7 +19,7 @@ class SizeDrawer {
       : ranges_(ranges), buckets_(buckets), generator_(seed), reach_(reach) {}
 
   SymbolValues draw(const std::vector<std::string>& symbols);
-  /// Sizes may have to be larger, or equal, as two names for one batch do.
+  /// Makes later draws try larger sizes, and also equal ones, as two symbols for one batch need.
   void note_refusal();
 
  private:

@@ -1,3 +1,7 @@
+// Decides how a loop stores each carried value, for `pass-destinations`. A tensor that is also
+// stacked stays in its row, one whose shape changes goes to the heap, and any other that changes is
+// double-buffered. It also finds the appends of a counted loop whose elements can share one buffer.
+
 #include "transforms/memory/carrying.h"
 
 #include <algorithm>

@@ -20,7 +20,8 @@ struct LoopStorage {
   /// Each gets a buffer with one row per iteration: the loop's stacked results, and then the
   /// elements that `appends` add.
   Vars stacked;
-  /// Those that every iteration of a counted loop makes to a carried array, with one shape.
+  /// The appends to a carried array that run in every iteration of a counted loop, and whose
+  /// elements have a loop-invariant shape.
   std::vector<const Binding*> appends;
   std::vector<Carry> carries;
 };

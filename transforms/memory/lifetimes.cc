@@ -1,3 +1,7 @@
+// Computes lifetimes for the memory planner. It numbers the bindings in program order and records
+// each value's last use. It then extends that to the end of any loop that uses the value from
+// outside, and to the last use of everything that may alias it.
+
 #include "transforms/memory/lifetimes.h"
 
 #include <algorithm>
@@ -98,7 +102,7 @@ void Lifetimes::refer(const Var& value, const Var& to) {
   values_.at(value).refers_to.push_back(&values_.at(to));
 }
 
-/// Taking the latest uses first, each value needs only one visit.
+/// Propagates last uses to the values that are aliased. Latest first, so each needs only one visit.
 void Lifetimes::spread_uses() {
   std::vector<Value*> pending;
   for (auto& [var, value] : values_) pending.push_back(&value);

@@ -8,7 +8,7 @@
 
 namespace supple {
 
-/// Where a binding stands. Steps number the bindings in order, and the ends of their blocks.
+/// A binding's position. Each binding, and each block's end, is one step in program order.
 struct Site {
   const Binding* binding;
   /// The binding around it, if any, and which of that one's blocks holds it.
@@ -26,7 +26,7 @@ struct Site {
   bool excludes(const Site& other) const;
 };
 
-/// Until when the memory of each value of a lowered function is needed.
+/// The lifetime of each value's memory in a lowered function.
 class Lifetimes {
  public:
   explicit Lifetimes(const Block& body);

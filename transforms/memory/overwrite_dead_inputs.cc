@@ -1,3 +1,14 @@
+// Runs a kernel in place: its output reuses the buffer of an input that nothing needs afterwards.
+//
+//   a = allocate(shape=[n])                a = allocate(shape=[n])
+//   launch(x, a, kernel=f)                 launch(x, a, kernel=f)
+//   b = allocate(shape=[n])          =>    b = view(a, shape=[n])
+//   launch(a, b, kernel=relu)              launch(a, b, kernel=relu)
+//
+// It applies to the pairs that the launch lists as `overwritable`, where the kernel reads the input
+// elementwise. Both must be temporaries of the same size in bytes, and the launch must be the
+// input's last use and take it only once. It saves one buffer, and costs nothing at run time.
+
 #include <algorithm>
 #include <unordered_map>
 
@@ -58,7 +69,7 @@ class OverwritePlanner {
     return allocation != nullptr && allocation->output < 0;
   }
 
-  /// Whether `launch` is the first to use it, and follows its allocation with no more than others.
+  /// Whether `launch` first uses `output`, and only allocations and checks come between the two.
   bool is_made_for(const Var& output, const Binding& launch) const {
     const Site& made = lifetimes_.site(*flow_.producer(output));
     const Site& filled = lifetimes_.site(launch);
@@ -68,7 +79,7 @@ class OverwritePlanner {
            });
   }
 
-  /// Then `root_of` finds every value that refers to it.
+  /// Whether only views alias `value`, so that `root_of` finds all its aliases.
   bool is_only_viewed(const Var& value) const {
     return std::ranges::all_of(flow_.users(value), [&](const Binding* user) {
       if (user == nullptr || lifetimes_.site(*user).is_in_lambda()) return false;

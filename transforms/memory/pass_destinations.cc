@@ -1,3 +1,17 @@
+// Converts a function to destination-passing style: each kernel gets the buffers that it writes.
+//
+//   a = call_kernel(x, kernel=f)           a = allocate(shape=[n])
+//   y = call_kernel(a, kernel=g)     =>    launch(x, a, kernel=f)
+//   return y                               y = allocate(shape=[n], output=0)
+//                                          launch(a, y, kernel=g)
+//                                          return y
+//
+// Library calls, host code and transfers to the device get buffers in the same way. A value that
+// ends up in an output, in a row of a loop's stacked result or in an array that a counted loop
+// fills is written there directly, where its producer allows it, and is copied otherwise.
+// carrying.cc decides how a loop stores its carried values. A value that a later iteration would
+// overwrite is copied before an array, a closure or a call keeps it.
+
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
@@ -15,7 +29,7 @@
 namespace supple {
 namespace {
 
-/// Where a value should be written: to memory that exists already, or to a result's own.
+/// Where a value should be written: to the existing buffer `place`, or to the function's `output`.
 struct Destination {
   Var place;
   int64_t output = -1;
@@ -83,7 +97,7 @@ class DestinationPasser {
   }
 
  private:
-  /// Asks what makes `value`, if that is in `block`, to write it to `destination`.
+  /// Asks the producer of `value`, if that is in `block`, to write it to `destination`.
   void direct(const Block& block, Var value, const Destination& destination) {
     for (const Binding* maker = flow_.producer(value); holds(block, maker);
          maker = flow_.producer(value)) {
@@ -99,7 +113,7 @@ class DestinationPasser {
     }
   }
 
-  /// Whether it is a kernel that adds to what the one just before it wrote.
+  /// Whether it is a kernel that fills a further part of the previous kernel's output.
   bool continues_in_place(const Binding& binding) const {
     const auto* kernel = binding.op.as<ops::CallKernel>();
     if (kernel == nullptr || !kernel->continues) return false;
@@ -253,7 +267,7 @@ class DestinationPasser {
     BlockBuilder& b = rewriter.builder();
     const size_t carried = body.params.size();
 
-    // Where each value belongs. The kernel that makes it writes there; otherwise it is copied.
+    // Each value's destination. Its producer writes there if it can; otherwise it is copied.
     std::vector<std::pair<Var, Var>> homes;
     Vars next(carried);
     Vars swapped;
@@ -293,7 +307,7 @@ class DestinationPasser {
   /// The destination that each new value fills.
   std::unordered_map<Var, Var> places_;
   /// New values that must be copied to be kept: a later iteration may overwrite them, or they are
-  /// part of something larger, which each iteration would then leave behind.
+  /// views that would keep a larger buffer of each iteration alive.
   std::unordered_set<Var> fleeting_;
   int depth_ = 0;
 };

@@ -1,3 +1,7 @@
+// Groups the temporaries into regions of the arena, for `plan-memory`. It splits them wherever none
+// is live, reserves each group as late as possible, and defers to a later region those whose sizes
+// are not known by then. Regions get their slots first-fit, as in linear-scan register allocation.
+
 #include "transforms/memory/regions.h"
 
 #include <algorithm>
@@ -11,8 +15,8 @@ namespace {
 
 using Temporaries = std::vector<Temporary>;
 
-/// A lambda may be running several times at once, and the next iteration of a loop would overwrite
-/// what this one passes on.
+/// A fixed address won't do in a lambda, which may recurse, nor for a value that outlives its
+/// iteration, which the next iteration would overwrite.
 bool needs_heap(const Site& site, int64_t last_use) {
   for (const Site* around = site.parent; around != nullptr; around = around->parent) {
     if (around->repeats() && last_use >= around->end) return true;
@@ -46,8 +50,9 @@ std::vector<Temporaries> split_at_gaps(const Temporaries& temporaries) {
   return runs;
 }
 
-/// As late as can be, so that sizes which a check refuses reserve nothing; but in a block that
-/// holds the whole run, as far as the first size is known there.
+/// Where to reserve the run's memory: as late as possible, so that sizes which a check refuses
+/// reserve nothing. It moves out to a block that holds the whole run, while the first size is
+/// known.
 const Site* find_opener(const Temporaries& run, const Lifetimes& lifetimes) {
   const Site* opener = run.front().site;
   while (!run.back().site->is_in_block_of(*opener) &&

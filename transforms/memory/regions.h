@@ -17,7 +17,7 @@ struct Temporary {
 struct Region {
   /// It is reserved just before this, where all its sizes are known.
   const Site* opener;
-  /// In the order in which they come to life.
+  /// In the order in which their lifetimes begin.
   std::vector<Temporary> temporaries;
   /// Regions that are never in use together share a slot.
   int64_t slot = 0;

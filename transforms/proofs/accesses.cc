@@ -1,3 +1,7 @@
+// Lists a kernel's loads and stores, each with its path condition: the loop ranges, branches, lets
+// and checked indices under which it runs. Bounds proofs, race proofs and dependence analysis all
+// start from this list.
+
 #include "transforms/proofs/accesses.h"
 
 #include <algorithm>
@@ -81,7 +85,7 @@ class Finder {
   void visit(const Stmt& stmt, const Window& window) { windows_[window.buffer] = &stmt; }
   void visit(const Stmt& /*stmt*/, const Prefetch& /*hint*/) {}
 
-  /// Whether the caller can give `value` any value.
+  /// Whether `value` is loaded straight from an input, and so is unconstrained.
   bool is_raw_input(const Expr& value) const {
     if (value.kind() == Expr::Kind::Variable) return raw_variables_.at(value.name());
     return value.kind() == Expr::Kind::Load &&

@@ -9,7 +9,7 @@
 
 namespace supple::proofs {
 
-/// A statement that encloses or precedes a place in a kernel, and what it tells of that place.
+/// A statement that encloses or precedes a point in a kernel, and the fact that it gives there.
 struct Step {
   const loops::Stmt* statement;
   Premise premise;
@@ -18,7 +18,7 @@ struct Step {
 };
 using Path = std::vector<Step>;
 
-/// A load or a store. One through a window also counts as one of the window's source.
+/// A load or a store. An access through a window is listed again for the window's source.
 struct Access {
   int64_t buffer;
   Dim offset;
@@ -33,7 +33,7 @@ struct Access {
 struct KernelAccesses {
   /// In the order of the program.
   std::vector<Access> accesses;
-  /// The way to each LetIndex, which is the last step.
+  /// The path to each LetIndex, which is its last step.
   std::vector<Path> definitions;
 };
 
@@ -43,7 +43,7 @@ KernelAccesses find_accesses(const loops::Kernel& kernel, const Substitution& re
 /// The symbols that the kernel takes or introduces.
 Shape symbols_of(const loops::Kernel& kernel);
 
-/// `name` with as many primes as it takes to be none of `taken`, which it joins.
+/// Appends primes to `name` until it is not in `taken`, and adds it there.
 Dim unused_symbol(std::string name, std::set<std::string>& taken);
 
 }  // namespace supple::proofs

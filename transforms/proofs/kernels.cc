@@ -1,4 +1,7 @@
-// The obligations of one launch of a kernel.
+// Proves that one launch of a kernel stays in bounds and is free of races. Each offset is compared
+// with its buffer's size under the access's path condition. For races, each write is paired with a
+// second, renamed instance of each access to the same memory, and their offsets must differ
+// wherever the two can run on different threads or vector lanes. Equal launches are proved once.
 
 #include <algorithm>
 #include <map>
@@ -20,8 +23,8 @@ bool has_loop(std::span<const Step> steps, Kind kind) {
       steps, [&](const Step& step) { return step.loop() != nullptr && step.loop()->kind == kind; });
 }
 
-/// Whether two threads of a CPU may make accesses whose ways agree for `depth` steps of `path`, and
-/// then part. Nests wait for nothing, and each thread runs all that is outside them.
+/// Whether two accesses that share the first `depth` steps of `path` may run on different threads
+/// of a CPU. No barrier follows a parallel nest, and every thread runs the code outside such nests.
 bool on_two_cpu_threads(std::span<const Step> path, size_t depth, Role role) {
   const bool in_one_task =
       has_loop(path.first(depth), Kind::Parallel) && !has_loop(path.subspan(depth), Kind::Parallel);
@@ -35,7 +38,7 @@ bool on_two_gpu_threads(const loops::For& loop, Role role) {
                                    : loop.kind == Kind::Threads && role != Role::Local;
 }
 
-/// How many steps two paths have in common before they part.
+/// The length of two paths' common prefix.
 size_t common_length(const Path& a, const Path& b) {
   const auto same = [](const Step& x, const Step& y) {
     return x.statement == y.statement && x.premise == y.premise;
@@ -43,11 +46,11 @@ size_t common_length(const Path& a, const Path& b) {
   return std::ranges::mismatch(a, b, same).in1 - a.begin();
 }
 
-/// A write and another access, which must never reach the same element in some orders of running.
+/// A write and another access that may conflict.
 struct Rivals {
   const Access& write;
   const Access& other;
-  /// Whether `other` is harmful after `write` too, and not only beside it.
+  /// Whether they also conflict if `other` runs after `write`, and not only concurrently with it.
   bool must_precede;
 };
 
@@ -122,7 +125,7 @@ class LaunchProof {
     return (access.writes ? "a store to " : "a load from ") + buffer_of(access).name;
   }
 
-  /// Every expression that uses `symbol` was simplified on the strength of this.
+  /// Expressions that use `symbol` were simplified on the assumption that it is not negative.
   void prove_sign(const Premises& facts, const Dim& symbol, const Dim& value) {
     if (may_be_negative(symbol.name())) return;
     ledger_.require(facts, ge(value, 0), [&] {
@@ -140,7 +143,8 @@ class LaunchProof {
                     access.guarded);
   }
 
-  /// Two runs of the rivals first differ in the iteration of some loop around both, or in none.
+  /// One case for each loop around both accesses at which their iterations may first differ, and
+  /// one for the same iteration.
   void prove_apart(const Rivals& rivals) {
     const Path& path = rivals.write.path;
     const Path& other_path = rivals.other.path;
@@ -220,7 +224,8 @@ class LaunchProof {
     return entry->second;
   }
 
-  /// Shows it for any two positions that are within the true ones' limits, and in their order.
+  /// Replaces both positions by fresh symbols that keep only their limits and their order, and
+  /// proves that the offsets differ for those.
   bool are_positions_apart(const Rivals& rivals, const Premises& facts, Substitution primed) {
     const std::optional<Position>& own = position_of(rivals.write);
     const std::optional<Position>& other = position_of(rivals.other);
@@ -234,7 +239,7 @@ class LaunchProof {
     const Cond apart = are_apart(rivals, own->offset, other->offset.substitute(primed));
 
     const Dim other_count = other->count.substitute(primed);
-    // The branches that were taken only confine the search, since the counts say all that matters.
+    // The counts' definitions suffice here, so the branches on them are left out of the search.
     Premises plain;
     for (const Premise& premise : facts.list()) {
       if (!premise.condition.uses(own->count.name()) && !premise.condition.uses(other_count.name()))

@@ -1,3 +1,8 @@
+// Checks the memory plan of a lowered function. It walks the bindings in order, collecting facts.
+// At each buffer of an arena it proves alignment, bounds, and disjointness from every buffer that
+// is still live, and at each write it calls memory_writes.cc. Buffers that are known to be ordered
+// by address need no proof for each pair, since the order is transitive.
+
 #include "transforms/proofs/memory.h"
 
 #include <algorithm>
@@ -18,7 +23,7 @@ using Links = OffsetOrder::Links;
 /// A block, while it is walked and afterwards.
 struct Scope {
   const Scope* parent = nullptr;
-  /// Those from before the block.
+  /// The facts from before the block.
   Premises outside;
   Known known;
   /// Holds only the first time that the block runs.
@@ -34,10 +39,10 @@ struct Tenant {
   int64_t slot;
   Dim offset;
   Dim bytes;
-  /// The older buffers that are live with it, and known to lie wholly on that side.
+  /// The older buffers that are live with it, and proved to be at lower or at higher addresses.
   std::vector<size_t> below;
   std::vector<size_t> above;
-  /// The newest buffer that is live with it, until the two are known to be apart.
+  /// The newest buffer that is live with it, until the two are proved disjoint.
   size_t rival = 0;
 
   Place place() const { return {.begin = offset, .end = offset + bytes}; }
@@ -106,7 +111,8 @@ class MemoryProver {
     scope.known.quick = Analyzer();
   }
 
-  /// `known`, and that the blocks up to `earlier` have run: a buffer of a branch exists only then.
+  /// Adds to `known` the facts of `earlier` and the finished blocks around it, since a buffer of a
+  /// branch exists only if that branch ran.
   static Known having_run(const Scope& earlier, Known known) {
     if (earlier.is_open) return known;
     known = having_run(*earlier.parent, std::move(known));
@@ -211,7 +217,7 @@ class MemoryProver {
     });
   }
 
-  /// What lies on the same side of `older` needs no search, so thousands may be live at once.
+  /// A buffer beyond `older` on the same side needs no proof, so thousands may be live at once.
   void note_side(std::vector<size_t> Tenant::* side, size_t older, size_t newer,
                  const Analyzer& facts) {
     context_.ledger().add_proved();

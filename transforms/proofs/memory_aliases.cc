@@ -1,3 +1,8 @@
+// Alias analysis for the memory proof. It maps each value to the byte ranges that it may refer to,
+// each in one allocation and under a condition. A view narrows a range, and a branch guards it. For
+// carried values it simulates iterations until the ranges repeat, which finds the period of two
+// alternating buffers.
+
 #include "transforms/proofs/memory_aliases.h"
 
 #include <algorithm>
@@ -18,7 +23,7 @@ using Kind = Root::Kind;
 
 constexpr size_t read_only_root = 0;
 constexpr size_t foreign_root = 1;
-/// Longer guards are forgotten, as are those of larger sets, so that branches in a row stay cheap.
+/// Longer guards are dropped, as are those of larger sets, so that many branches stay cheap.
 constexpr size_t most_guard_parts = 32;
 constexpr size_t most_guarded_places = 16;
 constexpr size_t most_loop_states = 64;
@@ -64,7 +69,7 @@ bool includes(const Places& places, const Place& place) {
          0;
 }
 
-/// The places of a value that is `cases[i]` where `conditions[i]` holds, as one of them does.
+/// The places of a value that is `cases[i]` where `conditions[i]` holds. One of them always holds.
 Places choice_of(const std::vector<const Places*>& cases, const std::vector<Cond>& conditions) {
   Places all;
   for (size_t i = 0; i < cases.size(); ++i) {
@@ -197,7 +202,7 @@ class Aliases::LoopOrbit {
     return place;
   }
 
-  /// The previous row becomes all the rows so far, and those stay what they are.
+  /// Widens "the previous row" to "all the rows so far", which is a fixed point.
   Place some_iterations_later(Place place) const {
     if (!place.begin.uses(index_.name()) && !place.end.uses(index_.name())) return place;
     const Dim row = *place.end.coefficient_of(index_.name());
@@ -215,7 +220,8 @@ class Aliases::LoopOrbit {
     return place;
   }
 
-  /// What becomes of memory that the body made. The next iteration makes other memory there.
+  /// Memory that the body allocated, as the next iteration sees it. The same binding then allocates
+  /// again, so the old memory gets another root.
   Place left_behind(const Place& place, const Root& root) {
     if (root.kind == Kind::Expired) return place;
     Place left = somewhere_in(foreign_root);

@@ -8,7 +8,7 @@
 
 namespace supple::proofs {
 
-/// Memory that one binding makes. Roots are numbered in the order of the program.
+/// An allocation: the memory that one binding makes. Roots are numbered in program order.
 struct Root {
   enum class Kind : uint8_t {
     ReadOnly,  ///< any input or constant
@@ -32,9 +32,9 @@ struct Place {
   Dim end;
   /// The value refers to them only if this holds.
   Cond guard;
-  /// Otherwise the value lies somewhere within them.
+  /// Whether the value is exactly these bytes, and not just somewhere within them.
   bool exact = true;
-  /// Whether the guard also suffices, so that a counterexample is real.
+  /// Whether the value always refers to them if the guard holds, so that a counterexample is real.
   bool certain = true;
 
   bool operator==(const Place&) const = default;
@@ -45,7 +45,7 @@ using Places = std::vector<Place>;
 std::span<const Var> written_by(const Binding& binding);
 
 /// What each value of a lowered function may refer to. The places of a carried value are guarded by
-/// conditions on the loop's index, which tell the buffers of a pair apart.
+/// conditions on the loop's index, which tell two alternating buffers apart.
 class Aliases {
  public:
   explicit Aliases(const Block& body);

@@ -1,3 +1,7 @@
+// The state that the memory proofs share: aliases, liveness and the ledger. It names each buffer
+// after its first writer, for messages, and tries the simplifier on an obligation before the
+// prover.
+
 #include "transforms/proofs/memory_context.h"
 
 #include "ir/kernel.h"

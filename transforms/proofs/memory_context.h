@@ -9,7 +9,8 @@
 
 namespace supple::proofs {
 
-/// What holds at a binding, twice over: the Analyzer settles most questions in microseconds.
+/// The facts at a binding, in two forms. The Analyzer settles most questions in microseconds, and
+/// the premises are for the full prover.
 struct Known {
   Premises premises;
   Analyzer quick;
@@ -26,8 +27,8 @@ class MemoryContext {
 
   /// Such as `the f32[n, 4] of node "fc1" (Gemm)`, after what first writes to it.
   const std::string& name_of(size_t root) const { return names_.at(root); }
-  /// As `Ledger::require`. Unless the fault is `certain` to follow, a counterexample proves
-  /// nothing.
+  /// As `Ledger::require`. If the fault is not `certain` to follow from a counterexample, that only
+  /// counts as unknown.
   void require(const Known& known, const Cond& condition, const Describe& describe,
                bool certain = true) const;
 

@@ -1,3 +1,7 @@
+// Backward liveness analysis for the memory proof. It tells a value whose contents are read later
+// from one whose memory is only written later. It shares no code with the planner's lifetimes, so
+// that one bug can't hide in both.
+
 #include "transforms/proofs/memory_liveness.h"
 
 #include <algorithm>

@@ -1,3 +1,7 @@
+// Proves that one buffer of an arena ends before another begins. An offset is a nest of maxima,
+// which `room_for` names, and a maximum is at least each of its operands. So a depth-first search
+// through those operands looks for one that is at least the buffer's end.
+
 #include "transforms/proofs/memory_offsets.h"
 
 #include <algorithm>

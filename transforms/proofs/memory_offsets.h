@@ -13,7 +13,7 @@ namespace supple::proofs {
 /// called rooms. The general prover would have to split cases at each. False only means unproved.
 class OffsetOrder {
  public:
-  /// How hard to try at each step from one offset to the next.
+  /// How each comparison in the search is decided: by ranges alone, or also by the prover.
   enum class Links : uint8_t { Plain, Proved };
 
   void add_room(const Dim& symbol, const Shape& sizes);
@@ -35,7 +35,7 @@ class OffsetOrder {
   struct Room {
     std::vector<Sum> sizes;
     int64_t divisor = 0;
-    /// The last search that came by.
+    /// The last search that visited it.
     int64_t visit = 0;
   };
 

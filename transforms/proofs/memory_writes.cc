@@ -1,3 +1,7 @@
+// Proves that a binding's writes clobber nothing. Each destination must be memory that the function
+// owns, and be disjoint from the binding's other arguments and from every value that is read later.
+// An input at exactly an output's address is allowed, and left to the kernel's proof in kernels.cc.
+
 #include "transforms/proofs/memory_writes.h"
 
 #include <algorithm>
@@ -102,9 +106,9 @@ class WriteProver {
                      other.exact && other.certain && written.exact && written.certain);
   }
 
-  /// Whether `reader` is meant to see the write. Views of one tensor are, as a stack sees its rows
-  /// filled, except for those of an `overwritten` input. What came by way of a loop's parameter, a
-  /// branch, an array or a function is a finished value.
+  /// Whether `reader` is meant to see the write. That holds for views of the same tensor, as when a
+  /// loop fills the rows of its stacked result, but not for views of an `overwritten` input. A
+  /// value that came through a loop's parameter, a branch, an array or a function must not change.
   bool expects_write(const Var& reader, const Var& destination, const Vars& overwritten) const {
     if (reader == destination) return true;
     const Vars lineage = lineage_of(reader);
@@ -116,7 +120,7 @@ class WriteProver {
     });
   }
 
-  /// `value`, what it is a View of, and so on, short of an arena.
+  /// `value`, the value that it is a View of, and so on, stopping before an arena.
   Vars lineage_of(const Var& value) const {
     Vars lineage{value};
     for (const Binding* made = flow_.producer(value);

@@ -1,3 +1,7 @@
+// Decides proof obligations and counts the verdicts. A real counterexample becomes an Error that
+// names the sizes. One that uses a symbol whose facts are incomplete only counts as unknown. It
+// also gives the facts that a function's entry, its blocks and its checks establish.
+
 #include "transforms/proofs/obligations.h"
 
 #include <fmt/format.h>
@@ -14,7 +18,7 @@ namespace {
 /// After this many unknown obligations, waiting for Z3 is not worth the time.
 constexpr size_t most_solver_failures = 8;
 
-/// A counterexample, as far as it bears on one fault.
+/// A counterexample, reduced to the symbols that matter to one fault.
 class Example {
  public:
   Example(const Premises& facts, const Cond& condition, Fault fault, SymbolValues values)

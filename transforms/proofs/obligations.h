@@ -64,13 +64,13 @@ Premises facts_after(const Binding& binding, Premises facts);
 
 /// Proves of the kernel that `launch` runs, for all values of the symbols that satisfy `facts`:
 ///   - each load and store is in bounds;
-///   - iterations that run side by side never meet at an element that one of them writes;
+///   - no iteration accesses an element that a concurrent iteration writes;
 ///   - for each `shared` pair, no element is read through the input once it may have been written
 ///     through the output.
 void prove_launch(const Binding& launch, const Premises& facts, const SharedBuffers& shared,
                   Ledger& ledger);
 
-/// The second of those, for all values of the kernel's own symbols.
+/// Proves only the absence of races, for all values of the kernel's own symbols.
 void prove_no_races(const std::shared_ptr<const loops::Kernel>& kernel, Ledger& ledger);
 
 }  // namespace supple::proofs

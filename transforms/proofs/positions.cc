@@ -1,3 +1,7 @@
+// Simplifies an offset for the race proof. It looks on the access's path for the pattern that
+// tiling leaves, `let start`, `let count` and a loop whose index is below the count, and replaces
+// `start + index` by one symbol with a proved upper bound.
+
 #include "transforms/proofs/positions.h"
 
 #include <algorithm>

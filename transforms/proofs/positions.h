@@ -4,9 +4,9 @@
 
 #include "transforms/proofs/accesses.h"
 
-/// A start that an uneven split computes makes an offset too involved to reason about whole. It is
-/// easier to prove a few facts of that start plus the index that follows it, and then to forget
-/// how the two came about.
+/// Where a loop is split into uneven tiles, the formula for a tile's start makes offsets too
+/// complex for the prover. It is easier to prove a few facts about `start + index`, and then to
+/// treat that sum as an opaque symbol.
 namespace supple::proofs {
 
 /// A named start plus an index below a named count, as a row of a tile is.

@@ -1,3 +1,6 @@
+// The entry point of `--prove`. It runs the memory proof, which also proves each kernel at its
+// launch, and reports the count of obligations.
+
 #include "transforms/proofs/prove.h"
 
 #include "transforms/proofs/memory.h"

@@ -20,8 +20,8 @@ struct ProofReport {
 };
 
 /// Shows, for all values of the symbols, that live buffers never overlap, that kernels stay within
-/// their buffers, and that parallel iterations never meet at an element that one of them writes.
-/// `function` is lowered all the way. Throws Error, with the sizes that break it, if an obligation
+/// their buffers, and that parallel iterations are free of data races.
+/// `function` must be fully lowered. Throws Error, with the sizes that break it, if an obligation
 /// is refuted.
 ProofReport prove(const Function& function);
 

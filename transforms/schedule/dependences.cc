@@ -1,3 +1,8 @@
+// Dependence analysis for `Schedule`. A reordering is legal if no two iterations that it swaps
+// touch the same element, where one of them writes. That is proved on the symbolic offsets, for all
+// sizes. Reductions by sum, product, min or max may be reordered, and a local buffer that each
+// iteration fills before reading it carries no dependence.
+
 #include "transforms/schedule/dependences.h"
 
 #include "ir/expr_rewrite.h"
@@ -8,7 +13,7 @@ namespace {
 
 using proofs::Access;
 
-/// Whether the store is the first access to its buffer in `home`, and reaches every element.
+/// Whether `store` is a write whose loops, from `home_depth` inwards, cover its whole buffer.
 bool fills(const Access& store, size_t home_depth, const Buffer& buffer) {
   std::vector<const For*> nest;
   for (const proofs::Step& step : std::span(store.path).subspan(home_depth)) {
@@ -29,7 +34,8 @@ bool fills(const Access& store, size_t home_depth, const Buffer& buffer) {
   return store.writes && rest == 0 && covered == element_count(buffer.type.shape);
 }
 
-/// The function by which `value` merges something else into `total`, if that is all that it does.
+/// The function `fn`, if `value` is the reduction step `fn(total, x)` and `x` does not read
+/// `total`.
 std::optional<Fn> merging(const Expr& value, const Expr& total,
                           const std::function<bool(const Expr&)>& is_read_of_total) {
   if (!value.is(Fn::Add) && !value.is(Fn::Multiply) && !value.is(Fn::Min) && !value.is(Fn::Max))
@@ -57,7 +63,7 @@ Effects effects_of(const Stmt& statement) {
   return {};
 }
 
-/// Whether all that `body` does with a variable or a buffer is to merge into it, by one function.
+/// Whether `body` uses a variable or a buffer only as the accumulator of one kind of reduction.
 bool only_accumulates(const Body& body, const std::function<bool(const Expr&)>& belongs) {
   std::set<std::optional<Fn>> ways;
   for_each_statement(body, [&](const Stmt& statement) {
@@ -90,7 +96,7 @@ void check_variables(const Body& body, const Body& statements, std::set<std::str
   }
 }
 
-/// Compares two runs of a band's body.
+/// Compares the accesses of two iterations of a band.
 class RunPairs {
  public:
   RunPairs(const Kernel& kernel, const Band& band, const std::vector<size_t>& places)
@@ -98,8 +104,9 @@ class RunPairs {
     for (const Dim& each : proofs::symbols_of(kernel)) names_.insert(each.name());
   }
 
-  /// Whether the accesses never meet in two iterations that the new order swaps. They first differ
-  /// at loop `early` in the old order, and the other way round at loop `late` in the new one.
+  /// Whether the accesses touch different elements in any two iterations that the new order swaps.
+  /// Such iterations first differ at loop `early` in the old order, and in the opposite direction
+  /// at loop `late` in the new one.
   bool never_meet(const Access& first, const Access& second) const {
     for (size_t place = 0; place < places_.size(); ++place) {
       const size_t late = places_[place];
@@ -181,7 +188,7 @@ std::map<std::string, std::set<int64_t>> find_scratch(const Kernel& kernel) {
     while (home < path.size() &&
            std::ranges::all_of(accesses, [&](const Access& each) { return is_within(each, home); }))
       ++home;
-    // The nest that fills it must be over before anything else reaches it.
+    // The nest that fills the buffer must hold no other access to it.
     const auto nest =
         std::find_if(path.begin() + home, path.end(), std::mem_fn(&proofs::Step::loop));
     const bool is_alone =

@@ -7,10 +7,10 @@
 
 #include "ir/kernel.h"
 
-/// What one iteration of a loop needs from another.
+/// Loop-carried dependences.
 namespace supple::loops {
 
-/// Loops that lie directly within one another, without their bodies, and what they run.
+/// A perfect loop nest: its loops without their bodies, and the guarded body of the innermost.
 struct Band {
   std::vector<For> loops;
   Cond guard;
@@ -20,8 +20,8 @@ struct Band {
 /// For each loop, the local buffers that are used only within it, and filled before they are read.
 std::map<std::string, std::set<int64_t>> find_scratch(const Kernel& kernel);
 
-/// Throws Error unless the loops may take the order in which `places` lists their positions. What
-/// the body leaves in `scratch` is of no use to another iteration.
+/// Throws Error unless the band may be permuted so that its loop `places[i]` comes i-th. The
+/// buffers in `scratch` carry nothing between iterations.
 void check_reordering(const Kernel& kernel, const Band& band, const std::vector<size_t>& places,
                       const std::set<int64_t>& scratch);
 

@@ -1,3 +1,19 @@
+// Gives a hand-scheduled kernel its final form, in two steps.
+//
+// `form_launches` collapses each nest of loops that are bound to one level of a GPU into one loop.
+// A block gets as many threads as its longest threads loop has iterations, or 128 for a loop that
+// is symbolic or too long. Threads take the iterations in turn.
+//
+//   blocks for i in n {                blocks(32) for b in n*m {
+//     blocks for j in m {        =>      let i = b/m   let j = b%m
+//       threads for t in 32 ...          threads for t in 32 ...
+//
+// `peel_guards` hoists loop-invariant guards, and gives a vector or unrolled loop an unguarded
+// version for full tiles. That doubles the loop's code.
+//
+//   vector(8) for j in 8 {             if i + 7 < n { vector(8) for j in 8 { BODY } }
+//     if i + j < n { BODY } }    =>    else { vector(8) for j in 8 { if i + j < n { BODY } } }
+
 #include "transforms/schedule/finish.h"
 
 #include "ir/loops/rewrite.h"
@@ -10,7 +26,7 @@ using Kind = For::Kind;
 /// For a loop that is too long for a block, or whose extent is symbolic.
 constexpr int64_t usual_threads = 128;
 
-/// Loops of one kind that lie directly within one another.
+/// A perfect nest of loops of one kind.
 struct Nest {
   explicit Nest(const For& outermost) : body(outermost.body) {
     indices = {outermost.index};
@@ -33,7 +49,7 @@ struct Nest {
     return symbol(fmt::format("_{}_{}", role, indices[0].name()));
   }
 
-  /// Runs the iteration of that number.
+  /// The body of the iteration with this row-major number.
   Body at(const Dim& number) const {
     Body statements;
     const Index position = unflatten(number, extents);
@@ -108,7 +124,7 @@ Body peeled(For loop) {
       continue;
     }
     inside = inside && part;
-    // A bound from above holds in all iterations if it does in the last.
+    // An upper bound holds in all iterations if it does in the last.
     const bool is_upper_bound =
         part.kind() == Cond::Kind::NonNegative &&
         part.operand().coefficient_of(loop.index.name()).value_or(0).constant().value_or(0) < 0;
@@ -130,7 +146,7 @@ Body peeled(For loop) {
 
 void form_launches(Body& body) {
   edit_outermost(body, Kind::Blocks, [](For& loop) {
-    // One with a width had its form before the schedule began.
+    // A loop that has a width was a complete launch already.
     if (loop.width == 0) loop = form_blocks(Nest(loop));
   });
 }

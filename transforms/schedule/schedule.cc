@@ -1,3 +1,14 @@
+// The primitives with which a user schedules a kernel by hand. Each edits the loop IR in place. For
+// example, `split("i", 8)` and then `vectorize("i_inner", 8)`:
+//
+//   for i in n {             for i_outer in (n + 7)/8 {
+//     BODY(i) }       =>       vector(8) for i_inner in 8 {
+//                                if 8*i_outer + i_inner < n { BODY(8*i_outer + i_inner) } } }
+//
+// The guard is left out where the factor divides the extent. `reorder` checks its dependences at
+// once, in dependences.cc. The other primitives mark a loop's kind, and `finish` proves that the
+// marked loops are free of races, after finish.cc has given them their final form.
+
 #include "transforms/schedule.h"
 
 #include <fmt/format.h>
@@ -18,7 +29,7 @@ namespace {
 constexpr int64_t most_lanes = 64;
 constexpr int64_t most_unrolled = 256;
 
-/// A let between two loops would keep them from changing places.
+/// A let between two loops would keep them from being reordered.
 void inline_lets(Body& body) {
   for (size_t i = 0; i < body.size();) {
     if (const auto* let = body[i].as<LetIndex>()) {
@@ -38,7 +49,7 @@ void inline_lets(Body& body) {
   }
 }
 
-/// Moves a guard into the loops that are all of `body`, where it is out of their way.
+/// Sinks a guard into the perfect loop nest that `body` is, so that the nest stays perfect.
 Body guarded(const Cond& guard, Body body) {
   if (guard == Cond(true)) return body;
   if (body.size() == 1) {
@@ -53,7 +64,7 @@ Body guarded(const Cond& guard, Body body) {
   return {Branch{guard, std::move(body), {}}};
 }
 
-/// The loops from `outermost` in, as far as each is all that the one before holds, guards aside.
+/// The perfect nest, guards aside, from `outermost` down to the last of the `wanted` loops.
 Band band_from(const For& outermost, const std::vector<std::string>& wanted) {
   Band band;
   size_t found = 0;

@@ -1,3 +1,14 @@
+// Computes equal values once: a binding with the same operator and arguments as an earlier one
+// takes that one's results.
+//
+//   a = exp(x)               a = exp(x)
+//   b = exp(x)        =>     y = add(a, a)
+//   y = add(a, b)
+//
+// It applies where the earlier binding is in the same block or an enclosing one, and nothing writes
+// to memory between the two. Branches, loops, lambdas and operators with effects (other than
+// `fits`) are never merged. The shared value may get a longer lifetime.
+
 #include "ir/ops/fits.h"
 #include "ir/rewriter.h"
 #include "transforms/dataflow.h"

@@ -1,3 +1,14 @@
+// Drops the bindings that no output depends on, and the unused results of branches and loops.
+//
+//   a, b = loop i in n (p = x, q = x) {          a = loop i in n (p = x) {
+//     u = exp(p)                                   u = exp(p)
+//     v = tanh(q)                         =>       yield u }
+//     yield u, v }                               return a
+//   return a
+//
+// It marks backwards from the outputs, the checks and the writes to memory. A use of a symbol keeps
+// the binding that gives the symbol its value. A random operator that nothing uses is dropped.
+
 #include <algorithm>
 #include <map>
 #include <unordered_set>

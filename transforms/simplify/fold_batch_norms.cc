@@ -1,3 +1,17 @@
+// Folds a batch norm into the weights of the convolution or matmul before it.
+//
+//   c = conv(x, w)                                  w2 = multiply(w, scale)
+//   y = batch_norm(c, gain, bias, mean, var)   =>   c = conv(x, w2)
+//                                                   y = add(c, shift)
+//
+// Here scale = gain / sqrt(var + epsilon) and shift = bias - mean * scale, and `fold-constants`
+// later evaluates w2. Consecutive multiplications and additions of constants fold in the same way.
+//
+// It applies to f32 and f64, with finite constants. The scale must be a scalar or one per output
+// channel, and neither the constant weights nor the layer's result may have another use. Otherwise
+// the batch norm becomes a multiply and an add. Rounding changes slightly, so it declines where the
+// weights could overflow, or where it would merge a shift of 1024 or more with another step.
+
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
@@ -12,7 +26,7 @@
 namespace supple {
 namespace {
 
-/// `source * scale + shift`, with finite constants, neither of which need be there.
+/// `source * scale + shift`, where both constants are finite and optional.
 struct Affine {
   Var source;
   std::optional<Tensor> scale;
@@ -45,7 +59,8 @@ bool may_overflow(const Tensor& weights, const Tensor& scale) {
   return factor > 1 && largest_magnitude(weights) > limit / factor;
 }
 
-/// `b`, combined with `a` if there is one. Gives nothing where that overflows or outgrows both.
+/// `op(a, b)`, or `b` if there is no `a`. Gives nothing if that overflows, or broadcasts to a
+/// tensor larger than both.
 std::optional<Tensor> combine(const Op& op, const std::optional<Tensor>& a, const Tensor& b) {
   if (!a) return b;
   int64_t size = 1;
@@ -104,7 +119,7 @@ std::optional<Affine> as_affine(const Binding& binding, const Dataflow& dataflow
   return affine && is_finite(affine->scale) && is_finite(affine->shift) ? affine : std::nullopt;
 }
 
-/// Joins each run of affine steps into one, and moves its scale into the weights before it.
+/// Merges consecutive affine steps into one, and moves their scale into the producer's weights.
 class AffineRuns {
  public:
   explicit AffineRuns(const Block& body) : dataflow_(body) {
@@ -151,7 +166,7 @@ class AffineRuns {
     ends_.emplace(binding.results[0], joined.value_or(step));
   }
 
-  /// `so_far` and then `step`. The step's scale must be able to go into the weights.
+  /// `so_far` followed by `step`. Gives nothing unless the step's scale can move into the weights.
   std::optional<Affine> join(Affine so_far, const Affine& step) {
     if (drops_digits(so_far.shift) || (so_far.shift && drops_digits(step.shift)))
       return std::nullopt;

@@ -1,3 +1,14 @@
+// Evaluates at compile time, with the interpreter, each operator whose arguments are all constants.
+//
+//   w = constant(value=f32[4, 8]{...})          t = constant(value=f32[8, 4]{...})
+//   t = transpose(w, order=[1, 0])       =>     y = matmul(x, t)
+//   y = matmul(x, t)
+//
+// It applies to operators that have stages, no effects and no symbols. It declines where the result
+// would have more than 4096 elements and more than twice as many as the arguments, as after a
+// broadcast; where the arithmetic is on 16-bit floats; and where evaluation fails, which is left to
+// run time. It repeats if a symbol has become a constant, since that may decide sizes and branches.
+
 #include <unordered_set>
 
 #include "ir/interpreter.h"
@@ -46,11 +57,11 @@ std::optional<Tensors> try_to_evaluate(const Binding& binding, const Tensors& ar
     }
     return evaluate(binding.op, args);
   } catch (const Error&) {
-    return std::nullopt;  // The failure belongs to the run that gets this far, if any does.
+    return std::nullopt;  // Only a call that reaches this operator should fail.
   }
 }
 
-/// Evaluates what it can, once, and lets go of each value as soon as all its users are evaluated.
+/// One round of folding. It frees each intermediate as soon as all its users are evaluated.
 class Folding {
  public:
   explicit Folding(const Block& body) : dataflow_(body) {

@@ -1,3 +1,19 @@
+// Merges the matmuls that share their left operand, as the Q, K and V projections do, so that one
+// wide GEMM replaces several narrow ones.
+//
+//   q = matmul(x, wq)          w = concat(wq, wk, axis=1)
+//   k = matmul(x, wk)    =>    p = matmul(x, w)
+//                              q = slice(p, axis=-1, start=0, count=N)
+//                              k = slice(p, axis=-1, start=N, count=N)
+//
+// `merge_sibling_products` applies to matmuls of one block whose right operands are constant
+// matrices, so the concat folds at compile time. If each is followed by a constant bias, it joins
+// those too. All the results are then computed at the first matmul, and are live together.
+//
+// `merge_products_in_loops` applies to matmuls of a loop's body whose right operands are
+// loop-invariant matrices. It puts the concat before the loop, which costs a copy of the matrices
+// unless they are constants.
+
 #include <algorithm>
 
 #include "ir/ops.h"
@@ -10,13 +26,13 @@ namespace {
 
 struct Sibling {
   const Binding* product;
-  /// The product, or the addition of its bias.
+  /// The matmul, or the addition of its bias.
   const Binding* last;
   Var bias;
 };
 using Siblings = std::vector<Sibling>;
 
-/// The groups of two or more products in `block` that have one left operand.
+/// The groups of two or more matmuls in `block` that share their left operand.
 std::vector<Siblings> find_siblings(const Block& block,
                                     const std::function<bool(const Var&)>& can_join) {
   std::vector<Siblings> groups;
@@ -33,7 +49,7 @@ std::vector<Siblings> find_siblings(const Block& block,
   return groups;
 }
 
-/// The sibling up to its bias, if that is a constant vector and all that uses the product.
+/// The sibling with its bias, if the matmul's only use is the addition of a constant vector.
 std::optional<Sibling> with_bias(const Sibling& sibling, const Block& block, const Dataflow& flow) {
   const Var& product = sibling.product->results[0];
   const Binding* sum = flow.is_used_once(product) ? flow.users(product)[0] : nullptr;
@@ -48,7 +64,7 @@ class SiblingMerger {
  public:
   explicit SiblingMerger(const Block& body) : flow_(body) {}
 
-  /// Their matrices are joined before their loop.
+  /// Finds the groups whose matrices can be joined before their loop.
   void find_in_loops(const Block& body) {
     for_each_binding(body, [&](const Binding& loop) {
       if (!loop.op.is<ops::Loop>()) return;
@@ -87,9 +103,9 @@ class SiblingMerger {
   };
   struct Member {
     std::shared_ptr<Merged> merged;
-    /// Only the last binding of a sibling has them.
+    /// Its slice of the merged result. Only a sibling's last binding has one.
     std::optional<ops::Slice> columns;
-    /// It emits the product, each time that a loop's body is built anew.
+    /// The first member emits the merged matmul, again each time that a loop's body is rebuilt.
     bool is_first = false;
   };
 
@@ -110,7 +126,7 @@ class SiblingMerger {
 
   void join(Rewriter& rewriter, const Siblings& group) {
     BlockBuilder& b = rewriter.builder();
-    // A constant may stand after the first product.
+    // A later sibling's constant may be defined after the first matmul, so it is emitted anew.
     auto mapped = [&](const Var& value) {
       const Tensor* constant = flow_.constant(value);
       return constant != nullptr ? b.constant(*constant) : rewriter.map(value);

@@ -1,3 +1,13 @@
+// Defines a constant that occurs more than once at the start of the function, where every block can
+// use it. Common subexpression elimination can't, since neither branch encloses the other.
+//
+//   if n == 8 {                       w = constant(value=W)
+//     w = constant(value=W) ...       if n == 8 { ... }
+//   } else {                     =>   else { ... }
+//     w = constant(value=W) ... }
+//
+// `add-buckets` and `pack-weights` end with it, so that variants share their weights.
+
 #include "transforms/passes.h"
 
 #include <unordered_map>

@@ -1,3 +1,20 @@
+// Peephole rewrites on the graph, which remove the data movement that exporters leave behind.
+//
+//   transpose(transpose(x))       =>  transpose(x)
+//   reshape(reshape(x))           =>  reshape(x)
+//   slice(slice(x))               =>  slice(x)            on the same axis
+//   slice(concat(a, b))           =>  slice(b)            if it lies within one part
+//   slice(expand(x))              =>  expand(slice(x))
+//   gather(x, i)                  =>  take(x, index=i)    if i is a known scalar
+//   cast(cast(x))                 =>  cast(x), or x       if the inner cast loses nothing
+//   x * 1, x / 1, x - 0, x + -0   =>  x                   if nothing is broadcast
+//   transpose(matmul(x, w)) * c   =>  transpose(matmul(x, w) * c)
+//   matmul(q, k * c)              =>  matmul(q * c, k)
+//
+// The rules for `slice` also hold for `take`. The last two rules move attention's constant scale c
+// towards the weights and away from the KV cache, which changes rounding. No rule applies where it
+// would add a run-time check. Producers that lose their last use are left to dead code elimination.
+
 #include <algorithm>
 #include <cmath>
 
@@ -9,7 +26,7 @@
 namespace supple {
 namespace {
 
-// Each rule gives what the call comes to, or null.
+// Each rule gives the value that replaces the call, or null if it does not apply.
 
 Var merge_transposes(BlockBuilder& b, const Call& call) {
   const auto* outer = call.op.as<ops::Transpose>();
@@ -28,7 +45,7 @@ Var merge_reshapes(BlockBuilder& b, const Call& call) {
   return inner != nullptr ? emit_if_proved(b, call.op, inner->args) : Var();
 }
 
-/// A Slice, or a Take: a slice of one position, less its axis.
+/// A Slice, or a Take, which is a slice of one position that drops its axis.
 struct Selection : ops::Slice {
   bool drops_axis = false;
 
@@ -101,7 +118,7 @@ Var gather_known_position(BlockBuilder& b, const Call& call) {
   return index ? emit_if_proved(b, ops::Take{gather->axis, index->at(0)}, {call.args[0]}) : Var();
 }
 
-/// Whether every value of `from` is one of `to`.
+/// Whether `to` represents every value of `from` exactly.
 bool holds_all(DType to, DType from) {
   if (from == DType::Bool) return true;
   if (size_of(to) <= size_of(from)) return false;
@@ -149,7 +166,8 @@ Var drop_neutral_operand(BlockBuilder& b, const Call& call) {
   return {};
 }
 
-/// `x * scale`, with the scale next to the product that `x` is a rearrangement of; or null.
+/// `x * scale`, where `x` is a linear layer's result after transposes and reshapes. The scale goes
+/// before those. Null for any other `x`.
 Var scale_product(BlockBuilder& b, const Var& x, const Tensor& scale, int64_t moves) {
   constexpr int64_t most_moves = 8;
   const Binding* made = b.producer(x);

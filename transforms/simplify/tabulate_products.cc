@@ -1,3 +1,12 @@
+// Precomputes a linear layer that follows an embedding, so that a lookup replaces the GEMM.
+//
+//   e = gather(table, ids)     =>     y = gather(tw, ids)     // tw = matmul(table, w), a constant
+//   y = matmul(e, w)
+//
+// It applies on a CPU, where the table and w are constant f32 matrices and K is at least 32. A
+// transpose that keeps the last axis may come between the two. The new tables add at most 16 MiB to
+// the executable in all, and each takes at most 2^31 multiply-adds to compute.
+
 #include <algorithm>
 #include <cstring>
 
@@ -12,12 +21,12 @@ namespace {
 /// For all tables together. More would bloat the model, and the rows would come from memory instead
 /// of the cache.
 constexpr int64_t most_table_bytes = 16 << 20;
-/// A shallower product takes no longer than fetching its result.
+/// With a smaller K, the GEMM takes no longer than loading its result.
 constexpr int64_t least_depth = 32;
 /// Bounds the compile time.
 constexpr int64_t most_multiply_adds = int64_t{1} << 31;
 
-/// The interpreter would take ten times as long.
+/// A simple GEMM, since the interpreter would take ten times as long.
 Tensor multiply(const Tensor& table, const Tensor& weights) {
   using Lanes = float __attribute__((vector_size(64)));
   constexpr int64_t width = sizeof(Lanes) / sizeof(float);
@@ -62,7 +71,8 @@ class Tabulator {
     Tensor product;
   };
 
-  /// Null unless `rows` are looked up in a small table, and then only moved about whole.
+  /// `matmul(rows, weights)` as a lookup. Null unless `rows` is a gather from a small constant
+  /// table, perhaps followed by transposes that keep the last axis.
   Var times(BlockBuilder& b, const Var& rows, const Tensor& weights) {
     const Binding* made = b.producer(rows);
     if (made == nullptr) return {};
@@ -79,13 +89,13 @@ class Tabulator {
     const std::optional<Tensor> product = product_of(*table, weights);
     if (!product) return {};
     const std::string origin = b.origin();
-    b.set_origin(maker.origin);  // a bad index is still that node's
+    b.set_origin(maker.origin);  // a bad index still names the gather's node
     Var looked_up = b.emit(maker.op, b.constant(*product), maker.args[1]);
     b.set_origin(origin);
     return looked_up;
   }
 
-  /// Nothing if it is not worth its cost. Buckets ask for the same product.
+  /// Nothing if it is not worth its cost. Results are cached, since each variant asks again.
   std::optional<Tensor> product_of(const Tensor& table, const Tensor& weights) {
     const auto known = std::ranges::find_if(known_, [&](const Known& each) {
       return each.table.identical(table) && each.weights.identical(weights);
