@@ -1,3 +1,7 @@
+// Writes the arena's size as a formula that people can read, and that the executable stores. It
+// expands the planner's nested maxima into one maximum of sums for each slot, drops the sums that
+// are never the largest, and gives a name to any part that would be too long.
+
 #include "lowering/bytecode/arena_formula.h"
 
 #include <algorithm>

@@ -1,3 +1,7 @@
+// Emits VM instructions, and compiles sizes and conditions to register arithmetic. Scoped value
+// numbering computes each expression once on a path. An instruction that may overflow records the
+// model's node, so that the error can name it.
+
 #include "lowering/bytecode/assembler.h"
 
 #include <algorithm>

@@ -1,3 +1,7 @@
+// Translates a fully lowered function to the VM's bytecode, in one walk over its bindings. Each
+// tensor's address and each symbol gets a register, branches and loops become jumps, and a lambda
+// becomes a closure. It collects the weights, and the kernels that LLVM must then compile.
+
 #include "lowering/bytecode/bytecode.h"
 
 #include <algorithm>

@@ -1,3 +1,8 @@
+// Splits a GPU kernel between host and device. The branches outside its `blocks` loops become
+// bytecode, and each such loop becomes a PTX entry, with 32-bit indices, 64-bit ones, or both and a
+// test on the sizes. It also finds the sequences of launches that the VM can replay as a CUDA
+// graph.
+
 #include "lowering/bytecode/gpu_launches.h"
 
 #include <algorithm>

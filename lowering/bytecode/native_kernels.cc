@@ -1,3 +1,6 @@
+// Collects the kernels that run on the host, each once however often it is launched. Each gets a
+// unique linker symbol that starts with `kernel_`, so that it can't clash with libc or libm.
+
 #include "lowering/bytecode/native_kernels.h"
 
 #include <cctype>

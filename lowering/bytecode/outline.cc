@@ -1,3 +1,7 @@
+// Builds the outline that an executable stores for `inspect`: the model's nodes, the steps that
+// run, and each arena buffer's offset and lifetime. A lowered function passes data through buffers,
+// so the edges between steps are recovered by tracking which steps have written to each.
+
 #include "lowering/bytecode/outline.h"
 
 #include <fmt/format.h>

@@ -1,3 +1,6 @@
+// Places the VM's Release instructions. A forward walk finds the values that may hold heap memory,
+// directly or through an alias. A backward walk over each block then finds their last uses.
+
 #include "lowering/bytecode/releases.h"
 
 #include <algorithm>

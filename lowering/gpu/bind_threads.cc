@@ -1,3 +1,15 @@
+// Maps a kernel that was written by hand, or for a CPU, to the blocks and threads of a GPU.
+//
+// If lift.cc can recover the compute that the loops stand for, that gets the usual GPU schedule, so
+// a naive GEMM is tiled. Otherwise each parallel nest becomes a grid-stride loop:
+//
+//   parallel for i in n {          blocks(128) for b in B {          // B = (n + 127)/128
+//     BODY(i) }              =>      threads for t in 128 {
+//                                      for i from 128*b + t to n, step 128*B { BODY(i) } } }
+//
+// A vector loop joins its nest if its iterations are proved independent, and is serial otherwise.
+// As on a CPU, every thread runs the code outside the parallel nests.
+
 #include <algorithm>
 
 #include "ir/loops/rewrite.h"

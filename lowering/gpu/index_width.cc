@@ -1,3 +1,7 @@
+// Finds when a GPU kernel can use 32-bit indices, which are cheaper than 64-bit ones. It bounds
+// each buffer size, loop extent, and operand of a division or comparison by a polynomial in the
+// kernel's symbols. The host evaluates those bounds to pick the 32-bit or the 64-bit version.
+
 #include "lowering/gpu/index_width.h"
 
 #include <algorithm>

@@ -1,3 +1,13 @@
+// Recovers a compute from a kernel's loops by symbolic execution, so that it can be scheduled anew.
+//
+//   for i in n {
+//     var sum = f32(0)                              shape=[n], values=[
+//     for j in m { sum = sum + x[i*m + j] }   =>      reduce([j in m], add, in0[_i0*m + j])]
+//     y[i] = sum }
+//
+// A loop whose index is in the store's offset becomes an axis, and one that accumulates becomes a
+// reduction. It gives up on local buffers, windows, lookups, and stores at several offsets.
+
 #include "lowering/gpu/lift.h"
 
 #include <algorithm>

@@ -1,4 +1,11 @@
-// Pointwise work, stencils and reductions.
+// The GPU schedule for any compute that is not a contraction. It picks one of two forms:
+//
+//   y[i] = f(x[i])                  =>  a thread for each element or vector (walk.cc, transpose.cc)
+//   y[i, j] = f(reduce k: x[i, k])  =>  a team of threads for each row i (reduction.cc)
+//
+// A small window, as in pooling, takes the first form, and each thread reduces its own. Where the
+// reductions depend on different numbers of axes, the outer ones run first and store their results
+// to scratch memory, which costs further launches.
 
 #include <algorithm>
 

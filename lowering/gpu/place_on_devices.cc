@@ -1,3 +1,14 @@
+// Inserts the transfers between the GPU and the host. Reading a symbol and the built-in primitives,
+// such as suppressing boxes, run on the host, and all else on the device.
+//
+//   c = compute(x, ...)              c = compute(x, ...)
+//   $k = read_integer(c)      =>     h = to_host(c)
+//                                    $k = read_integer(h)
+//
+// Results of host code go back through `to_device`. Fetching a result waits for the device, so a
+// compute that host code needs runs on the host too, if its tensors have at most 1024 elements and
+// come only from inputs, constants and other host results.
+
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>

@@ -1,3 +1,13 @@
+// Schedules row reductions on a GPU, as in softmax and layer norm. Branches on the sizes, which the
+// host evaluates, decide who reduces one row:
+//
+//   up to 1024 elements            a team of 1 to 32 threads within a warp
+//   longer                         a thread block
+//   very long, or long and few     several blocks, which store partial results to scratch memory
+//
+// The last form costs at least one more launch. Where the reduced axis is strided, neighbouring
+// threads take neighbouring rows to keep loads coalesced, and short or many rows get a thread each.
+
 #include "lowering/gpu/reduction.h"
 
 #include <algorithm>

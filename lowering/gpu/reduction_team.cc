@@ -1,3 +1,7 @@
+// Emits one thread block of a row reduction. Each thread of a team accumulates a strided share of
+// its row. The team merges those by a butterfly of warp shuffles, and through shared memory if it
+// spans warps. Every thread then holds the total, and computes its share of the row's results.
+
 #include "lowering/gpu/reduction_team.h"
 
 #include <algorithm>

@@ -1,4 +1,11 @@
-// Running totals. A line is the elements that one total runs through.
+// Schedules a scan (a prefix sum) on a GPU. A line is the elements along the scanned axis. Branches
+// on the sizes decide who scans one line:
+//
+//   short, or many side by side    one thread, serially
+//   long                           a thread block, tile by tile, with warp shuffles and a carry
+//   long and few                   several blocks, after a launch that totals each block's piece
+//
+// The last form reads the input twice, and needs scratch memory for the totals.
 
 #include "lowering/gpu/schedules.h"
 #include "lowering/gpu/walk.h"

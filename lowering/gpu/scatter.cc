@@ -1,4 +1,13 @@
-// Scatters: a copy of the base, and then a thread for each update.
+// Schedules a scatter on a GPU: one launch copies the base, and then each update gets a thread.
+// Several updates may have the same offset, so the form depends on the combiner:
+//
+//   y[at[k]] = y[at[k]] + u[k]   =>   atomic add y[at[k]] = u[k]
+//   y[at[k]] = u[k]              =>   atomic max last[at[k]] = k, and in a further launch
+//                                     if last[at[k]] == k { y[at[k]] = u[k] }
+//
+// The second form lets the last update win, and needs an i32 of scratch memory for each element.
+// One thread applies the updates in order if at most four replace, or if no atomic fits the
+// combiner.
 
 #include "lowering/gpu/schedules.h"
 #include "lowering/gpu/walk.h"

@@ -1,3 +1,14 @@
+// Replaces `sort_rows`, which is host code, with loops of computes that run on the GPU.
+//
+//   y = sort_rows(x, count=k)    =>    order = 0, 1, ..., n - 1
+//                                      loop round in ceil(log2(n)):
+//                                        loop step in round + 1:
+//                                          order = compare and exchange with a partner
+//                                      y = slice(order, axis=1, start=0, count=k)
+//
+// This bitonic sort takes about log2(n)^2 / 2 launches. A top-k of scalars with k <= 16 instead
+// runs k reductions, each of which picks the next element. Symbolic sizes may leave both forms.
+
 #include "ir/ops/core.h"
 #include "ir/ops/indexing.h"
 #include "ir/ops/ordered.h"

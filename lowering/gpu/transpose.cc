@@ -1,3 +1,12 @@
+// Schedules an elementwise GPU kernel whose loads are transposed relative to its stores.
+//
+//   y[i, j] = f(x[j, i])    =>    for each 32x32 tile, in one thread block:
+//                                   tile[i, j] = x[j, i]        // neighbouring threads along i
+//                                   y[i, j] = f(tile[i, j])     // neighbouring threads along j
+//
+// It applies to up to four loads, where both axes have at least 8 elements. Each load takes a tile
+// of shared memory, which is padded by one column against bank conflicts.
+
 #include "lowering/gpu/transpose.h"
 
 #include <algorithm>

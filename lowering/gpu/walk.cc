@@ -1,3 +1,7 @@
+// Maps an iteration space to GPU threads so that accesses are coalesced: consecutive threads take
+// consecutive row-major positions. Where most accesses are contiguous, each thread takes a vector
+// of up to four elements. This is the whole schedule of a plain elementwise kernel.
+
 #include "lowering/gpu/walk.h"
 
 #include <algorithm>

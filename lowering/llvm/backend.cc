@@ -1,3 +1,7 @@
+// The LLVM driver that the CPU and CUDA targets share. It runs a short cleanup pipeline (SROA, CSE,
+// instcombine, LICM) and then code generation. Each kernel has its own module and context, so that
+// kernels compile in parallel.
+
 #include "lowering/llvm/backend.h"
 
 #include <llvm/IR/LegacyPassManager.h>

@@ -1,6 +1,6 @@
-// Single-precision functions as straight-line code, so that they work on vectors and need no
-// library. Each keeps NaN and handles the infinities. The coefficients of exp, tanh and erf
-// minimise the largest relative error, which before rounding is below 1e-7.
+// exp, log, log1p, tanh and erf in f32, and the 16-bit float conversions, as branch-free code that
+// works on vectors and needs no libm. Each keeps NaN and handles the infinities. The coefficients
+// of exp, tanh and erf minimise the largest relative error, which before rounding is below 1e-7.
 
 #include <limits>
 #include <numbers>

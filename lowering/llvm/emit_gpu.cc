@@ -1,4 +1,7 @@
-// The KernelEmitter's part for NVPTX: entries, blocks, threads, and memory that threads share.
+// The KernelEmitter's part for NVPTX: entry functions, block and thread indices, shared memory,
+// atomics and fault reports. Loop IR has neither barriers nor shuffles, so this file infers
+// barriers from the buffers that a `threads` loop touches, and turns a read of another thread's
+// private buffer into a warp shuffle.
 
 #include <llvm/IR/IntrinsicsNVPTX.h>
 #include <llvm/IR/Module.h>

@@ -1,3 +1,7 @@
+// Translates the statements of loop IR to LLVM IR. A parallel nest is collapsed, and each task runs
+// one contiguous range of it. A vector loop becomes explicit vectors with a masked tail, and an
+// unrolled loop is unrolled here, so nothing depends on LLVM's own vectoriser or unroller.
+
 #include <llvm/IR/Module.h>
 
 #include <utility>

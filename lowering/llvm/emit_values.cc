@@ -1,3 +1,7 @@
+// Translates the expressions, indices, loads and stores of loop IR to LLVM IR. An offset's terms
+// are added from the outermost loop inwards, so that LICM can hoist the invariant part. In a vector
+// loop, the stride between lanes picks a scalar, contiguous, strided or gathering access.
+
 #include <algorithm>
 #include <numeric>
 

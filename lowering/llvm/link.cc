@@ -1,3 +1,6 @@
+// Links the kernels' object files into the shared object that is a model's native code. lld runs in
+// this process, on files in a temporary folder, so compiling needs no system linker.
+
 #include <fcntl.h>
 #include <lld/Common/Driver.h>
 #include <llvm/Support/raw_ostream.h>

@@ -1,3 +1,7 @@
+// Translates the IR's scalar functions and casts to LLVM IR, with the IR's results where LLVM's are
+// undefined, as for division by zero and oversized shifts. Common f32 functions are inlined from
+// elementary.cc. Other transcendentals call libm, or libdevice on a GPU, one lane at a time.
+
 #include "lowering/llvm/math.h"
 
 #include <llvm/IR/Module.h>

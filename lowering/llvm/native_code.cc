@@ -1,3 +1,7 @@
+// Compiles a model's host kernels to native code: an object file for each, which link.cc joins. It
+// also describes a CPU as a Target. Code is generated for the baseline processor plus the Target's
+// features, so that list is all that the executable requires.
+
 #include "lowering/llvm/native_code.h"
 
 #include <llvm/MC/MCSubtargetInfo.h>

@@ -1,3 +1,6 @@
+// Compiles GPU kernels to PTX with LLVM, one module for each entry. It links the CUDA toolkit's
+// libdevice only into a module that calls it, so other models compile without the toolkit.
+
 #include "lowering/llvm/ptx.h"
 
 #include <llvm/IRReader/IRReader.h>

@@ -1,3 +1,7 @@
+// The frame of a GEMM's thread block, which all tile variants share. It finds the block's tile and
+// zeroes the accumulators. After the K loop of multiply.cc, it moves them to shared memory, adds up
+// the parts of a split K, applies the epilogue, and stores the tile with coalesced writes.
+
 #include "lowering/gpu/contraction/block.h"
 
 #include <algorithm>

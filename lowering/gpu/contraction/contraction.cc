@@ -1,4 +1,12 @@
-// Chooses the tiles of a contraction. Sizes are in vectors, so that f64 takes as many bytes as f32.
+// The GPU schedule for GEMMs and convolutions. A thread block computes one tile of the result, and
+// branches on the sizes, which the host evaluates, pick the tile. For f32:
+//
+//   M <= 8                              up to 4 rows, with B streamed straight into registers
+//   M > 64, and at least 96 such tiles  128 rows by 16 to 64 columns, through shared memory
+//   otherwise                           32 by 32, through shared memory, with K split between warps
+//
+// Tile sizes are counted in 16-byte vectors, so an f64 tile has half as many rows and columns. Each
+// variant that the sizes leave possible is compiled.
 
 #include <fmt/format.h>
 

@@ -1,4 +1,7 @@
-// The two ways in which a block of a contraction comes by its sums.
+// The K loop of a GEMM's thread block, in two forms. The tiled form double-buffers A and B in
+// shared memory, and loads the next step into registers while it multiplies the current one. The
+// streaming form is for a small M, where B has little reuse: each thread loads its operands from
+// global memory.
 
 #include <algorithm>
 

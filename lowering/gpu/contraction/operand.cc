@@ -1,3 +1,7 @@
+// Loads A or B of a GPU contraction from global memory into registers. It maps a matrix position to
+// the tensor's own offset, so a convolution is an implicit GEMM with no im2col buffer. Loads are
+// vectors along a contiguous axis, if there is one, and give zero in padding and past the edges.
+
 #include "lowering/gpu/contraction/operand.h"
 
 #include <algorithm>
