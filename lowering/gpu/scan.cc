@@ -26,7 +26,7 @@ constexpr int64_t least_columns = 8;
 constexpr int64_t plenty_of_lines = 4096;
 /// Few lines are split into pieces of at least so many tiles, to get near this many blocks.
 constexpr int64_t least_piece_tiles = 4;
-constexpr int64_t split_blocks = block_threads;
+constexpr int64_t most_scan_blocks = block_threads;
 
 class ScanSchedule {
  public:
@@ -48,7 +48,7 @@ class ScanSchedule {
         le(length_, most_thread_line) ||
         (ge(stride_, least_columns) && (le(length_, most_column) || ge(lines_, plenty_of_lines)));
     const Dim pieces =
-        max(min(split_blocks / max(lines_, 1), length_ / (least_piece_tiles * tile_)), 1);
+        max(min(most_scan_blocks / max(lines_, 1), length_ / (least_piece_tiles * tile_)), 1);
     const Cond is_split = b_.facts().simplify(!by_threads && gt(pieces, 1));
     if (is_split != Cond(false)) {
       piece_totals_ = b_.scratch(type_.dtype, select(is_split, lines_ * pieces, 0));

@@ -47,9 +47,10 @@ void launch_tiles(LoopBuilder& b, const Nest& nest, size_t axis, const Exprs& lo
   Shape tiles = nest.extents;
   tiles[axis] = ceil_div(tiles[axis], side);
   tiles.back() = ceil_div(tiles.back(), side);
-  std::vector<int64_t> tiles;
+  std::vector<int64_t> buffers;
   for (const Expr& read : loads) {
-    tiles.push_back(b.buffer("tile", loops::Buffer::Role::Shared, {read.dtype(), {side * pitch}}));
+    buffers.push_back(
+        b.buffer("tile", loops::Buffer::Role::Shared, {read.dtype(), {side * pitch}}));
   }
   b.blocks(element_count(tiles), block_threads, [&](const Dim& block) {
     const Substitution tile = indices_at(b, nest.axes, tiles, block);
@@ -70,11 +71,11 @@ void launch_tiles(LoopBuilder& b, const Nest& nest, size_t axis, const Exprs& lo
       });
     };
     each_element(true, [&](const Substitution& at, const Dim& slot) {
-      b.store_all(tiles[0], slot, substitute(loads, at));
+      b.store_all(buffers[0], slot, substitute(loads, at));
     });
     each_element(false, [&](const Substitution& at, const Dim& slot) {
       std::unordered_map<Expr, Expr> kept;
-      for (size_t i = 0; i < loads.size(); ++i) kept[loads[i]] = b.read(tiles[i], slot);
+      for (size_t i = 0; i < loads.size(); ++i) kept[loads[i]] = b.read(buffers[i], slot);
       Nest rest = nest;
       rest.values = replace(nest.values, [&](const Expr& node) { return kept[node]; });
       store_element(b, rest, at);

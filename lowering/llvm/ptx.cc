@@ -64,7 +64,7 @@ std::string link_libdevice(llvm::Module& module, const llvm::Function& entry) {
   return "function(nvvm-reflect),always-inline,globaldce";
 }
 
-std::unique_ptr<llvm::TargetMachine> create_machine(const std::string& architecture) {
+std::unique_ptr<llvm::TargetMachine> create_gpu_machine(const std::string& architecture) {
   return std::unique_ptr<llvm::TargetMachine>(
       backend_for(triple).createTargetMachine(triple, architecture, ptx_version, {}, {}));
 }
@@ -92,7 +92,7 @@ std::string find_gpu_architecture(const std::string& requested) {
 std::vector<std::string> build_ptx(const std::vector<gpu::Entry>& entries,
                                    const std::string& architecture) {
   return make_each(
-      entries.size(), [&] { return create_machine(architecture); },
+      entries.size(), [&] { return create_gpu_machine(architecture); },
       [&](size_t i, llvm::Module& module, llvm::TargetMachine& machine) {
         emit_entry(entries[i], module, machine);
         return generate(module, machine, llvm::CodeGenFileType::AssemblyFile);
@@ -102,7 +102,7 @@ std::vector<std::string> build_ptx(const std::vector<gpu::Entry>& entries,
 std::string list_ptx(const std::vector<gpu::Entry>& entries, const std::string& architecture,
                      Listing listing) {
   const ForkDelay llvm_in_use;
-  return list_together(entries.size(), *create_machine(architecture), listing,
+  return list_together(entries.size(), *create_gpu_machine(architecture), listing,
                        [&](size_t i, llvm::Module& module, llvm::TargetMachine& machine) {
                          emit_entry(entries[i], module, machine);
                        });

@@ -15,10 +15,10 @@
 namespace supple::proofs {
 namespace {
 
-using Kind = loops::For::Kind;
+using LoopKind = loops::For::Kind;
 using Role = loops::Buffer::Role;
 
-bool has_loop(std::span<const Step> steps, Kind kind) {
+bool has_loop(std::span<const Step> steps, LoopKind kind) {
   return std::ranges::any_of(
       steps, [&](const Step& step) { return step.loop() != nullptr && step.loop()->kind == kind; });
 }
@@ -26,16 +26,16 @@ bool has_loop(std::span<const Step> steps, Kind kind) {
 /// Whether two accesses that share the first `depth` steps of `path` may run on different threads
 /// of a CPU. No barrier follows a parallel nest, and every thread runs the code outside such nests.
 bool on_two_cpu_threads(std::span<const Step> path, size_t depth, Role role) {
-  const bool in_one_task =
-      has_loop(path.first(depth), Kind::Parallel) && !has_loop(path.subspan(depth), Kind::Parallel);
-  return role == Role::Output && !in_one_task && !has_loop(path, Kind::Blocks);
+  const bool in_one_task = has_loop(path.first(depth), LoopKind::Parallel) &&
+                           !has_loop(path.subspan(depth), LoopKind::Parallel);
+  return role == Role::Output && !in_one_task && !has_loop(path, LoopKind::Blocks);
 }
 
 /// Whether the iterations of `loop` are on different threads of a GPU, and have the buffer in
 /// common.
 bool on_two_gpu_threads(const loops::For& loop, Role role) {
-  return loop.kind == Kind::Blocks ? role == Role::Output
-                                   : loop.kind == Kind::Threads && role != Role::Local;
+  return loop.kind == LoopKind::Blocks ? role == Role::Output
+                                       : loop.kind == LoopKind::Threads && role != Role::Local;
 }
 
 /// The length of two paths' common prefix.
@@ -169,7 +169,7 @@ class LaunchProof {
     const loops::For& loop = *rivals.write.path[depth].loop();
     if (loop.extent == 1) return;
     const auto ordered = [&](bool always, bool other_is_later) {
-      if (!always && loop.kind != Kind::Vector) return;
+      if (!always && loop.kind != LoopKind::Vector) return;
       prove_runs_apart(rivals, depth, [&](const Dim& index, const Dim& other_index) {
         const Dim& early = other_is_later ? index : other_index;
         const Dim& late = other_is_later ? other_index : index;
