@@ -183,12 +183,15 @@ void define_module(nb::module_& module) {
   module.def("backend_names", backend_names);
   module.def("data_locations", onnx::data_locations, nb::call_guard<WithoutGil>());
   auto describe = [](const ProofReport& report) { return to_str(report.to_string()); };
-  nb::class_<ProofReport>(module, "ProofReport", "What `prove=True` has shown, for all sizes.")
-      .def_ro("proved", &ProofReport::proved, "How many obligations were proved.")
-      .def_ro("guarded", &ProofReport::guarded, "How many hold given a check at run time.")
+  nb::class_<ProofReport>(
+      module, "ProofReport",
+      "The outcome of `compile(prove=True)`, which proves memory safety for all sizes.")
+      .def_ro("proved", &ProofReport::proved, "The number of proof obligations that were proved.")
+      .def_ro("guarded", &ProofReport::guarded,
+              "The number of obligations that hold because of a run-time check.")
       .def_prop_ro(
           "unknown", [](const ProofReport& report) { return to_strs(report.unknown); },
-          "A description of each that is neither proved nor refuted.")
+          "A description of each obligation that was neither proved nor refuted.")
       .def("__repr__", describe);
 }
 

@@ -6,6 +6,7 @@
 
 #include <cstring>
 
+#include "python/docstrings.h"
 #include "python/gil.h"
 #include "python/module.h"
 #include "vm/format/file_format.h"
@@ -85,13 +86,17 @@ Compiled load(const fs::path& path, bool mmap) {
 }
 
 void define_port(nb::module_& module) {
-  nb::class_<vm::Port>(module, "Port", "An input or an output of a compiled model.")
+  nb::class_<vm::Port>(module, "Port", "Describes one input or output of an `Executable`.")
       .def_prop_ro(
-          "name", [](const vm::Port& port) { return to_str(port.name); }, "Its name.")
-      .def_prop_ro("dtype", numpy_name, "NumPy's name for its element type, such as 'float32'.")
+          "name", [](const vm::Port& port) { return to_str(port.name); },
+          "The name that the model gives it.")
+      .def_prop_ro("dtype", numpy_name, "The element type, by its NumPy name, such as `float32`.")
       .def_prop_ro("shape", shape_of,
-                   "Each size as a number, or as text if it varies. None if the rank does.")
-      .def_prop_ro("kind", kind_of, "'tensor', 'list', 'optional' or 'optional_list'.")
+                   "An int for each fixed axis, and a string such as `2*n + 1` for each dynamic "
+                   "one. None if the rank is unknown.")
+      .def_prop_ro("kind", kind_of,
+                   "Whether it is a tensor, an ONNX sequence (`list`), an optional tensor or an "
+                   "optional sequence.")
       .def("__repr__",
            [](const vm::Port& port) { return to_str("<supple.Port " + describe(port) + ">"); });
 }
@@ -100,29 +105,26 @@ void define_port(nb::module_& module) {
 
 void define_executable(nb::module_& module) {
   define_port(module);
-  nb::class_<Compiled>(module, "Executable",
-                       "A compiled model. It is immutable, VMs may share it, and it pickles.")
+  nb::class_<Compiled>(module, "Executable", doc::executable)
       .def(
           "save",
           [](const Compiled& compiled, const fs::path& path) { compiled.executable.save(path); },
-          "path"_a, nb::call_guard<WithoutGil>(),
-          "Writes the model as one file, whole or not at all.")
+          "path"_a, nb::call_guard<WithoutGil>(), doc::save)
       .def_prop_ro(
           "inputs", [](const Compiled& compiled) { return compiled.executable.program().inputs; },
           nb::rv_policy::move, "The inputs, in the model's order.")
       .def_prop_ro(
           "outputs", [](const Compiled& compiled) { return compiled.executable.program().outputs; },
           nb::rv_policy::move, "The outputs, in the model's order.")
-      .def_prop_ro("buckets", buckets_of, "The sizes that have a variant of their own, by symbol.")
+      .def_prop_ro("buckets", buckets_of,
+                   "For each symbol with buckets, the sizes that have a specialised variant.")
       .def_ro("proof", &Compiled::proof,
-              "The report, if this came from `compile` with `prove=True`. It is not saved.")
+              "The `ProofReport` of a compile with `prove=True`, or else None. It is not saved in "
+              "the file.")
       .def("__getstate__", to_bytes)
       .def("__setstate__", from_bytes)
       .def("__repr__", describe_signature);
-  module.def("load", load, "path"_a, nb::kw_only(), "mmap"_a = false,
-             "Reads a saved executable. It holds native code: load only files that you trust. "
-             "With mmap=True the weights stay in the file, so that processes share one copy; "
-             "writing to the file, as cp does, then changes the answers or kills the process.");
+  module.def("load", load, "path"_a, nb::kw_only(), "mmap"_a = false, doc::load);
 }
 
 }  // namespace supple::python

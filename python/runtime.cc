@@ -7,6 +7,7 @@
 
 #include "python/arrays.h"
 #include "python/device_arrays.h"
+#include "python/docstrings.h"
 #include "python/executable.h"
 #include "python/interrupts.h"
 #include "python/module.h"
@@ -240,37 +241,27 @@ void define_module(nb::module_& module) {
   module.attr("version") = version();
 
   // The translator below needs this reference for as long as the process lives.
-  nb::handle error = PyErr_NewExceptionWithDoc(
-      "supple.Error", "A mistake in a model, an input or a file.", PyExc_Exception, nullptr);
+  nb::handle error =
+      PyErr_NewExceptionWithDoc("supple.Error", doc::error, PyExc_Exception, nullptr);
   module.attr("Error") = error;
   nb::register_exception_translator(raise_error, error.ptr());
 
   define_executable(module);
 
-  nb::class_<SharedVM>(module, "VM", "Runs an executable. Calls from several threads take turns.")
+  nb::class_<SharedVM>(module, "VM", doc::virtual_machine)
       .def(nb::init<const Compiled&, int, std::optional<int64_t>, const std::optional<fs::path>&,
                     int, std::optional<uintptr_t>>(),
            "executable"_a, "threads"_a = 0, nb::kw_only(), "memory_limit"_a = nb::none(),
-           "shape_log"_a = nb::none(), "device"_a = 0, "stream"_a = nb::none(),
-           "With threads=0, as many threads compute as the affinity mask and the CPU quota allow. "
-           "A call is refused if its arena, heap and outputs need more than memory_limit bytes. "
-           "Each successful call appends its sizes to the file shape_log. A model for CUDA runs on "
-           "that device, and on the stream with that handle, or else on one of its own.")
+           "shape_log"_a = nb::none(), "device"_a = 0, "stream"_a = nb::none())
       .def("run", &SharedVM::run, "inputs"_a, nb::kw_only(), "out"_a = nb::none(),
-           "timeout"_a = nb::none(),
-           "Takes arrays by name or in the model's order, and returns arrays in the model's order. "
-           "They are new, or else those of `out`, which must have the results' types and shapes. "
-           "Anything with __dlpack__, such as a PyTorch tensor, counts as an array. "
-           "For CUDA, inputs and `out` may have a __cuda_array_interface__. "
-           "A call that has run for `timeout` seconds raises Error.")
+           "timeout"_a = nb::none(), doc::run)
       .def("cancel", &SharedVM::cancel,
-           "Makes the call that another thread is running, if any, raise Error.")
+           "Makes the call in progress, if any, raise `Error`. Any thread may call this.")
       .def("release_memory", &SharedVM::release_memory,
-           "Frees the memory that the VM keeps between calls.")
-      .def("memory_usage", &SharedVM::memory_usage,
-           "Gives held_bytes, which the VM keeps now, and the last call's peaks: arena_bytes, "
-           "heap_bytes, and needed_bytes, which is what counts against the limit.")
-      .def_prop_ro("threads", &SharedVM::threads, "How many threads compute.");
+           "Frees the arena and the pool. The next call allocates them again.")
+      .def("memory_usage", &SharedVM::memory_usage, doc::memory_usage)
+      .def_prop_ro("threads", &SharedVM::threads,
+                   "The number of threads that compute, including the caller's.");
 
   nb::class_<Seats>(module, "Seats")
       .def(nb::init<int>())

@@ -2,6 +2,9 @@
 
 >>> vm = supple.VM(supple.compile("model.onnx"))
 >>> outputs = vm.run({"ids": ids})
+
+Attributes:
+    __version__: Supple's version, as a string.
 """
 
 import operator
@@ -57,41 +60,46 @@ def compile(
     verify_each: bool = False,
     plugin: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None = None,
 ) -> Executable:
-    """Compiles a model for all values of the symbols in its inputs' shapes.
+    """Compiles a model once, for all values of the symbols (named sizes) in its input shapes.
 
     Args:
-        model: The path of an ONNX or text IR (.sir) file, or the content of an ONNX file.
+        model: The path of an ONNX or text IR (.sir) file, or the bytes of an ONNX file.
         shape: Replaces the declared shapes of inputs, as in `{"image": ["batch", 3, "h", "w"]}`
-            or `{"image": "batch,3,h,w"}`. A fixed axis whose new name has "batch" in it runs each
-            row alone. Any other change gives the same graph at another size.
-        trust_shape: Changes a fixed size even where a constant seems to hold the old one.
-        constants: Fixes the values of inputs of an ONNX model, which are then no longer inputs.
-        dim: The sizes that a symbol may have: `{"batch": (1, 64)}`, with `None` for an open end,
-            or one size. A call with any other is refused.
-        buckets: Sizes that get a variant of their own, as in `{"batch": [1, 4]}`.
-        buckets_from: Chooses those sizes from this `shape_log` of a VM instead.
-        bucket_count: How many it chooses for each symbol. The default is 4.
-        pad: Pads inputs to the next bucket, and trims the outputs. The compile fails unless that
-            provably leaves them unchanged.
-        pad_value: What pads each input, as in `{"mask": 0}`. The default is 0.
+            or `{"image": "batch,3,h,w"}`. If a fixed axis gets a name that contains "batch", each
+            sample along it is computed independently. Any other change runs the same graph at the
+            new size.
+        trust_shape: Changes a fixed size even if a constant seems to hard-code the old size.
+        constants: Values for inputs of an ONNX model, by name. Those inputs become constants.
+        dim: The allowed sizes of each symbol: an inclusive range as in `{"batch": (1, 64)}`, with
+            None for an open end, or a single size. A call with any other size raises `Error`.
+        buckets: The sizes that get a specialised variant, as in `{"batch": [1, 4]}`.
+        buckets_from: A VM's `shape_log` to choose the buckets from, in place of `buckets`.
+        bucket_count: The number of buckets that `buckets_from` chooses per symbol; 4 by default.
+        pad: Pads inputs to the next bucket, and trims the outputs. The compile fails unless it can
+            prove that padding leaves the outputs unchanged.
+        pad_value: The value that pads each input, as in `{"mask": 0}`; 0 by default.
         trust_padding: Pads without that proof, as for a model that masks the padding.
-        prove: Proves memory safety for all sizes, and leaves the report in the result's `proof`.
+        prove: Proves memory safety for all sizes. The report is in the result's `proof`.
         disable_pass: The names of optional passes to skip.
-        cpu: LLVM's name for the processor, such as "x86-64-v3". The default is this machine's.
+        cpu: LLVM's name for the processor, such as "x86-64-v3"; by default this machine's.
         target: What to compile for: "cpu" or "cuda".
-        arch: For CUDA, the oldest GPU that the result is to run on. The default is "sm_80".
-        offload: Which libraries compute in place of generated kernels, as in "cudnn,cublas" or
-            `["onednn"]`, or "none". The default is none on the CPU; for CUDA it is cuDNN, and
-            cuBLAS for large products.
-        tf32: Lets cuBLAS and cuDNN round the factors of float32 products to TF32.
+        arch: For CUDA, the oldest GPU architecture to support; "sm_80" by default.
+        offload: The libraries to use in place of generated kernels, as in "cudnn,cublas" or
+            `["onednn"]`, or "none". By default the CPU uses none, and CUDA uses cuDNN for
+            convolutions and cuBLAS for large GEMMs.
+        tf32: Lets cuBLAS and cuDNN round the operands of float32 GEMMs and convolutions to TF32.
         tuning: A file that `supple tune` wrote, or several, whose records are merged.
         pipeline: The passes to run, in place of the standard ones.
         verify_each: Verifies and interprets the model after each pass, and names the first pass
             that breaks it.
-        plugin: A file, or several, to give to `load_plugin` first.
+        plugin: A plugin file, or several, to load first with `load_plugin`.
+
+    Returns:
+        The compiled model, which a `VM` runs.
 
     Raises:
-        Error: The model is damaged, inconsistent or unsupported.
+        Error: The model is damaged, inconsistent or unsupported, an option is invalid, or `prove`
+            has refuted memory safety.
     """
     if target not in ("cpu", "cuda"):
         raise Error(f'unknown target "{target}": the choices are "cpu" and "cuda"')
@@ -163,23 +171,31 @@ def from_torch(
 ) -> Executable:
     """Converts and compiles a PyTorch model once, for all sizes of its dynamic axes.
 
-    The result is compared with PyTorch at several sizes of each such axis before it is returned.
-    Nested tensors become inputs and outputs with names such as "past_key_values.0.key".
+    Before it returns, it compares the compiled model with PyTorch at several sizes of each dynamic
+    axis. Tensors in containers become separate inputs and outputs, named by their paths, such as
+    `past_key_values.0.key`. It needs the packages torch, onnx and onnxscript.
 
     Args:
-        model: An `nn.Module`, a TorchScript module, an `ExportedProgram`, or the file of one of
-            the last two. It is taken in evaluation mode, and left as it was.
+        model: An `nn.Module`, a TorchScript module, an `ExportedProgram`, or the path of a saved
+            TorchScript module or `ExportedProgram`. It runs in evaluation mode, and is not changed.
         example_inputs: A tensor, a tuple of positional arguments, or a dict of keyword arguments.
-            What is not a tensor keeps its value. An `ExportedProgram` may bring its own.
-        dynamic_shapes: The axes that vary, as in `{"x": {0: "batch", 1: "seq"}}`, or in the dicts
-            and tuples that `torch.export` takes. Equal names mean equal sizes, and "past + seq" is
-            allowed. An entry for a container holds for all its tensors. Without it, each axis
-            varies along which PyTorch runs the model at another size.
-        example_kwargs: Keyword arguments, beside positional ones.
-        options: As for `compile`.
+            Arguments that are not tensors become constants. An `ExportedProgram` that has its own
+            example needs none.
+        dynamic_shapes: The dynamic axes, as in `{"x": {0: "batch", 1: "seq"}}`, or in the dicts
+            and tuples that `torch.export` takes. Equal names mean equal sizes, and a formula such
+            as "past + seq" is allowed. An entry for a container applies to all its tensors. By
+            default, Supple enlarges each axis of the example, and keeps those that the model
+            accepts.
+        example_kwargs: Keyword arguments of the example, if it also has positional ones.
+        options: Keyword arguments of `compile`.
+
+    Returns:
+        The compiled model, which runs without PyTorch.
 
     Raises:
-        Error: No exporter gives a model that agrees with PyTorch. The message names the axis.
+        Error: A package is missing, the model fails on the example or writes to its buffers, or no
+            exporter gives a model that agrees with PyTorch. If an axis is the cause, the message
+            names it.
     """
     with _fork.converting:
         try:
@@ -195,7 +211,16 @@ def from_torch(
 
 
 def load_plugin(path: str | os.PathLike[str]) -> None:
-    """Adds a plugin's operators and passes to this process. Load only code that you trust."""
+    """Loads a plugin, whose operators, passes and back ends then apply to the whole process.
+
+    A plugin is native code, so load only one that you trust.
+
+    Args:
+        path: A shared object with a `SUPPLE_PLUGIN` block, built for this version of Supple.
+
+    Raises:
+        Error: The file can't be loaded, or is not a plugin for this version.
+    """
     with _fork.importing:
         from supple import _compiler
 
@@ -203,7 +228,15 @@ def load_plugin(path: str | os.PathLike[str]) -> None:
 
 
 def save(executable: Executable, path: str | os.PathLike[str]) -> None:
-    """Writes `executable` as one file, whole or not at all."""
+    """Writes an executable as one .supple file, atomically. The same as `executable.save(path)`.
+
+    Args:
+        executable: The compiled model.
+        path: The file to create or replace.
+
+    Raises:
+        Error: The file can't be written.
+    """
     executable.save(path)
 
 

@@ -8,11 +8,14 @@ TextPass = Callable[[str], str | None]
 
 
 class Pipeline:
-    """The standard passes, with those of the plugins loaded so far. `compile` takes it.
+    """An editable list of compiler passes, for `compile(pipeline=...)`.
 
-    A new pass is the name of a standard one, or a name and a function. That function takes text IR,
-    in which large constants are only named, and returns other text, or None to change nothing.
-    A pass may occur several times. A name that none has raises `Error`.
+    A new pipeline holds the standard passes, including those of the plugins loaded so far. The same
+    pass may occur several times. Each method that edits the pipeline returns it, so that calls can
+    be combined, and raises `Error` if it is given the name of a pass that does not exist.
+
+    A pass written in Python (a `TextPass`) is a function that takes the model as text IR, and
+    returns new text, or None to change nothing. Large constants appear in the text by name only.
     """
 
     def __init__(self) -> None:
@@ -24,7 +27,7 @@ class Pipeline:
         self._functions: list[TextPass] = []
 
     def __iter__(self) -> Iterator[str]:
-        """The passes' names, in order."""
+        """Iterates over the names of the passes, in order."""
         return iter(self._native.names())
 
     def __repr__(self) -> str:
@@ -39,19 +42,44 @@ class Pipeline:
         return self.__copy__()
 
     def insert_before(self, place: str, name: str, run: TextPass | None = None) -> "Pipeline":
-        """Adds a pass before the first that is called `place`, and returns this pipeline."""
+        """Inserts a pass before the first occurrence of another.
+
+        Args:
+            place: The name of a pass in this pipeline.
+            name: The name of the new pass.
+            run: The new pass. Without it, `name` must be the name of a standard pass.
+        """
         return self._add("before", place, name, run)
 
     def insert_after(self, place: str, name: str, run: TextPass | None = None) -> "Pipeline":
-        """Adds a pass after the first that is called `place`, and returns this pipeline."""
+        """Inserts a pass after the first occurrence of another.
+
+        Args:
+            place: The name of a pass in this pipeline.
+            name: The name of the new pass.
+            run: The new pass. Without it, `name` must be the name of a standard pass.
+        """
         return self._add("after", place, name, run)
 
     def replace(self, place: str, name: str, run: TextPass | None = None) -> "Pipeline":
-        """Runs a pass instead of each that is called `place`, and returns this pipeline."""
+        """Replaces every occurrence of a pass, which may be a required one.
+
+        Args:
+            place: The name of the pass to replace.
+            name: The name of the new pass.
+            run: The new pass. Without it, `name` must be the name of a standard pass.
+        """
         return self._add("instead", place, name, run)
 
     def remove(self, name: str) -> "Pipeline":
-        """Drops each pass of that name, unless it is required, and returns this pipeline."""
+        """Removes every occurrence of an optional pass.
+
+        Args:
+            name: The name of the pass to remove.
+
+        Raises:
+            Error: The pass is required.
+        """
         self._native.remove(name)
         return self
 

@@ -1,6 +1,12 @@
-"""Supple behind ONNX's backend interface. This module needs the onnx package.
+"""Supple as an `onnx.backend` implementation, for ONNX's test suite and similar tools.
+
+This module needs the onnx package. Its functions are the class methods of `Backend`.
 
 >>> outputs = supple.backend.prepare(onnx.load("model.onnx")).run([ids])
+
+Attributes:
+    run_model: Inherited from ONNX. `run_model(model, inputs, device="CPU", **kwargs)` is the same
+        as `prepare(model, device, **kwargs).run(inputs)`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -36,10 +42,14 @@ _AXES_INPUT = {
 
 
 class BackendRep(base.BackendRep):
-    """A model that is compiled at its first run.
+    """A prepared model, as `prepare` returns it. Its first `run` compiles it.
 
-    It is compiled again only when an input that names axes has another value, or one that the
-    model declares without a shape has another rank.
+    It is compiled again only when an input that lists axes, such as that of a reduction, changes
+    its value, or when an input with no declared shape changes its rank.
+
+    Args:
+        model: The ONNX model.
+        threads: The number of threads, as for `supple.VM`.
     """
 
     def __init__(self, model: onnx.ModelProto, threads: int = 0) -> None:
@@ -54,7 +64,19 @@ class BackendRep(base.BackendRep):
         self._compiled: tuple[object, supple.VM] | None = None
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """Takes the inputs by name or in the model's order, or a model's only input as an array."""
+        """Runs the model, and compiles it first if necessary.
+
+        Args:
+            inputs: A dict of arrays by input name, a list in the model's order, or one array if the
+                model has one input.
+            kwargs: Ignored.
+
+        Returns:
+            A named tuple of the outputs, in the model's order.
+
+        Raises:
+            supple.Error: The model can't be compiled, or the inputs don't fit it.
+        """
         feeds = self._by_name(inputs)
         constants = {name: np.asarray(feeds.pop(name)) for name in self._axes if name in feeds}
         shape = {
@@ -77,18 +99,33 @@ class BackendRep(base.BackendRep):
 
 
 class Backend(base.Backend):
-    """The only device is "CPU". `prepare` also takes `threads`, as `supple.VM` does."""
+    """Supple's implementation of `onnx.backend.base.Backend`. Its only device is "CPU"."""
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """Returns whether `device` is "CPU", with or without an index as in "CPU:0"."""
         return device.split(":")[0] == "CPU"
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        """Returns whether `device` is supported. It does not examine `model`."""
         return cls.supports_device(device)
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
+        """Prepares a model for repeated runs.
+
+        Args:
+            model: The ONNX model.
+            device: Must be "CPU".
+            kwargs: `threads` sets the number of threads, as for `supple.VM`. Others are ignored.
+
+        Returns:
+            The prepared model, which is compiled at its first run.
+
+        Raises:
+            supple.Error: The device is not supported.
+        """
         if not cls.supports_device(device):
             raise supple.Error(f'unknown device "{device}": the only one is "CPU"')
         return BackendRep(model, kwargs.get("threads", 0))
@@ -102,7 +139,21 @@ class Backend(base.Backend):
         outputs_info: Sequence[tuple[np.dtype[Any], tuple[int, ...]]] | None = None,
         **kwargs: Any,
     ) -> tuple[Any, ...]:
-        """Runs one node on arrays, at `opset_version` or else the newest opset."""
+        """Compiles and runs a single ONNX node.
+
+        Args:
+            node: The node.
+            inputs: A dict of arrays by input name, or a list in the node's order.
+            device: Must be "CPU".
+            outputs_info: Ignored, since Supple infers the outputs' types.
+            kwargs: `opset_version` selects the opset; by default the newest.
+
+        Returns:
+            A named tuple of the node's outputs.
+
+        Raises:
+            supple.Error: The node or the device is not supported, or the inputs don't fit the node.
+        """
         if not isinstance(inputs, Mapping):
             inputs = dict(zip(filter(None, node.input), inputs, strict=True))
         graph = onnx.helper.make_graph(

@@ -1,4 +1,4 @@
-"""Stands in for the `onnxruntime` module in ordinary code.
+"""A drop-in replacement for the commonly used part of the `onnxruntime` module.
 
 >>> import supple.onnxruntime as ort
 >>> outputs = ort.InferenceSession("model.onnx").run(None, {"ids": ids})
@@ -44,7 +44,7 @@ _CPU = "CPUExecutionProvider"
 
 
 class GraphOptimizationLevel(enum.IntEnum):
-    """Supple always applies all its passes."""
+    """Accepted for compatibility. Supple runs all its passes at every level."""
 
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1
@@ -54,7 +54,7 @@ class GraphOptimizationLevel(enum.IntEnum):
 
 
 class ExecutionMode(enum.IntEnum):
-    """Supple always runs one kernel at a time, on all its threads."""
+    """Accepted for compatibility. Supple runs one kernel at a time, on all its threads."""
 
     ORT_SEQUENTIAL = 0
     ORT_PARALLEL = 1
@@ -62,7 +62,14 @@ class ExecutionMode(enum.IntEnum):
 
 @dataclass(slots=True)
 class SessionOptions:
-    """`intra_op_num_threads` and fixed dimensions count. The rest is taken and has no effect."""
+    """The options of an `InferenceSession`.
+
+    Only `intra_op_num_threads` and `add_free_dimension_override_by_name` have an effect. The other
+    settings are accepted for compatibility.
+
+    Attributes:
+        intra_op_num_threads: The number of threads for one call. 0 means one per usable core.
+    """
 
     intra_op_num_threads: int = 0
     inter_op_num_threads: int = 0
@@ -82,23 +89,28 @@ class SessionOptions:
     _fixed_sizes: dict[str, int] = field(default_factory=dict, init=False, repr=False)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        """Keeps the entry, which has no effect."""
+        """Stores `value` under `key`. It has no effect on the session."""
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
-        """Gives an entry that was added."""
+        """Returns the value stored under `key`, or raises `supple.Error` if there is none."""
         if key not in self._entries:
             raise Error(f'the options have no entry "{key}"')
         return self._entries[key]
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
-        """Compiles for this one size of a symbol, and refuses any other."""
+        """Fixes a dynamic axis: the session compiles for one size, and refuses any other.
+
+        Args:
+            name: The axis's name in the model. A name that the model lacks is ignored.
+            size: The size to compile for.
+        """
         self._fixed_sizes[name] = int(size)
 
 
 @dataclass(slots=True)
 class RunOptions:
-    """Taken, without effect."""
+    """Options for one call. They are accepted for compatibility, and have no effect."""
 
     log_severity_level: int = -1
     log_verbosity_level: int = 0
@@ -107,7 +119,13 @@ class RunOptions:
 
 @dataclass(frozen=True)
 class NodeArg:
-    """An input or an output. `type` is such as "tensor(float)", and a size that varies is text."""
+    """Describes one input or output of a session.
+
+    Attributes:
+        name: The name that the model gives it.
+        type: ONNX Runtime's notation for its type, such as "tensor(float)" or "seq(tensor(int64))".
+        shape: An int for each fixed axis, and a string for each dynamic one. Empty for a sequence.
+    """
 
     name: str
     type: str
@@ -116,7 +134,7 @@ class NodeArg:
 
 @dataclass(frozen=True)
 class ModelMetadata:
-    """What the model's file says about itself."""
+    """The metadata in an ONNX file, as `InferenceSession.get_modelmeta` returns it."""
 
     producer_name: str
     graph_name: str
@@ -128,7 +146,19 @@ class ModelMetadata:
 
 
 class InferenceSession:
-    """A model that is compiled once, or found in the cache, and then runs at any shape."""
+    """Compiles an ONNX model, or loads it from the on-disk cache, and runs it at any input shape.
+
+    Args:
+        path_or_bytes: The path of an ONNX file, or its bytes.
+        sess_options: The thread count and any fixed dimensions.
+        providers: Execution providers. The model always runs on the CPU, and naming any provider
+            other than "CPUExecutionProvider" gives a warning.
+        provider_options: Ignored.
+        ignored: Other keyword arguments are ignored too.
+
+    Raises:
+        supple.Error: The model is damaged, inconsistent or unsupported.
+    """
 
     def __init__(
         self,
@@ -155,7 +185,20 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
     ) -> list[Any]:
-        """Gives new arrays for the named outputs, or for all. Threads may call it at once."""
+        """Runs the model. Several threads may call this concurrently.
+
+        Args:
+            output_names: The outputs to return. None or an empty list means all.
+            input_feed: The inputs by name: NumPy arrays, objects with `__dlpack__`, or Python lists
+                and numbers, which take the input's element type. Optional inputs may be left out.
+            run_options: Ignored.
+
+        Returns:
+            New arrays, in the order of `output_names`, or else in the model's order.
+
+        Raises:
+            supple.Error: A name is unknown, an input doesn't fit, or a run-time check fails.
+        """
         positions = [self._position_of(name) for name in output_names or []]
         feed: dict[str, Any] = self._absent | dict(input_feed)
         for name, value in input_feed.items():
@@ -165,37 +208,37 @@ class InferenceSession:
         return [outputs[i] for i in positions] if positions else outputs
 
     def get_inputs(self) -> list[NodeArg]:
-        """The inputs, in the model's order."""
+        """Returns the inputs, in the model's order."""
         return [_describe(port) for port in self._executable.inputs]
 
     def get_outputs(self) -> list[NodeArg]:
-        """The outputs, with the shapes that Supple has inferred."""
+        """Returns the outputs, with the shapes that Supple infers rather than the declared ones."""
         return [_describe(port) for port in self._executable.outputs]
 
     def get_providers(self) -> list[str]:
-        """Always the CPU's."""
+        """Returns `["CPUExecutionProvider"]`, the only provider."""
         return [_CPU]
 
     def set_providers(self, *providers: object, **options: object) -> None:
-        """Does nothing: the CPU runs."""
+        """Does nothing: the model always runs on the CPU."""
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        """The CPU has none."""
+        """Returns the options of each provider. The CPU provider has none."""
         return {_CPU: {}}
 
     def disable_fallback(self) -> None:
         """Does nothing: there is no other provider."""
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """None can be fed."""
+        """Returns an empty list: initializers are compiled in, and can't be fed."""
         return []
 
     def get_session_options(self) -> SessionOptions:
-        """Those that it was made with."""
+        """Returns the options that the session was created with."""
         return self._options
 
     def get_modelmeta(self) -> ModelMetadata:
-        """Reads the model again, which needs the `onnx` package."""
+        """Returns the model's metadata. It reads the model again, and needs the onnx package."""
         with _fork.importing:
             import onnx
 
@@ -220,17 +263,17 @@ class InferenceSession:
 
 
 def get_available_providers() -> list[str]:
-    """Always the CPU's. For a GPU, use `supple.compile(target="cuda")`."""
+    """Returns `["CPUExecutionProvider"]`. For a GPU, use `supple.compile(target="cuda")`."""
     return [_CPU]
 
 
 def get_all_providers() -> list[str]:
-    """Always the CPU's."""
+    """Returns `["CPUExecutionProvider"]`, the only provider."""
     return [_CPU]
 
 
 def get_device() -> str:
-    """Always "CPU"."""
+    """Returns "CPU"."""
     return "CPU"
 
 
@@ -239,11 +282,11 @@ def set_default_logger_severity(level: int) -> None:
 
 
 def disable_telemetry_events() -> None:
-    """Does nothing: Supple sends none."""
+    """Does nothing: Supple sends no telemetry."""
 
 
 def register() -> None:
-    """Makes later imports of `onnxruntime` give this module."""
+    """Makes `import onnxruntime` give this module from now on, in every package of the process."""
     sys.modules["onnxruntime"] = sys.modules[__name__]
 
 
