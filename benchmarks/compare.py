@@ -1,7 +1,7 @@
-"""Times one symbolic executable per model beside ONNX Runtime, OpenVINO, PyTorch and Apache TVM.
+"""Times one symbolic executable per model beside other engines, by default on pretrained models.
 
-Prints Markdown. Exits with 1 if a result of Supple's is wrong or a target is missed. Run it on an
-otherwise idle machine.
+Prints Markdown. Exits with 1 if a model can't be prepared, if a result of Supple's is wrong, or if
+models other than the pretrained ones miss a speed target. Run it on an otherwise idle machine.
 """
 
 import argparse
@@ -10,16 +10,18 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from harness import cases
-from harness import machine
 import shapes_cost
-from harness.engines import ENGINES
+from harness import cases, machine
+from harness.engines import BASELINE, ENGINES, OPENVINO, SUPPLE
 from harness.measure import JUDGED_LIMIT_FACTOR, Settings, compare
 from harness.reference import RefusedError
+from harness.results import ModelResult, faults, missed_targets
+from pretrained import cache
+from pretrained.catalog import CATALOG
 from reporting.report import Report
-from harness.results import ModelResult, missed_targets
-from seeded.suite import SUITE
 from reporting.tables import verdict
+from seeded import export
+from seeded.suite import SUITE
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
 
@@ -36,7 +38,13 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     models, mode = parser.add_mutually_exclusive_group(), parser.add_mutually_exclusive_group()
-    models.add_argument("--only", choices=list(SUITE), action="append", help="may be repeated")
+    add("--seeded", action="store_true", help="time the small models with seeded weights instead")
+    models.add_argument(
+        "--only",
+        action="append",
+        metavar="MODEL",
+        help=f"may be repeated: {', '.join(CATALOG)}; with --seeded: {', '.join(SUITE)}",
+    )
     models.add_argument(
         "folders",
         type=Path,
@@ -45,9 +53,12 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         help="other models: each has model.onnx, and sub-folders with input_0.npy and so on",
     )
     mode.add_argument(
-        "--engines", type=engine_list, default=list(ENGINES), help=f"some of {','.join(ENGINES)}"
+        "--engines",
+        type=engine_list,
+        help=f"some of {','.join(ENGINES)}; by default, those installed that suit the models",
     )
     mode.add_argument("--shapes-cost", action="store_true", help=shapes_cost.__doc__)
+    mode.add_argument("--prepare", action="store_true", help="get the models ready, and stop")
     add("--threads", type=int, default=2)
     add("--turns", type=int, default=7, help="how many each engine takes at each row")
     add("--turn-seconds", type=float, default=0.08)
@@ -64,7 +75,32 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     for name in "threads", "turns", "turn_seconds", "limit":
         if not getattr(options, name) > 0:
             parser.error(f"--{name.replace('_', '-')} must be above 0")
+    if options.seeded and options.folders:
+        parser.error("--seeded can't be combined with folders")
+    options.pretrained = not (options.seeded or options.shapes_cost or options.folders)
+    suite = list(CATALOG if options.pretrained else SUITE)
+    for name in options.only or []:
+        if name not in suite:
+            hint = " (it needs --seeded)" if name in SUITE else ""
+            parser.error(f'"{name}" is not one of {", ".join(suite)}{hint}')
+    options.only = options.only or suite
+    options.engines = options.engines or default_engines(options.pretrained)
     return options
+
+
+def default_engines(pretrained: bool) -> list[str]:
+    # PyTorch needs a module, and untuned TVM would take hours on the pretrained models.
+    suitable = [SUPPLE, BASELINE, OPENVINO] if pretrained else ENGINES
+    return [each for each in suitable if each in (SUPPLE, BASELINE) or ENGINES[each].is_installed()]
+
+
+def load_cases(options: argparse.Namespace) -> tuple[list[cases.Case], list[str]]:
+    """Also says which could not be prepared, and why."""
+    if options.folders:
+        return [cases.from_folder(folder) for folder in options.folders], []
+    if options.pretrained:
+        return cache.load_all(options.only)
+    return [export.load(name, options.output / "models") for name in options.only], []
 
 
 def with_progress(chosen: Sequence[cases.Case]) -> Iterator[cases.Case]:
@@ -91,17 +127,18 @@ def compare_engines(
     chosen: Sequence[cases.Case], engines: Sequence[str], settings: Settings, chart: Path
 ) -> tuple[list[str], list[str]]:
     """The report's sections, and the targets missed."""
-    peak = machine.peak_operations_per_second(settings.threads)
+    peak = machine.peak_operations_per_second(settings.threads) if settings.in_depth else None
     results = [compare(case, engines, settings) for case in with_progress(chosen)]
-    # Once more, in case the machine was busy the first time.
-    peak = max(peak, machine.peak_operations_per_second(settings.threads))
+    if peak:  # once more, in case the machine was busy the first time
+        peak = max(peak, machine.peak_operations_per_second(settings.threads))
     report = Report(results, engines, peak)
     method = (
         f"Against {report.versions() or 'no other engine'}. An engine has {settings.limit:g} s for "
         "a model; a slow one takes fewer turns, down to a single call."
     )
     sections = [method, *draw_chart(results, chart), *report.sections()]
-    return sections, missed_targets(results, settings.threads)
+    missed = missed_targets(results, settings.threads) if settings.in_depth else faults(results)
+    return sections, missed
 
 
 def compare_shapes(chosen: Sequence[cases.Case], settings: Settings) -> tuple[list[str], list[str]]:
@@ -119,24 +156,27 @@ def main() -> int:
     options = parse(sys.argv[1:])
     threads, output = options.threads, options.output
     command = options.supple.resolve()
-    settings = Settings(command, threads, options.turns, options.turn_seconds, options.limit)
+    turns = options.turns, options.turn_seconds
+    settings = Settings(command, threads, *turns, options.limit, in_depth=not options.pretrained)
     output.mkdir(parents=True, exist_ok=True)
-    chosen = [cases.from_folder(folder) for folder in options.folders] or [
-        cases.from_suite(name, output / "models") for name in options.only or SUITE
-    ]
+    chosen, unprepared = load_cases(options)
+    if options.prepare:
+        return 1 if unprepared else 0
     try:
         if options.shapes_cost:
             path = output / f"shapes-cost-{threads}.md"
             sections, missed = compare_shapes(chosen, settings)
         else:
-            path, chart = output / f"engines-{threads}.md", output / f"latency-{threads}.svg"
+            path = output / f"{'pretrained' if options.pretrained else 'engines'}-{threads}.md"
+            chart = output / f"latency-{threads}.svg"
             sections, missed = compare_engines(chosen, options.engines, settings, chart)
     except RefusedError as error:
         sys.exit(f"\n{error}")
     method = (
-        f"{machine.processor_name()}, {threads} thread{'s' * (threads > 1)}, float32. A time is "
+        f"{machine.processor_name()}, {threads} thread{'s' * (threads > 1)}. A time is "
         f"the median call of the quietest of {options.turns} turns of {options.turn_seconds:g} s."
     )
+    missed = unprepared + missed
     text = "\n\n".join([method, *sections, "## Targets", verdict(missed)])
     path.write_text(text + "\n")
     print(text)

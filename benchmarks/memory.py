@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import supple
-from harness.arrays import Arrays, input_folders, read_inputs
+from harness.arrays import Arrays, input_folders, read_inputs, write_inputs
 from models import BENCHMARKS, MEMORY_BENCHMARKS, Benchmark
 
 MOST_RATIO = 1.15
@@ -24,9 +24,8 @@ def write_folder(folder: Path, benchmark: Benchmark) -> Path:
     folder.mkdir()
     (folder / "model.onnx").write_bytes(benchmark.build())
     for shape in benchmark.shapes:
-        inputs = folder / "x".join(map(str, shape))
-        inputs.mkdir()
-        np.save(inputs / "input_0.npy", np.random.default_rng(0).standard_normal(shape, np.float32))
+        x = np.random.default_rng(0).standard_normal(shape, np.float32)
+        write_inputs(folder / "x".join(map(str, shape)), [x])
     return folder
 
 

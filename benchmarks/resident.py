@@ -4,16 +4,11 @@ It imports nothing but NumPy and that engine, as a deployed program would.
 """
 
 import argparse
-import re
 from pathlib import Path
 
 from harness.arrays import read_inputs
 from harness.engines import load_onnxruntime, load_supple
-
-
-def peak_resident_bytes() -> int:
-    # getrusage would include the peak of the parent, from before the exec.
-    return int(re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) * 1024
+from harness.peak_memory import peak_resident_bytes
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Checks that a long chain compiles in linear time, and that many VMs share few cores well.
+"""Checks that a long graph compiles in linear time, and that many VMs share few cores well.
 
 Exits with 1 if a target is missed.
 """
@@ -18,7 +18,7 @@ MOST_GROWTH = 1.5  # of the time per node, over ten times the nodes
 LEAST_THROUGHPUT = 0.75  # of eight VMs together, as a share of one's alone
 
 
-def chain(count: int) -> bytes:
+def long_graph(count: int) -> bytes:
     g = Graph()
     y = "x"
     for i in range(count):
@@ -27,7 +27,7 @@ def chain(count: int) -> bytes:
 
 
 def seconds_per_node(count: int) -> float:
-    model = chain(count)
+    model = long_graph(count)
     start = time.perf_counter()
     supple.compile(model)
     seconds = time.perf_counter() - start
@@ -53,7 +53,7 @@ def calls_per_second(executable: supple.Executable, x: np.ndarray, callers: int)
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=100_000, help="of the longer chain")
+    parser.add_argument("--nodes", type=int, default=100_000, help="of the longer graph")
     options = parser.parse_args()
     missed = []
     for name, benchmark in BENCHMARKS.items():

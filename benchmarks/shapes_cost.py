@@ -74,7 +74,7 @@ def measure_cost(case: Case, settings: Settings) -> Cost:
     over_steady = long_over_short = None
     with contestant(SUPPLE, case, settings) as symbolic:
         sure(symbolic.compile())
-        for sample in map(reference.sample, case.rows):
+        for sample in reference.rows():
             with contestant(SUPPLE, case, settings, static_flags(case, sample)) as static:
                 sure(static.compile())
                 rows.append((sample.label, *time_pair((symbolic, sample), (static, sample))))

@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 Arrays = list[NDArray[Any]]
 Dims = Sequence[int | str]
 
-TOLERANCE = 2e-4  # of the largest finite magnitude in a tensor
-
 
 def read_inputs(folder: Path) -> Arrays:
     """The files input_0.npy, input_1.npy and so on."""
@@ -29,19 +27,7 @@ def input_folders(folder: Path) -> list[Path]:
     return found
 
 
-def difference(outputs: Arrays, reference: Arrays) -> str | None:
-    """What is wrong with `outputs`, if anything."""
-    if len(outputs) != len(reference):
-        return f"there are {len(outputs)} outputs, not {len(reference)}"
-    for i, (got, expected) in enumerate(zip(outputs, reference, strict=True)):
-        if (got.dtype, got.shape) != (expected.dtype, expected.shape):
-            types = (f"{each.dtype}{list(each.shape)}" for each in (got, expected))
-            return f"output {i} is {', not '.join(types)}"
-        if expected.dtype.kind == "f":
-            bound = TOLERANCE * float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-            wrong = ~np.isclose(got, expected, rtol=0, atol=bound, equal_nan=True)
-        else:
-            wrong = got != expected
-        if wrong.any():
-            return f"{wrong.sum()} of {wrong.size} values of output {i} differ"
-    return None
+def write_inputs(folder: Path, inputs: Arrays) -> None:
+    folder.mkdir()
+    for i, array in enumerate(inputs):
+        np.save(folder / f"input_{i}.npy", array)

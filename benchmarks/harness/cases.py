@@ -1,7 +1,7 @@
-"""A model with the inputs to time it on, from the suite or from a folder."""
+"""A model with the inputs to time it on, from a suite or from a folder."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,10 +9,17 @@ import numpy as np
 import onnx
 
 from harness.arrays import Arrays, Dims, input_folders, read_inputs
-from seeded.export import exported
-from seeded.suite import SUITE, Sweep
 
 RECURRENT_OPERATORS = {"LSTM", "GRU", "RNN", "Loop", "Scan"}
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A panel of the chart: the first row's inputs, with `symbols` at each of `sizes`."""
+
+    label: str
+    symbols: Sequence[str]
+    sizes: Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -22,9 +29,12 @@ class Case:
     dims: Mapping[str, Dims]  # of each input
     rows: list[Arrays]
     is_recurrent: bool
-    network: str | None = None  # its name in networks.py
+    network: str | None = None  # its name in seeded/networks.py
     most_compile_seconds: float = math.inf
     sweep: Sweep | None = None
+    precision: str = "any"  # the group whose mean it counts in
+    original: Path | None = None  # the float32 model that a quantized or 16-bit one was made from
+    labels: Sequence[str] = ()  # of the rows, where their sizes would say too little
 
     def sizes(self, inputs: Arrays) -> dict[str, int]:
         return {
@@ -72,15 +82,6 @@ def read_model(model: Path) -> tuple[dict[str, Dims], bool]:
     weights = {each.name for each in graph.initializer}
     dims = {each.name: declared_dims(each) for each in graph.input if each.name not in weights}
     return dims, any(node.op_type in RECURRENT_OPERATORS for node in graph.node)
-
-
-def from_suite(name: str, cache: Path) -> Case:
-    entry, model = SUITE[name], exported(name, cache)
-    dims, is_recurrent = read_model(model)
-    rows = [entry.make_inputs(sizes) for sizes in entry.rows]
-    return Case(
-        name, model, dims, rows, is_recurrent, name, entry.most_compile_seconds, entry.sweep
-    )
 
 
 def from_folder(folder: Path) -> Case:

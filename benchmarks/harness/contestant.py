@@ -10,13 +10,13 @@ import tempfile
 import textwrap
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from harness.arrays import Arrays, difference
-from harness.engines import Job
+from harness import accuracy
+from harness.arrays import Arrays
+from harness.engines import SUPPLE, Job
 from harness.reference import Sample
-from harness.results import Gap
+from harness.results import REFUSED, Gap
 
 # Not charged to the time limit: PyTorch's first import from a cold disk is slow.
 IMPORT_SECONDS = 120
@@ -30,6 +30,7 @@ class Contestant:
         self.spent = 0.0
         self.version = ""
         self.peak_bytes = 0
+        self.errors: list[float] = []  # against the float32 model, at each sample checked
         self.ended: Gap | None = None
 
     def __enter__(self) -> "Contestant":
@@ -37,7 +38,7 @@ class Contestant:
         self.connection, theirs = multiprocessing.Pipe()
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, Path(__file__).with_name("worker.py"), str(theirs.fileno())],
+                [sys.executable, "-m", "harness.worker", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 cwd=self.folder.name,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
@@ -88,7 +89,7 @@ class Contestant:
         if isinstance(version, Gap):
             return self.end(version)
         self.version = version
-        seconds: float | Gap = self.ask("compile", self.job, failure="can't import")
+        seconds: float | Gap = self.ask("compile", self.job, failure=REFUSED)
         return self.end(seconds) if isinstance(seconds, Gap) else seconds
 
     def check(self, samples: Sequence[Sample]) -> float | Gap:
@@ -99,10 +100,23 @@ class Contestant:
             if isinstance(reply, Gap):
                 return reply
             outputs, seconds = reply
-            if fault := difference(outputs, sample.outputs):
+            if fault := self.judge(outputs, sample):
                 return Gap("wrong", f"at {sample.label}, {fault}")
             total += seconds
         return total
+
+    def judge(self, outputs: Arrays, sample: Sample) -> str | None:
+        """What is wrong with `outputs`, if anything."""
+        if sample.originals is None:
+            return accuracy.difference(outputs, sample.outputs)
+        if fault := accuracy.type_difference(outputs, sample.outputs):
+            return fault
+        self.errors.append(accuracy.relative_error(outputs[0], sample.originals[0]))
+        # Other engines' int8 kernels saturate on some processors. Their users get that speed, so
+        # they are timed all the same, and the report shows their error.
+        if self.engine != SUPPLE:
+            return None
+        return accuracy.excess_error(outputs, sample.outputs, sample.originals)
 
     def take_turn(self, samples: Sequence[Sample], seconds: float) -> float | Gap:
         result: float | Gap = self.ask("take_turn", [each.inputs for each in samples], seconds)

@@ -1,6 +1,7 @@
 """How each engine compiles and calls a model. Each imports its library only when it is used."""
 
 import importlib
+import importlib.util
 import os
 import subprocess
 import sys
@@ -23,7 +24,7 @@ Bind = Callable[[Arrays], Call]
 class Job:
     model: Path
     threads: int
-    network: str | None  # the model's name in networks.py
+    network: str | None  # the model's name in seeded/networks.py
     command: Path  # `supple`
     flags: Sequence[str] = ()  # for `supple compile`
 
@@ -108,6 +109,10 @@ class Engine:
     modules: Sequence[str]
     compile: Callable[[Job], Bind]
     hidden: Sequence[str] = ()  # optional modules that it must not find
+    has_mean: bool = True  # whether a mean of its times over Supple's says anything
+
+    def is_installed(self) -> bool:
+        return importlib.util.find_spec(self.modules[0]) is not None
 
     def start(self, threads: int) -> str:
         """Imports the library, which is no part of the compile time. Returns its version."""
@@ -120,6 +125,7 @@ class Engine:
 
 SUPPLE = "supple"
 BASELINE = "onnxruntime"
+OPENVINO = "openvino"
 PYTORCH = "pytorch"
 ENGINES = {
     SUPPLE: Engine("Supple", ["supple"], compile_supple),
@@ -127,8 +133,11 @@ ENGINES = {
         "ONNX Runtime", ["onnxruntime"], lambda job: load_onnxruntime(job.model, job.threads)
     ),
     # Its converter sends usage statistics when it is imported.
-    "openvino": Engine("OpenVINO", ["openvino"], compile_openvino, hidden=["openvino.tools.ovc"]),
+    OPENVINO: Engine("OpenVINO", ["openvino"], compile_openvino, hidden=["openvino.tools.ovc"]),
     PYTORCH: Engine("PyTorch", ["torch"], compile_pytorch),
-    # It would load PyTorch, which would then count as its memory.
-    "tvm": Engine("TVM", ["tvm", "tvm.relax.frontend.onnx"], compile_tvm, hidden=["torch"]),
+    # It would load PyTorch, which would then count as its memory. It runs untuned, which is far
+    # from its best, so it has no mean.
+    "tvm": Engine(
+        "TVM", ["tvm", "tvm.relax.frontend.onnx"], compile_tvm, hidden=["torch"], has_mean=False
+    ),
 }

@@ -30,6 +30,7 @@ class Settings:
     turns: int
     turn_seconds: float
     limit: float
+    in_depth: bool = True  # also count operations, and time mixed and unseen shapes
 
 
 def contestant(
@@ -116,7 +117,7 @@ def first_call(each: Contestant, larger: Arrays, unseen: Sequence[Sample]) -> Fi
 
 def compare(case: Case, engines: Sequence[str], settings: Settings) -> ModelResult:
     reference = Reference(case)
-    samples = [reference.sample(inputs) for inputs in case.rows]
+    samples = reference.rows()
     absent = {PYTORCH: Gap("no module")} if PYTORCH in engines and not case.network else {}
     with contextlib.ExitStack() as stack:
         field = {
@@ -130,12 +131,14 @@ def compare(case: Case, engines: Sequence[str], settings: Settings) -> ModelResu
             return steady_seconds(entries, turns, settings.turn_seconds) | absent
 
         compiled = {engine: each.compile() for engine, each in field.items()} | absent
-        result = ModelResult(case.name, compiled, case.most_compile_seconds)
+        result = ModelResult(
+            case.name, compiled, case.most_compile_seconds, precision=case.precision
+        )
         result.versions = {engine: each.version for engine, each in field.items()}
         for sample in samples:
-            operations = count_operations(case, sample.inputs)
+            operations = count_operations(case, sample.inputs) if settings.in_depth else 0
             result.rows.append(Row(sample.label, operations, time_all([sample])))
-        if len(samples) > 1:
+        if settings.in_depth and len(samples) > 1:
             operations = sum(row.operations for row in result.rows)
             result.rows.append(Row(MIXED, operations, time_all(samples)))
         # An engine that has not run every row has not shown its peak.
@@ -143,7 +146,8 @@ def compare(case: Case, engines: Sequence[str], settings: Settings) -> ModelResu
             engine: seconds if isinstance(seconds, Gap) else float(field[engine].peak_bytes)
             for engine, seconds in result.rows[-1].seconds.items()
         }
-        if found := find_unseen(reference):
+        result.errors = {engine: max(each.errors) for engine, each in field.items() if each.errors}
+        if settings.in_depth and (found := find_unseen(reference)):
             result.first_calls = {e: first_call(each, *found) for e, each in field.items()} | absent
         if case.sweep:
             result.sweep_label = case.sweep.label

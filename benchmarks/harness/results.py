@@ -7,9 +7,12 @@ from statistics import geometric_mean
 
 from harness.engines import BASELINE, SUPPLE
 
+# The speed targets of the seeded suite.
 LEAST_MEAN_RATIO = 1.5
 LEAST_MEAN_RATIO_ON_ONE_THREAD = 1.3
 LEAST_RATIO = 0.9
+
+REFUSED = "can't import"
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,11 @@ class Row:
         theirs, ours = self.seconds.get(engine), self.seconds.get(SUPPLE)
         return theirs / ours if isinstance(theirs, float) and isinstance(ours, float) else None
 
+    @property
+    def is_loss(self) -> bool:
+        """Whether Supple has no right result, or another engine is faster."""
+        return isinstance(self.seconds.get(SUPPLE), Gap) or bool(faster_than_supple(self.seconds))
+
 
 @dataclass
 class ModelResult:
@@ -52,6 +60,8 @@ class ModelResult:
     versions: Mapping[str, str] = field(default_factory=dict)
     sweep_label: str = ""
     sweep: dict[int, Figures] = field(default_factory=dict)
+    precision: str = "float32"
+    errors: Figures = field(default_factory=dict)  # against the float32 model, at the worst row
 
     def mean_ratio(self, engine: str) -> float | None:
         ratios = [ratio for row in self.rows if (ratio := row.ratio(engine))]
@@ -74,6 +84,17 @@ def faster_than_supple(figures: Figures) -> list[str]:
     known = {engine: each for engine, each in figures.items() if isinstance(each, float)}
     ours = known.get(SUPPLE, math.inf)
     return sorted((each for each in known if known[each] < ours), key=lambda each: known[each])
+
+
+def faults(results: Sequence[ModelResult]) -> list[str]:
+    """What fails a run without speed targets. A model that Supple refuses is only a loss."""
+    return [
+        f"{result.name}, {engine}: {gap.detail}"
+        for result in results
+        for engine in (SUPPLE, BASELINE)
+        for gap in result.gaps(engine)
+        if (engine, gap.brief) != (SUPPLE, REFUSED)
+    ]
 
 
 def missed_targets(results: Sequence[ModelResult], threads: int) -> list[str]:

@@ -12,9 +12,10 @@ from statistics import median
 
 from harness.arrays import Arrays
 from harness.engines import ENGINES, Bind, Call, Job, as_arrays
-from resident import peak_resident_bytes
+from harness.peak_memory import peak_resident_bytes
 
 LEAST_CALLS = 3
+LONG_CALL_SECONDS = 0.1  # cold caches add little to such a call, so one is enough
 SETTLING_SECONDS = 0.02
 
 
@@ -25,9 +26,10 @@ def seconds_of(call: Call) -> float:
 
 
 def median_seconds(call: Call, seconds: float) -> float:
-    times: list[float] = []
     end = time.perf_counter() + seconds
-    while len(times) < LEAST_CALLS or time.perf_counter() < end:
+    times = [seconds_of(call)]
+    least = 1 if times[0] > LONG_CALL_SECONDS else LEAST_CALLS
+    while len(times) < least or time.perf_counter() < end:
         times.append(seconds_of(call))
     return median(times)
 

@@ -1,4 +1,4 @@
-"""Exports the timed models from PyTorch to ONNX, once, with their sizes left symbolic."""
+"""Exports the seeded models from PyTorch to ONNX, once, with their sizes left symbolic."""
 
 import hashlib
 import sys
@@ -12,17 +12,26 @@ import onnx
 import onnx.parser
 from numpy.typing import NDArray
 
+from harness.cases import Case, read_model
 from seeded.suite import SUITE
 
 # What the export depends on, besides PyTorch.
 SOURCES = "cell.onnxtxt", "export.py", "networks.py", "suite.py"
 
 
+def load(name: str, cache: Path) -> Case:
+    entry, model = SUITE[name], exported(name, cache)
+    dims, is_recurrent = read_model(model)
+    rows = [entry.make_inputs(sizes) for sizes in entry.rows]
+    limit = entry.most_compile_seconds
+    return Case(name, model, dims, rows, is_recurrent, name, limit, entry.sweep, "float32")
+
+
 def exported(name: str, cache: Path) -> Path:
     try:
         recipe = metadata.version("torch").encode()
     except metadata.PackageNotFoundError:
-        sys.exit("the built-in models need PyTorch: install it, or name folders of ONNX models")
+        sys.exit("the seeded models need PyTorch: install it, or name folders of ONNX models")
     recipe += b"".join(Path(__file__).with_name(source).read_bytes() for source in SOURCES)
     path = cache / f"{name}-{hashlib.sha256(recipe).hexdigest()[:12]}.onnx"
     if not path.exists():

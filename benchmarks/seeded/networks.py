@@ -1,5 +1,6 @@
-"""The timed models as PyTorch modules, with seeded weights."""
+"""The seeded models as PyTorch modules."""
 
+# mypy: allow-subclassing-any
 from collections.abc import Callable
 
 import torch

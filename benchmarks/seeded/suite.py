@@ -1,4 +1,4 @@
-"""The timed models: their inputs, sizes and limits. networks.py defines what they compute."""
+"""The seeded models: their inputs, sizes and limits. networks.py defines what they compute."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,20 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.arrays import Arrays, Dims
+from harness.cases import Sweep
 
 VOCABULARY = 1000
 DECODER_LAYERS = 4
 DECODER_HEADS = 8
 DECODER_HEAD_WIDTH = 64
-
-
-@dataclass(frozen=True)
-class Sweep:
-    """A panel of the chart: the first row's inputs, with `symbols` at each of `sizes`."""
-
-    label: str
-    symbols: Sequence[str]
-    sizes: Sequence[int]
 
 
 @dataclass(frozen=True)

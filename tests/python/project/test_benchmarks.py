@@ -1,5 +1,6 @@
-"""The benchmark's logic. Nothing here needs PyTorch or depends on how long a call takes."""
+"""The benchmark's logic. Nothing here needs PyTorch, a download or a call of a certain speed."""
 
+import ast
 import signal
 from dataclasses import replace
 from pathlib import Path
@@ -8,16 +9,18 @@ import numpy as np
 import onnx.parser
 import pytest
 
-from harness import cases
 import compare
-from harness import measure
 import shapes_cost
-from harness.arrays import difference
+from command import BUILD
+from harness import cases, measure, worker
+from harness.accuracy import difference, excess_error
 from harness.reference import Reference, count_operations
+from harness.results import REFUSED, Gap, ModelResult, Row, faults, missed_targets
+from pretrained import cache, sources
+from pretrained.catalog import CATALOG, Recipe
 from reporting.report import Report
-from harness.results import Gap, ModelResult, Row, missed_targets
-from seeded.suite import SUITE
 from reporting.tables import three_digits
+from seeded.suite import SUITE
 
 SETTINGS = measure.Settings(Path("absent"), threads=1, turns=1, turn_seconds=0, limit=60)
 
@@ -87,10 +90,30 @@ def test_a_folder_without_a_model_is_refused(tmp_path):
         cases.from_folder(tmp_path)
 
 
-@pytest.mark.parametrize("flags", ["--engines supple,tmv", "--turns 0", "--only mlp folder"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--engines supple,tmv",
+        "--turns 0",
+        "--only piper folder",
+        "--only mlp",
+        "--seeded folder",
+        "--seeded --only piper",
+    ],
+)
 def test_bad_flags_are_refused(flags):
     with pytest.raises(SystemExit, match="2"):
         compare.parse(flags.split())
+
+
+def test_the_pretrained_suite_is_the_default():
+    options = compare.parse([])
+    assert options.pretrained and options.only == list(CATALOG)
+    assert (
+        {"supple", "onnxruntime"} <= set(options.engines) <= {"supple", "onnxruntime", "openvino"}
+    )
+    for flag in "--seeded", "--shapes-cost":
+        assert compare.parse([flag]).only == list(SUITE)
 
 
 def test_later_sentences_of_a_batch_are_padded():
@@ -104,6 +127,37 @@ def test_results_are_compared_at_the_scale_of_their_finite_values():
     for wrong in np.array([100, 0.03, -np.inf]), np.array([100, np.nan, -np.inf]), expected[:2]:
         assert difference([wrong], [expected])
     assert difference([], [expected])
+
+
+def test_a_quantized_result_is_judged_by_its_distance_from_the_float_model():
+    original = np.ones(200)
+    noise = np.resize([0.01, -0.01], 200)
+
+    def judge(got):
+        return excess_error([got], [original + noise], [original])
+
+    assert judge(original - 1.25 * noise) is None
+    assert "1.350% from float32" in judge(original + 1.35 * noise)
+    assert judge(np.where(noise > 0, np.nan, original))
+
+
+def test_only_supple_is_disqualified_for_its_quantization_error(product):
+    exact = Reference(product).sample(product.rows[0])
+    sample = replace(exact, outputs=[exact.outputs[0] * 1.01], originals=exact.outputs)
+    ours, theirs = (measure.contestant(each, product, SETTINGS) for each in ("supple", "openvino"))
+    coarse = [exact.outputs[0] * 1.1]
+    assert ours.judge(coarse, sample)
+    assert theirs.judge(coarse, sample) is None
+    assert theirs.errors == [pytest.approx(0.1)]
+    assert theirs.judge([coarse[0][:1]], sample)
+
+
+@pytest.mark.parametrize(("seconds", "calls"), [(0.001, 3), (0.5, 1)])
+def test_a_turn_has_three_calls_unless_they_are_long(monkeypatch, seconds, calls):
+    made = []
+    monkeypatch.setattr(worker, "seconds_of", lambda call: made.append(call) or seconds)
+    assert worker.median_seconds(print, 0) == seconds
+    assert len(made) == calls
 
 
 def test_an_engine_that_cannot_compile_leaves_a_gap_and_the_others_go_on(product):
@@ -171,9 +225,103 @@ def test_the_report_states_losses_gaps_and_shares():
     report = Report([result], ["supple", "onnxruntime", "openvino", "tvm"], peak=4e9)
     assert "| m | n 0 | 1000 | 2000 | 500 | can't import | 2.00 |" in report.latency()
     assert "| m | n 0 | 1000 | 25% | 12% | 50% | can't import |" in report.share_of_peak()
-    assert "| m | n 0 | OpenVINO | 0.50 |" in report.losses()
-    assert "|  | n 1 | OpenVINO, ONNX Runtime | 0.50 |" in report.losses()
+    assert "| m | n 0 | 1000 | 2.00 | 0.50 | - |" in report.losses()
+    assert "|  | n 1 | 1000 | 0.95 | 0.50 | - |" in report.losses()
     assert "| TVM | m | can't import | Loop is unknown |" in report.gaps()
+
+
+def test_the_report_leads_with_means_by_precision_and_counts_refusals_as_losses():
+    refusal = Gap(REFUSED, "no such operator")
+    results = [
+        model(4.0, 4.0, 4.0),
+        model(0.5, 2.0),
+        replace(model(0.1), name="slow", precision="int8"),
+        replace(model(1.0, supple=refusal), name="refused", precision="int8"),
+    ]
+    summary, losses, gaps, *_ = Report(results, ["supple", "onnxruntime"]).sections()
+    assert summary.splitlines()[-2:] == [
+        "| float32 | 2.00 | 2 of 2 | 1 of 5 |",
+        "| int8 | 0.10 | 1 of 2 | 2 of 2 |",
+    ]
+    assert losses.splitlines()[-3:] == [
+        "| m | n 0 | 1000 | 0.50 |",
+        "| slow | n 0 | 1000 | 0.10 |",
+        "| refused | n 0 | can't import | - |",
+    ]
+    assert "no such operator" in gaps
+
+
+def test_untuned_tvm_has_no_mean():
+    report = Report([model(2.0, tvm=98.0)], ["supple", "onnxruntime", "tvm"])
+    assert "TVM" not in report.summary() + report.means()
+    assert "98000" in report.latency()
+
+
+def test_a_wrong_result_fails_a_pretrained_run_but_a_loss_does_not():
+    assert not faults([model(0.1), model(1.0, supple=Gap(REFUSED, "no such operator"))])
+    assert faults([model(1.0, supple=Gap("wrong", "it differs"))]) == ["m, supple: it differs"]
+
+
+def test_each_recipe_names_a_function_and_a_float_original():
+    for recipe in CATALOG.values():
+        module, function = recipe.function.split(":")
+        source = Path(compare.__file__).parent / f"{module.replace('.', '/')}.py"
+        defined = {getattr(each, "name", ""): each for each in ast.parse(source.read_text()).body}
+        assert len(defined[function].args.args) == (2 if recipe.original else 1)
+        assert (recipe.precision == "float32") == (recipe.original is None)
+        assert not recipe.original or CATALOG[recipe.original].precision == "float32"
+
+
+def test_passages_are_unequal_so_that_batches_are_padded():
+    lengths = [len(each.split()) for each in sources.passages()]
+    assert len(lengths) >= 20 and max(lengths) > 5 * min(lengths)
+    assert sources.describe_batch(np.array([[1, 1], [1, 0]])) == "2 x 2 tokens, 25% padding"
+    assert sources.describe_batch(np.ones((1, 9))) == "1 x 9 tokens"
+
+
+def linear(path):
+    random = np.random.default_rng(0)
+    text = "main (float[n,64] x) => (float[n,64] y) { y = MatMul(x, w) }"
+    graph = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}')
+    weights = random.standard_normal((64, 64), np.float32)
+    graph.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    onnx.save(graph, path)
+    return {f"{n} vectors": [random.standard_normal((n, 64), np.float32)] for n in (9, 5)}
+
+
+def interrupted(path):
+    linear(path)
+    raise OSError("no network")
+
+
+@pytest.fixture
+def catalog(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    recipes = {
+        "linear": Recipe(f"{__name__}:linear"),
+        "linear_int8": Recipe("pretrained.quantize:dynamic_int8", "int8", "linear"),
+        "absent": Recipe(f"{__name__}:interrupted"),
+    }
+    for name, recipe in recipes.items():
+        monkeypatch.setitem(CATALOG, name, recipe)
+
+
+def test_a_model_is_prepared_once_and_a_failure_leaves_nothing(catalog, tmp_path, monkeypatch):
+    (case,), failures = cache.load_all(["absent", "linear"])
+    assert failures == ["absent could not be prepared: OSError: no network"]
+    assert list(cache.root().iterdir()) == [case.model.parent]
+    assert case.model.is_relative_to(tmp_path / "supple")
+    monkeypatch.setitem(CATALOG, "linear", CATALOG["absent"])
+    assert cache.load("linear").labels == ["9 vectors", "5 vectors"]
+
+
+def test_a_quantized_model_is_timed_on_its_originals_rows(catalog):
+    settings = replace(SETTINGS, command=BUILD / "bin/supple", in_depth=False)
+    result = measure.compare(cache.load("linear_int8"), ["supple", "onnxruntime"], settings)
+    assert result.precision == "int8"
+    assert [row.label for row in result.rows] == ["9 vectors", "5 vectors"]
+    assert all(row.ratio("onnxruntime") for row in result.rows)
+    assert 0.001 < result.errors["supple"] < 0.03
 
 
 def test_figures_have_three_digits():
