@@ -1,3 +1,12 @@
+// Schedules an elementwise GPU kernel whose loads are transposed relative to its stores.
+//
+//   y[i, j] = f(x[j, i])    =>    for each 32x32 tile, in one thread block:
+//                                   tile[i, j] = x[j, i]        // neighbouring threads along i
+//                                   y[i, j] = f(tile[i, j])     // neighbouring threads along j
+//
+// It applies to up to four loads, where both axes have at least 8 elements. Each load takes a tile
+// of shared memory, which is padded by one column against bank conflicts.
+
 #include "lowering/gpu/transpose.h"
 
 #include <algorithm>
@@ -38,9 +47,10 @@ void launch_tiles(LoopBuilder& b, const Nest& nest, size_t axis, const Exprs& lo
   Shape tiles = nest.extents;
   tiles[axis] = ceil_div(tiles[axis], side);
   tiles.back() = ceil_div(tiles.back(), side);
-  std::vector<int64_t> tiles;
+  std::vector<int64_t> buffers;
   for (const Expr& read : loads) {
-    tiles.push_back(b.buffer("tile", loops::Buffer::Role::Shared, {read.dtype(), {side * pitch}}));
+    buffers.push_back(
+        b.buffer("tile", loops::Buffer::Role::Shared, {read.dtype(), {side * pitch}}));
   }
   b.blocks(element_count(tiles), block_threads, [&](const Dim& block) {
     const Substitution tile = indices_at(b, nest.axes, tiles, block);
@@ -61,11 +71,11 @@ void launch_tiles(LoopBuilder& b, const Nest& nest, size_t axis, const Exprs& lo
       });
     };
     each_element(true, [&](const Substitution& at, const Dim& slot) {
-      b.store_all(tiles[0], slot, substitute(loads, at));
+      b.store_all(buffers[0], slot, substitute(loads, at));
     });
     each_element(false, [&](const Substitution& at, const Dim& slot) {
       std::unordered_map<Expr, Expr> kept;
-      for (size_t i = 0; i < loads.size(); ++i) kept[loads[i]] = b.read(tiles[i], slot);
+      for (size_t i = 0; i < loads.size(); ++i) kept[loads[i]] = b.read(buffers[i], slot);
       Nest rest = nest;
       rest.values = replace(nest.values, [&](const Expr& node) { return kept[node]; });
       store_element(b, rest, at);

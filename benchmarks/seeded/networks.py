@@ -1,12 +1,13 @@
-"""The timed models as PyTorch modules, with seeded weights."""
+"""The seeded models as PyTorch modules."""
 
+# mypy: allow-subclassing-any
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from suite import DECODER_HEAD_WIDTH, DECODER_HEADS, DECODER_LAYERS, VOCABULARY
+from seeded.suite import DECODER_HEAD_WIDTH, DECODER_HEADS, DECODER_LAYERS, VOCABULARY
 
 MOST_POSITIONS = 512
 
