@@ -12,36 +12,12 @@
 namespace supple {
 namespace {
 
-/// The bytes in the first character of `text`. It is 0 for a control character or bad UTF-8.
-size_t printable_length(std::string_view text) {
-  const auto byte = [&](size_t i) -> unsigned {
-    return i < text.size() ? static_cast<unsigned char>(text[i]) : 0U;
-  };
-  const unsigned first = byte(0);
-  if (first < 0x80) return first >= 0x20 && first != 0x7F ? 1 : 0;
-  if (first < 0xC2 || first > 0xF4) return 0;
-  const size_t length = first < 0xE0 ? 2 : first < 0xF0 ? 3 : 4;
-  unsigned code = first & (0x7FU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    if ((byte(i) & 0xC0U) != 0x80) return 0;
-    code = (code << 6U) | (byte(i) & 0x3FU);
-  }
-  const unsigned least = length == 2 ? 0xA0 : length == 3 ? 0x800 : 0x10000;
-  const bool is_surrogate = code >= 0xD800 && code <= 0xDFFF;
-  return code >= least && code <= 0x10FFFF && !is_surrogate ? length : 0;
-}
-
+/// A node's name may hold any bytes. The quotes around it stay as they are.
 std::string escape_unprintable(std::string_view text) {
-  std::string escaped;
-  while (!text.empty()) {
-    const size_t length = printable_length(text);
-    if (length > 0) {
-      escaped += text.substr(0, length);
-    } else {
-      escaped += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
-    }
-    text.remove_prefix(length > 0 ? length : 1);
-  }
+  const std::string quoted = fmt::format("{:?}", text);
+  std::string escaped = quoted.substr(1, quoted.size() - 2);
+  for (size_t at = 0; (at = escaped.find("\\\"", at)) != std::string::npos; ++at)
+    escaped.erase(at, 1);
   return escaped;
 }
 

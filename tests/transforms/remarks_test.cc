@@ -49,7 +49,7 @@ TEST(Remarks, EscapeWhatATerminalShouldNotGet) {
   Remark remark{.pass = "p", .outcome = "stays", .reason = "why"};
   remark.nodes.emplace_back("\x1b[2J\n\xff\xc2\x9b\xed\xa0\x80{}\xc3\xa9\xe2\x82");
   EXPECT_EQ(remark.summary(),
-            "\\x1b[2J\\x0a\\xff\\xc2\\x9b\\xed\\xa0\\x80{}\xc3\xa9\\xe2\\x82 stays: why");
+            "\\x1b[2J\\n\\xff\\x9b\\xed\\xa0\\x80{}\xc3\xa9\\xe2\\x82 stays: why");
 }
 
 TEST(Remarks, OfAGemmThatStaysInItsLoop) {

@@ -94,7 +94,7 @@ def test_odd_bytes_in_a_name_are_escaped():
     Path("m.onnx").write_bytes(integer_gemm().replace(b"product", b"\x1b[2J\n\xff{"))
     done = call("compile", "m.onnx", "-o", "m.supple", "--explain")
     for text in (done.stdout, done.stderr):
-        assert r'node "\x1b[2J\x0a\xff{"' in text
+        assert r'node "\x1b[2J\n\xff{"' in text
     with pytest.warns(supple.PerformanceWarning, match=r"\\xff"):
         supple.compile("m.onnx")
 
