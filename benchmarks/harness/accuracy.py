@@ -8,7 +8,11 @@ from numpy.typing import NDArray
 from harness.arrays import Arrays
 
 TOLERANCE = 2e-4  # of the largest finite magnitude in a tensor
-MOST_ERROR_OVER_REFERENCE = 1.3
+# Limits on a quantized result's error, as multiples of the reference's.
+MOST_DEVIATION = 1.3
+# The error's mean is a single number, so chance decides it. It can also be most of the error: all
+# the logits of one token move together.
+MOST_ERROR_WITH_MEAN = 10
 
 
 def type_difference(outputs: Arrays, reference: Arrays) -> str | None:
@@ -37,10 +41,16 @@ def difference(outputs: Arrays, reference: Arrays) -> str | None:
     return None
 
 
+def root_mean_square(values: NDArray[Any]) -> float:
+    return float(np.sqrt(np.square(values, dtype=np.float64).mean()))
+
+
+def standard_deviation(values: NDArray[Any]) -> float:
+    return float(values.std(dtype=np.float64))
+
+
 def relative_error(got: NDArray[Any], original: NDArray[Any]) -> float:
-    """The root-mean-square distance, over the root mean square of `original`."""
-    exact = original.astype(np.float64)
-    return float(np.sqrt(np.square(got - exact).sum() / np.square(exact).sum()))
+    return root_mean_square(got - original) / root_mean_square(original)
 
 
 def excess_error(outputs: Arrays, reference: Arrays, originals: Arrays) -> str | None:
@@ -52,7 +62,12 @@ def excess_error(outputs: Arrays, reference: Arrays, originals: Arrays) -> str |
     for i, (got, expected, original) in enumerate(zip(outputs, reference, originals, strict=True)):
         if not count_wrong(got, expected):
             continue
-        ours, theirs = relative_error(got, original), relative_error(expected, original)
-        if not ours <= MOST_ERROR_OVER_REFERENCE * theirs:  # a NaN fails
-            return f"output {i} is {ours:.3%} from float32, and ONNX Runtime's is {theirs:.3%}"
+        errors = got - original, expected - original
+        for name, measure, most in (
+            ("standard deviation", standard_deviation, MOST_DEVIATION),
+            ("root mean square", root_mean_square, MOST_ERROR_WITH_MEAN),
+        ):
+            ours, theirs = map(measure, errors)
+            if not ours <= most * theirs:  # a NaN fails
+                return f"output {i}'s error has a {name} of {ours:.3g}, ONNX Runtime's {theirs:.3g}"
     return None

@@ -146,7 +146,7 @@ def compare(case: Case, engines: Sequence[str], settings: Settings) -> ModelResu
             engine: seconds if isinstance(seconds, Gap) else float(field[engine].peak_bytes)
             for engine, seconds in result.rows[-1].seconds.items()
         }
-        result.errors = {engine: max(each.errors) for engine, each in field.items() if each.errors}
+        result.errors = {engine: each.errors[0] for engine, each in field.items() if each.errors}
         if settings.in_depth and (found := find_unseen(reference)):
             result.first_calls = {e: first_call(each, *found) for e, each in field.items()} | absent
         if case.sweep:

@@ -61,7 +61,7 @@ class ModelResult:
     sweep_label: str = ""
     sweep: dict[int, Figures] = field(default_factory=dict)
     precision: str = "float32"
-    errors: Figures = field(default_factory=dict)  # against the float32 model, at the worst row
+    errors: Figures = field(default_factory=dict)  # against the float32 model, at the first row
 
     def mean_ratio(self, engine: str) -> float | None:
         ratios = [ratio for row in self.rows if (ratio := row.ratio(engine))]

@@ -108,7 +108,7 @@ class Report:
             return ""
         return (
             "## Quantization error\n\nThe root-mean-square distance of the first output from the "
-            "float32 model's, relative to that output's own size, at the worst row.\n\n"
+            "float32 model's, relative to that output's own size, at the first row.\n\n"
             + table(["Model", *self.titles], rows)
         )
 

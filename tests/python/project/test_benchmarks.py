@@ -137,7 +137,9 @@ def test_a_quantized_result_is_judged_by_its_distance_from_the_float_model():
         return excess_error([got], [original + noise], [original])
 
     assert judge(original - 1.25 * noise) is None
-    assert "1.350% from float32" in judge(original + 1.35 * noise)
+    assert "standard deviation of 0.0135" in judge(original + 1.35 * noise)
+    assert judge(original + noise + 0.05) is None
+    assert "root mean square" in judge(original + noise + 0.11)
     assert judge(np.where(noise > 0, np.nan, original))
 
 
@@ -145,10 +147,10 @@ def test_only_supple_is_disqualified_for_its_quantization_error(product):
     exact = Reference(product).sample(product.rows[0])
     sample = replace(exact, outputs=[exact.outputs[0] * 1.01], originals=exact.outputs)
     ours, theirs = (measure.contestant(each, product, SETTINGS) for each in ("supple", "openvino"))
-    coarse = [exact.outputs[0] * 1.1]
+    coarse = [exact.outputs[0] * 1.2]
     assert ours.judge(coarse, sample)
     assert theirs.judge(coarse, sample) is None
-    assert theirs.errors == [pytest.approx(0.1)]
+    assert theirs.errors == [pytest.approx(0.2)]
     assert theirs.judge([coarse[0][:1]], sample)
 
 
