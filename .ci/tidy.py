@@ -23,6 +23,7 @@ PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sup
 TIDY = ["clang-tidy-19", "--quiet"]
 # As cmake/unity.cmake names them.
 UNITY_FILE = re.compile(r"(unity_.+)\.\d+_cxx\.cxx")
+PRECOMPILED = re.compile(r" -fpch-preprocess| -Winvalid-pch .*")
 SHORT_NAME = re.compile(r"^ *(?:using [\w:]+::|namespace )(\w+)(?:;| =)", re.MULTILINE)
 
 
@@ -61,7 +62,8 @@ def batches_of(database: list[dict[str, str]]) -> list[Batch]:
     for entry in database:
         file = Path(entry["file"])
         # The build already fails on g++'s warnings. Clang's differ, and it lacks some flags.
-        flags = (*shlex.split(entry["command"].partition(" -o ")[0])[1:], "-w")
+        command = PRECOMPILED.sub("", entry["command"].partition(" -o ")[0])
+        flags = (*shlex.split(command)[1:], "-w")
         if unity := UNITY_FILE.fullmatch(file.name):
             groups[file.with_name(unity[1]), flags] += direct_includes(file)
         elif file.is_relative_to(ROOT) and not file.is_relative_to(BUILD):

@@ -1,7 +1,7 @@
 # Most of a source's compile time goes to headers and templates that its neighbours use too, so the
 # sources of a folder are compiled together, as unity batches. A batch is kept small, since editing
-# one of its sources compiles all of them again.
-option(SUPPLE_UNITY "Compile the sources of each folder in batches" ON)
+# one of its sources compiles all of them again. The standard headers are precompiled too.
+option(SUPPLE_UNITY "Compile the sources of each folder in batches, with precompiled headers" ON)
 set(SUPPLE_UNITY_BYTES 64000 CACHE STRING "About how much source goes into a batch")
 
 # Batches the sources that `target` has so far. With WHOLE, batches may span its folders.
@@ -42,4 +42,31 @@ function(supple_unity target)
     endforeach()
   endforeach()
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  # g++ takes a private type in an included source for one in a header.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endfunction()
+
+# Gives `target` the standard headers, and any others that are listed, precompiled. Targets that name
+# the same `group` share them, and must have the same optimization flags.
+function(supple_precompile target group)
+  if(NOT SUPPLE_UNITY)
+    return()
+  endif()
+  get_property(owner GLOBAL PROPERTY supple_precompiled_${group})
+  if(owner)
+    target_precompile_headers(${target} REUSE_FROM ${owner})
+  else()
+    set_property(GLOBAL PROPERTY supple_precompiled_${group} ${target})
+    target_precompile_headers(${target} PRIVATE
+      <algorithm> <array> <cmath> <filesystem> <functional> <map> <memory> <mutex> <numeric>
+      <optional> <set> <span> <string> <unordered_map> <unordered_set> <variant> <vector>
+      <fmt/format.h> ${ARGN})
+  endif()
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
+endfunction()
+
+# Compiles some sources of this folder's targets with other flags, and so on their own.
+function(supple_source_options options)
+  set_source_files_properties(${ARGN} PROPERTIES
+    COMPILE_OPTIONS "${options}" SKIP_PRECOMPILE_HEADERS ON)
 endfunction()

@@ -1,3 +1,5 @@
+add_compile_options(-O0)
+
 # Makes the program example_<name> of <name>.cc.
 function(supple_example name)
   add_executable(example_${name} ${name}.cc)

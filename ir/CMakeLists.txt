@@ -1,6 +1,5 @@
 supple_layer(ir PUBLIC supple_arith)
 
 # The evaluator also folds and packs weights, of any size.
-set_source_files_properties(
-  interpreter/cells.cc interpreter/index_lanes.cc interpreter/value_lanes.cc
-  PROPERTIES COMPILE_OPTIONS "-O2;-ftree-vectorize")
+supple_source_options("-O2;-ftree-vectorize"
+  interpreter/cells.cc interpreter/index_lanes.cc interpreter/value_lanes.cc)

@@ -24,8 +24,9 @@ if(CUDA_INCLUDE_DIR)
   supple_find_library_header(CUDNN cudnn_graph.h ${in_toolkit})  # which came with cuDNN 9
 endif()
 
-supple_layer(vm PUBLIC supple_support
+supple_layer(vm HOT PUBLIC supple_support
              PRIVATE supple_library_headers Threads::Threads ${CMAKE_DL_LIBS})
-target_compile_options(supple_vm PRIVATE $<$<CONFIG:Release>:-O2>)
 set_source_files_properties(version.cc PROPERTIES
   COMPILE_DEFINITIONS SUPPLE_VERSION="${PROJECT_VERSION}")
+# The random programs link their own allocator in place of this one.
+set_source_files_properties(host/allocator.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -23,7 +23,7 @@ namespace {
 
 using namespace loops;
 
-constexpr int64_t block_threads = 128;
+constexpr int64_t threads_per_block = 128;
 /// For a nest whose extents the host can't tell.
 constexpr int64_t default_blocks = 256;
 
@@ -86,7 +86,7 @@ class NestBinder {
       const auto* loop = statement.as<For>();
       if (loop == nullptr || loop->kind != For::Kind::Parallel) return;
       const Dim needed =
-          ceil_div(element_count(extents_of(nest_of(*loop))).substitute(lets), block_threads);
+          ceil_div(element_count(extents_of(nest_of(*loop))).substitute(lets), threads_per_block);
       const bool is_known = std::ranges::all_of(needed.symbols(), [&](const std::string& name) {
         return std::ranges::count(kernel.symbols, symbol(name)) > 0;
       });
@@ -96,8 +96,8 @@ class NestBinder {
 
   Kernel run() {
     Kernel bound = kernel_;
-    const For threads{thread_, block_threads, For::Kind::Threads, 0, bind(kernel_.body)};
-    bound.body = {For{block_, blocks_, For::Kind::Blocks, block_threads, {threads}}};
+    const For threads{thread_, threads_per_block, For::Kind::Threads, 0, bind(kernel_.body)};
+    bound.body = {For{block_, blocks_, For::Kind::Blocks, threads_per_block, {threads}}};
     bound.schedule = "thread per iteration";
     return bound;
   }
@@ -122,8 +122,8 @@ class NestBinder {
 
   For share(const std::vector<const For*>& nest) {
     const Shape extents = extents_of(nest);
-    const Dim own = block_ * block_threads + thread_;
-    const Dim all = blocks_ * block_threads;
+    const Dim own = block_ * threads_per_block + thread_;
+    const Dim all = blocks_ * threads_per_block;
     For turns{symbol(fmt::format("_turn{}", nests_++)),
               ceil_div(element_count(extents) - own, all)};
     const Index at = unflatten(own + turns.index * all, extents);

@@ -17,7 +17,7 @@ using Kind = LoopBuilder::Kind;
 using Role = loops::Buffer::Role;
 using loops::warp_threads;
 
-enum : uint8_t { Input, Result };
+enum : uint8_t { Input, Scanned };
 
 /// One thread takes a line this short, and any line if many lie side by side.
 constexpr int64_t most_thread_line = 32;
@@ -89,11 +89,11 @@ class ScanSchedule {
     launch_threads(b_, lines_ * min(length_, 1), [&](const Dim& line) {
       const Dim origin = origin_of(line);
       const Expr total = b_.declare(b_.read(Input, origin));
-      b_.store(Result, origin, total);
+      b_.store(Scanned, origin, total);
       b_.loop(Kind::Serial, "k", max(length_ - 1, 0), [&](const Dim& k) {
         const Dim at = origin + (k + 1) * stride_;
         b_.assign(total, merge(total, b_.read(Input, at)));
-        b_.store(Result, at, total);
+        b_.store(Scanned, at, total);
       });
     });
   }
@@ -168,7 +168,7 @@ class ScanSchedule {
     threads([&](const Dim& thread) {
       const Expr before = b_.declare(b_.read(own, thread));
       lanes(thread, [&](const Dim& kept, const Dim& at) {
-        b_.store(Result, at, merge(before, b_.read(elements, kept)));
+        b_.store(Scanned, at, merge(before, b_.read(elements, kept)));
       });
     });
   }

@@ -10,6 +10,8 @@ add_executable(random_programs main.cc)
 target_link_libraries(random_programs PRIVATE random_trials CLI11::CLI11)
 target_compile_options(random_programs PRIVATE -O0)
 add_test(NAME RandomPrograms.AgreeWithTheInterpreter COMMAND random_programs --seconds 60)
+# It starts first, so that the other tests run beside it.
+set_tests_properties(RandomPrograms.AgreeWithTheInterpreter PROPERTIES COST 60)
 
 # Only so that it is linted and warned about like the rest.
 add_library(one_call OBJECT one_call.cc)

@@ -200,7 +200,7 @@ class ThreadPool::Worker {
     if (has_thread_) pthread_join(thread_, nullptr);
   }
 
-  void offer(const Job& job, const ThreadMemory& memory) {
+  void offer(const Job& job, const ThreadScratch& memory) {
     job_ = job;
     job_.memory = memory.start + number_ * memory.bytes;
     phase_.store(Phase::Offered, std::memory_order_release);

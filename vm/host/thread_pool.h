@@ -17,7 +17,7 @@ struct KernelOutcome {
 };
 
 /// Thread `t` has `bytes` from `start + t * bytes` on.
-struct ThreadMemory {
+struct ThreadScratch {
   std::byte* start = nullptr;
   int64_t bytes = 0;
 };
@@ -27,7 +27,7 @@ struct LaunchOptions {
   int most_pieces = 1;
   /// Whether each thread takes the parts of its share from the last to the first.
   bool backwards = false;
-  ThreadMemory memory;
+  ThreadScratch memory;
 };
 
 /// Runs one kernel at a time. The calling thread is worker 0.

@@ -118,7 +118,7 @@ class Machine {
   std::vector<KernelProfile> profile_;
   std::optional<Clock::time_point> trace_start_;
   std::vector<KernelEvent> trace_;
-  ThreadMemory thread_memory_;
+  ThreadScratch thread_memory_;
   /// For each kernel, whether this call has launched it an odd number of times.
   std::vector<uint8_t> ran_forwards_;
   std::atomic<bool> cancelled_ = false;

@@ -11,7 +11,7 @@
 namespace supple::onnx {
 namespace {
 
-using Finding = std::optional<RowDependence>;
+using MaybeDependence = std::optional<RowDependence>;
 
 /// The shape of a tensor, or of an array's elements.
 Shape element_shape(const Type& type) {
@@ -26,10 +26,10 @@ class Prover {
  public:
   explicit Prover(Dim rows) : rows_(std::move(rows)) {}
 
-  Finding prove(const Block& body) {
+  MaybeDependence prove(const Block& body) {
     Analyzer facts;
     for (const Dim& size : body.binds) facts.declare(size);
-    Finding finding = visit(body, facts);
+    MaybeDependence finding = visit(body, facts);
     for (const Binding& binding : body.bindings) {
       const auto is_merged_output = [&](const Var& result) {
         return std::ranges::count(body.results, result) > 0 &&
@@ -43,11 +43,11 @@ class Prover {
 
  private:
   /// What is wrong with the block's results.
-  Finding visit(const Block& block, Analyzer facts) {
+  MaybeDependence visit(const Block& block, Analyzer facts) {
     for (const Binding& binding : block.bindings) {
       if (const auto* check = binding.op.as<ops::Check>()) {
         visit_check(*check, binding, facts);
-      } else if (const Finding finding = examine(binding, facts)) {
+      } else if (const MaybeDependence finding = examine(binding, facts)) {
         for (const Var& result : binding.results) unsound_values_[result] = *finding;
         for (const Dim& size : binding.binds) unsound_symbols_[size.name()] = *finding;
       }
@@ -63,8 +63,8 @@ class Prover {
     }
   }
 
-  Finding inherited(const Vars& values, const SymbolNames& symbols) const {
-    Finding worst;
+  MaybeDependence inherited(const Vars& values, const SymbolNames& symbols) const {
+    MaybeDependence worst;
     const auto note = [&](const auto& unsound, const auto& key) {
       const auto found = unsound.find(key);
       if (found != unsound.end() && !(worst && worst->rows_interact)) worst = found->second;
@@ -74,9 +74,9 @@ class Prover {
     return worst;
   }
 
-  Finding examine(const Binding& binding, const Analyzer& facts) {
+  MaybeDependence examine(const Binding& binding, const Analyzer& facts) {
     const SymbolNames symbols = binding.op.symbols();
-    if (Finding finding = inherited(binding.args, symbols)) return finding;
+    if (MaybeDependence finding = inherited(binding.args, symbols)) return finding;
     if (binding.op.effect() == Effect::Random) {
       return RowDependence{binding.origin + " must draw anew for each row"};
     }
@@ -101,12 +101,12 @@ class Prover {
       Analyzer inner = facts;
       if (const auto* loop = binding.op.as<ops::Loop>())
         inner.declare_index(loop->index, loop->trips);
-      if (Finding finding = visit(*block, inner)) return finding;
+      if (MaybeDependence finding = visit(*block, inner)) return finding;
     }
     return std::nullopt;
   }
 
-  Finding examine_stages(const Binding& binding, const Analyzer& facts) const {
+  MaybeDependence examine_stages(const Binding& binding, const Analyzer& facts) const {
     std::vector<Type> types;
     std::vector<Shape> sources;
     for (const Var& arg : binding.args) {
@@ -135,10 +135,10 @@ class Prover {
   }
 
   /// An operator without stages does not show what it reads.
-  Finding examine_primitive(const Binding& binding) const {
+  MaybeDependence examine_primitive(const Binding& binding) const {
     if (const auto* scan = binding.op.as<ops::Scan>()) {
       return binding.args[0].tensor().dim(scan->axis).uses(rows_.name())
-                 ? Finding(interacts(binding))
+                 ? MaybeDependence(interacts(binding))
                  : std::nullopt;
     }
     const auto has_rows = [&](const Var& value) {
@@ -220,7 +220,7 @@ class Prover {
   }
 
   Dim rows_;
-  Finding limit_;
+  MaybeDependence limit_;
   std::unordered_map<Var, RowDependence> unsound_values_;
   std::map<std::string, RowDependence> unsound_symbols_;
 };

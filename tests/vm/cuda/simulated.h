@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <vector>
 
+#include "support/tensor.h"
 #include "tests/gpu_sim/simulator.h"
 #include "tests/support/helpers.h"
 #include "vm/cuda/context.h"

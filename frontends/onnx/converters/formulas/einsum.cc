@@ -25,7 +25,7 @@ int64_t axis_of(const Labels& labels, int64_t label) {
   return std::ranges::find(labels, label) - labels.begin();
 }
 
-Labels joined(Labels front, const Labels& back) {
+Labels joined_labels(Labels front, const Labels& back) {
   front.insert(front.end(), back.begin(), back.end());
   return front;
 }
@@ -51,7 +51,7 @@ Labels parse_term(const std::string& term, int64_t ellipsis_rank) {
   Labels labels;
   for (size_t i = 0; i < term.size(); ++i) {
     if (i == ellipsis) {
-      labels = joined(labels, axes_between(-ellipsis_rank, 0));
+      labels = joined_labels(labels, axes_between(-ellipsis_rank, 0));
       i += 2;
     } else if (std::isalpha(static_cast<unsigned char>(term[i])) != 0) {
       labels.push_back(term[i]);
@@ -138,7 +138,7 @@ Labelled contract(const Labelled& a, const Labelled& b, const Labels& needed) {
   const Labels columns = parted(b.labels, a.labels).second;
   // With the inner axes last, a size of 1 among them broadcasts against the other operand's.
   const auto as_matrices = [&](const Labelled& x, const Labels& outer, const Labelled& other) {
-    Value value = arranged(x, joined(joined(batch, outer), inner));
+    Value value = arranged(x, joined_labels(joined_labels(batch, outer), inner));
     if (sizes_of(x, inner) != sizes_of(other, inner)) value = value.expand(sizes_of(other, inner));
     const Shape sizes = value.shape();
     Shape shape = sizes_of(x, batch);
@@ -149,13 +149,14 @@ Labelled contract(const Labelled& a, const Labelled& b, const Labels& needed) {
   const int64_t rank = std::ssize(batch) + 2;
   const Value first = as_matrices(a, rows, b);
   const Value second =
-      as_matrices(b, columns, a).transpose(joined(axes_between(0, rank - 2), {rank - 1, rank - 2}));
+      as_matrices(b, columns, a)
+          .transpose(joined_labels(axes_between(0, rank - 2), {rank - 1, rank - 2}));
   const Value product = inner.empty() ? first * second : matmul(first, second);
   Shape shape = product.shape();
   shape.resize(batch.size());
   for (const Dim& size : sizes_of(a, rows)) shape.push_back(size);
   for (const Dim& size : sizes_of(b, columns)) shape.push_back(size);
-  return {product.reshape(shape), joined(joined(batch, rows), columns)};
+  return {product.reshape(shape), joined_labels(joined_labels(batch, rows), columns)};
 }
 
 }  // namespace
@@ -167,17 +168,18 @@ Value emit_einsum(const std::string& equation, const Values& operands) {
   const std::vector<Labelled> inputs = label_operands(text.substr(0, arrow), operands);
   const auto labels_from = [&](size_t first) {
     Labels labels;
-    for (size_t i = first; i < inputs.size(); ++i) labels = joined(labels, inputs[i].labels);
+    for (size_t i = first; i < inputs.size(); ++i) labels = joined_labels(labels, inputs[i].labels);
     return labels;
   };
   const Labels result = result_labels(
       arrow == std::string::npos ? std::nullopt : std::optional(text.substr(arrow + 2)),
       labels_from(0));
 
-  Labelled total = sum_all_but(diagonal(inputs[0]), joined(result, labels_from(1)));
+  Labelled total = sum_all_but(diagonal(inputs[0]), joined_labels(result, labels_from(1)));
   for (size_t i = 1; i < inputs.size(); ++i) {
-    const Labels needed = joined(result, labels_from(i + 1));
-    total = contract(total, sum_all_but(diagonal(inputs[i]), joined(needed, total.labels)), needed);
+    const Labels needed = joined_labels(result, labels_from(i + 1));
+    total = contract(total, sum_all_but(diagonal(inputs[i]), joined_labels(needed, total.labels)),
+                     needed);
   }
   return arranged(total, result);
 }
