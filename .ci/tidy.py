@@ -53,7 +53,7 @@ def closure(sources: tuple[Path, ...]) -> set[Path]:
 
 def may_have_unused_name(source: Path) -> bool:
     """clang-tidy finds unused using-declarations and aliases only in its main file."""
-    code = re.sub(r"//.*", "", source.read_text())
+    code = re.sub(r'//.*|"(?:\\.|[^"\\])*"', "", source.read_text())
     return any(len(re.findall(rf"\b{name}\b", code)) == 1 for name in SHORT_NAME.findall(code))
 
 

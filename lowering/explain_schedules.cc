@@ -12,7 +12,8 @@
 namespace supple {
 namespace {
 
-/// Tiles gain little unless each of M, N and K is above this.
+/// Tiles gain little unless each of M, N and K is above this. But a type without micro-kernels is
+/// slow at any M.
 constexpr double thin_gemm_side = 4;
 /// Fewer multiply-adds take only microseconds either way.
 constexpr double least_work_to_warn_of = 1 << 18;
@@ -21,8 +22,8 @@ bool gains_from_tiles(const Gemm& gemm, const SizeHints& hints) {
   const double m = hints.nominal(gemm.m);
   const double n = hints.nominal(gemm.n);
   const double k = hints.nominal(gemm.k);
-  return m > thin_gemm_side && n > thin_gemm_side && k > thin_gemm_side &&
-         m * n * k * hints.nominal(gemm.batch) >= least_work_to_warn_of;
+  return (m > thin_gemm_side || !has_micro_kernels(gemm.dtype)) && n > thin_gemm_side &&
+         k > thin_gemm_side && m * n * k * hints.nominal(gemm.batch) >= least_work_to_warn_of;
 }
 
 /// Empty if it is tiled.

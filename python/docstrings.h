@@ -48,7 +48,7 @@ Args:
     executable: The compiled model.
     threads: The number of threads that compute, including the caller's. 0 means as many as the
         affinity mask and the CPU quota allow.
-    memory_limit: The most bytes that one call may need for its arena, heap and newly allocated
+    memory_limit: The most bytes that one call may need for its arena, pool and newly allocated
         outputs. A call that needs more raises `Error`. None means no limit.
     shape_log: A file to which each successful call appends the values of its symbols. `compile`
         can choose buckets from it.

@@ -117,7 +117,7 @@ void define_executable(nb::module_& module) {
           "outputs", [](const Compiled& compiled) { return compiled.executable.program().outputs; },
           nb::rv_policy::move, "The outputs, in the model's order.")
       .def_prop_ro("buckets", buckets_of,
-                   "For each symbol with buckets, the sizes that have a specialised variant.")
+                   "For each symbol with buckets, the sizes that have a specialized variant.")
       .def_ro("proof", &Compiled::proof,
               "The `ProofReport` of a compile with `prove=True`, or else None. It is not saved in "
               "the file.")

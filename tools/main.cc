@@ -168,7 +168,7 @@ void add_model_options(CLI::App& app, CompileCommand& command, const std::string
   if (!dim_help.empty()) add_ranges(app, dim_help, command.ranges);
   add_buckets_options(app, command);
   add_map(app, "--size-hint", "SYMBOL=SIZE,...",
-          "A symbol's usual sizes, to optimize for; others still run", command.size_hints,
+          "A symbol's usual sizes, for the cost models; others still run", command.size_hints,
           parse_sizes);
   app.add_option("--size-hints-from", command.hint_log, "Take the usual sizes from a --shape-log")
       ->type_name("FILE")

@@ -30,3 +30,5 @@ set_source_files_properties(version.cc PROPERTIES
   COMPILE_DEFINITIONS SUPPLE_VERSION="${PROJECT_VERSION}")
 # The random programs link their own allocator in place of this one.
 set_source_files_properties(host/allocator.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# In a batch, g++ would take its private types for a header's, and warn.
+set_source_files_properties(c_api.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -51,7 +51,7 @@ def measure(executables: list[supple.Executable], length: int, rounds: int) -> l
     x = np.random.default_rng(1).standard_normal((length, WIDTH), np.float32)
     vms = [supple.VM(executable) for executable in executables]
     results = [vm.run([x])[0] for vm in vms]
-    for result in results:  # a variant that is wrong has no speed worth knowing
+    for result in results:  # a build that is wrong has no speed worth knowing
         np.testing.assert_allclose(result, results[0], atol=1e-4)
     times: list[list[float]] = [[] for _ in vms]
     for _ in range(rounds):  # in turns, so that a busy moment slows them all

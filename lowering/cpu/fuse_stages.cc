@@ -126,7 +126,7 @@ class GroupFinder {
   std::string_view why_stored(const Stage& stage) const {
     const Vars& results = stage.binding->results;
     if (taken_.contains(stage.binding) || results.size() > 1 || !flow_.is_used_once(results[0]))
-      return "the scores or their softmax are also an output, or have another consumer";
+      return "the scores or their softmax are read by several kernels, or are an output";
     return results[0].tensor().dtype == DType::F32 ? "" : "the scores are not f32";
   }
 

@@ -1,5 +1,8 @@
 // Gives a convolution with very few input channels a padded copy of its image, since testing the
 // padding would cost more than the copy. It is a step of pack-weights.
+//
+//   y = sum(guard(inside, x[i + k - 1], 0) * w[k])   =>   p = guard(inside, x[i - 1], 0)
+//                                                         y = sum(p[i + k] * w[k])
 
 #include "lowering/cpu/pad_rows.h"
 

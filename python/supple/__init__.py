@@ -80,16 +80,17 @@ def compile(
         constants: Values for inputs of an ONNX model, by name. Those inputs become constants.
         dim: The allowed sizes of each symbol: an inclusive range as in `{"batch": (1, 64)}`, with
             None for an open end, or a single size. A call with any other size raises `Error`.
-        buckets: The sizes that get a specialised variant, as in `{"batch": [1, 4]}`.
+        buckets: The sizes that get a specialized variant, as in `{"batch": [1, 4]}`.
         buckets_from: A VM's `shape_log` to choose the buckets from, in place of `buckets`.
         bucket_count: The number of buckets that `buckets_from` chooses per symbol; 4 by default.
         pad: Pads inputs to the next bucket, and trims the outputs. The compile fails unless it can
             prove that padding leaves the outputs unchanged.
         pad_value: The value that pads each input, as in `{"mask": 0}`; 0 by default.
         trust_padding: Pads without that proof, as for a model that masks the padding.
-        size_hint: The usual size of a symbol, or several, as in `{"seq": 512}`. The compiler
-            optimizes for those, and other sizes still run.
-        size_hints_from: Takes the usual sizes of the other symbols from this `shape_log` of a VM.
+        size_hint: The usual size of a symbol, or several, as in `{"seq": 512}`. They steer
+            the cost models, and other sizes still run.
+        size_hints_from: Takes the usual sizes of the symbols without a `size_hint` from this
+            `shape_log` of a VM.
         explain: Prints which nodes each pass left alone, and why. A function is called with the
             text of each such remark instead.
         prove: Proves memory safety for all sizes. The report is in the result's `proof`.
@@ -97,7 +98,7 @@ def compile(
         cpu: LLVM's name for the processor, such as "x86-64-v3"; by default this machine's.
         target: What to compile for: "cpu" or "cuda".
         arch: For CUDA, the oldest GPU architecture to support; "sm_80" by default.
-        offload: The libraries to use in place of generated kernels, as in "cudnn,cublas" or
+        offload: The back ends that replace generated kernels, as in "cudnn,cublas" or
             `["onednn"]`, or "none". By default the CPU uses none, and CUDA uses cuDNN for
             convolutions and cuBLAS for large GEMMs.
         tf32: Lets cuBLAS and cuDNN round the operands of float32 GEMMs and convolutions to TF32.

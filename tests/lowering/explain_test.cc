@@ -74,8 +74,20 @@ TEST(Explain, WarningsGoToStderrByDefault) {
   EXPECT_THAT(::testing::internal::GetCapturedStderr(), HasSubstr("warning: first runs as"));
 }
 
+TEST(Explain, IntegerGemmsOfFewRowsAndGroupedConvolutionsAreWarnings) {
+  for (const char* rows : {"1", "4"})
+    EXPECT_THAT(warnings_from(two_gemms("i32", rows, 1024)), ElementsAre(HasSubstr("in i32")));
+  const auto grouped = [](int64_t groups) {
+    return model(fmt::format(R"(fn main(x: i32[n, 64, h, w], const_w: i32[64, {}, 3, 3]) {{
+      y = conv(x, const_w, groups={})  return y }})",
+                             64 / groups, groups));
+  };
+  EXPECT_THAT(warnings_from(grouped(2)), ElementsAre(HasSubstr("in i32")));
+  EXPECT_THAT(warnings_from(grouped(64)), IsEmpty());
+}
+
 TEST(Explain, WhatTilesWouldNotSpeedUpIsNoWarning) {
-  EXPECT_THAT(warnings_from(two_gemms("i32", "1", 1024)), IsEmpty());
+  EXPECT_THAT(warnings_from(two_gemms("f32", "1", 1024)), IsEmpty());
   EXPECT_THAT(warnings_from(two_gemms("i32", "8", 8)), IsEmpty());
   EXPECT_THAT(remarks_from("schedule", two_gemms("i32", "8", 8)), HasSubstr("it sums in i32"));
   EXPECT_THAT(warnings_from(filter_layer("n, 64, h, w", "64, 1, 3, 3", "groups=64")), IsEmpty());
@@ -99,7 +111,7 @@ TEST(Explain, AttentionThatStoresItsScores) {
   };
   EXPECT_EQ(remarks("y"), "");
   EXPECT_THAT(remarks("y, weights"), HasSubstr("qk stores its attention scores in memory"));
-  EXPECT_THAT(remarks("y, weights"), HasSubstr("also an output"));
+  EXPECT_THAT(remarks("y, weights"), HasSubstr("or are an output"));
 }
 
 TEST(Explain, AConvolutionThatStaysDirect) {

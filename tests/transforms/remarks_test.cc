@@ -93,6 +93,9 @@ TEST(Remarks, OfAProducerThatIsNotFused) {
             "fuse: producer is not fused into its consumer: "
             "the consumer would compute each element several times\n");
   EXPECT_EQ(layout_and_fusion_remarks(R"(fn main(x: f32[n, 64], w: f32[64, 64]) {
+              e = exp(x) @ "one node"  y = matmul(e, w) @ "one node"  return y })"),
+            "");
+  EXPECT_EQ(layout_and_fusion_remarks(R"(fn main(x: f32[n, 64], w: f32[64, 64]) {
               p = matmul(x, w)  r = relu(p)  y = matmul(r, w)  return y })"),
             "");
 }

@@ -13,7 +13,7 @@ constexpr std::string_view introduction = R"(# ONNX operators
 Supple imports these operators, each from the given opset to the newest. Their tensors may be bool,
 8- to 64-bit integers, float16, bfloat16, float32 or float64. Sizes may be symbolic, but each rank
 must be known when compiling. Any other operator, attribute or type is refused with an error that
-names it.
+names it. The model itself must be of opset 7 or later, even where an operator is older.
 
 `supple operators > docs/reference/operators.md` writes this page from the importer's table.
 

@@ -52,6 +52,8 @@ void warn_of_idle_flags(const OptCommand& command, const PassContext& context) {
     if (is_given && !running.contains(pass))
       warn(fmt::format("{} does nothing without the pass {}", flag, pass));
   };
+  if (running.empty() && options.on_remark)
+    warn("--explain does nothing without --passes or --until");
   needs(!options.ranges.empty() && !options.verify_each, "--dim", "declare-ranges");
   needs(!options.buckets.sizes.empty(), "--buckets", "add-buckets");
   needs(options.offload && !options.offload->empty(), "--offload", "offload");

@@ -37,6 +37,15 @@ bool reads_along(const Expr& factor, const Expr& sum) {
   });
 }
 
+/// Whether `factor` reads another element at each position, and not one for each group of them.
+bool steps_along(const Expr& factor, const Dim& axis) {
+  return std::ranges::any_of(nodes_of_kind({factor}, Expr::Kind::Load), [&](const Expr& read) {
+    return std::ranges::any_of(read.index(), [&](const Dim& index) {
+      return index.coefficient_of(axis.name()).value_or(0) != 0;
+    });
+  });
+}
+
 }  // namespace
 
 std::optional<Product> match_product(const Expr& sum, const Sources& sources) {
@@ -106,14 +115,16 @@ std::optional<Gemm> find_gemm(const Shape& shape, const Exprs& values) {
     const Exprs factors = sum.values()[0].operands();
     if (!reads_along(factors[0], sum) || !reads_along(factors[1], sum)) continue;
     Gemm gemm{.dtype = sum.dtype(), .k = sum.extents()};
+    const bool has_tiles = has_micro_kernels(gemm.dtype);
     for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-      const bool in_a = factors[0].uses(axis_symbol(axis));
-      const bool in_b = factors[1].uses(axis_symbol(axis));
+      const Dim at = axis_symbol(axis);
+      const bool in_b = factors[1].uses(at);
+      const bool in_a = has_tiles || !in_b ? factors[0].uses(at) : steps_along(factors[0], at);
       if (shape[axis] == 1 || (!in_a && !in_b)) continue;
       (!in_b ? gemm.m : in_a ? gemm.batch : gemm.n).push_back(shape[axis]);
       gemm.has_n_innermost = !in_a;
     }
-    if (!gemm.m.empty() && !gemm.n.empty()) return gemm;
+    if (!gemm.n.empty() && (!gemm.m.empty() || !has_tiles)) return gemm;
   }
   return std::nullopt;
 }

@@ -39,8 +39,8 @@ std::optional<Contraction> match_contraction(const Shape& shape, const Exprs& va
                                              std::string_view* why_not = nullptr);
 
 /// A sum that does a GEMM's work, whether or not it is a contraction: each of two factors is reused
-/// along axes on which only the other depends. A matrix-vector product or a depthwise convolution
-/// is none.
+/// along axes on which only the other depends. A depthwise convolution is none. In a type without
+/// micro-kernels, a single row and a grouped convolution count too, as they are tiled in f32.
 struct Gemm {
   DType dtype;
   /// The sizes of the axes that both factors use, only the first, only the second, and the sum's.

@@ -1,4 +1,9 @@
-// Finds, fixes and bounds the symbols that get their values from a function's inputs.
+// Finds, fixes and bounds the symbols that get their values from a function's inputs. The pass
+// declare-ranges turns each range into a check on entry, which is a fact for all later passes.
+//
+//   fn main(x: f32[n])      --dim n=1..64      fn main(x: f32[n])
+//     y = exp(x)                 =>              check(n >= 1 && n <= 64)
+//                                                y = exp(x)
 
 #include "transforms/analysis/input_symbols.h"
 

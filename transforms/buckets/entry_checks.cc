@@ -1,6 +1,10 @@
 // Separates a model's checks on its inputs from its work, so that they run once, before a variant
 // is picked, and see the inputs without padding. One forward walk copies each binding to either
 // part or both, and dead code elimination then prunes the two.
+//
+//   check(n >= 3)                    checks:  check(n >= 3)
+//   y = conv(x, w)           =>      rest:    check(n >= 3)   // a fact for its operators
+//                                             y = conv(x, w)
 
 #include "transforms/buckets/entry_checks.h"
 

@@ -79,6 +79,12 @@ class BlockPlanner {
 
   void note_obstacle(const Group& producer, size_t reader, std::string_view reason) {
     if (!remarks_.wanted()) return;
+    // The stages of one node are not each other's producers to a user.
+    const std::string& origin = block_.bindings[*producer.members.rbegin()].origin;
+    const auto is_same_node = [&](size_t member) {
+      return block_.bindings[member].origin == origin;
+    };
+    if (!origin.empty() && std::ranges::any_of(groups_.at(reader).members, is_same_node)) return;
     const Exprs reductions = nodes_of_kind(groups_.at(reader).kernel.values, Expr::Kind::Reduce);
     obstacles_[*producer.members.begin()] = {reason, !reductions.empty()};
   }

@@ -10,7 +10,7 @@
 namespace supple::vm::cuda {
 namespace {
 
-constexpr const char* library_name = "libcuda.so.1";
+constexpr const char* driver_file = "libcuda.so.1";
 /// The first to read PTX 7.8.
 constexpr int oldest_version = 11080;
 
@@ -19,15 +19,15 @@ std::string version_text(int version) {
 }
 
 template <class... Parameters>
-void resolve(void* library, const char* symbol, DriverFunction<Parameters...>& function) {
-  function.address = reinterpret_cast<decltype(function.address)>(dlsym(library, symbol));
-  if (function.address == nullptr) fail("the CUDA driver {} lacks {}", library_name, symbol);
+void resolve(void* handle, const char* symbol, DriverFunction<Parameters...>& function) {
+  function.address = reinterpret_cast<decltype(function.address)>(dlsym(handle, symbol));
+  if (function.address == nullptr) fail("the CUDA driver {} lacks {}", driver_file, symbol);
 }
 
 /// This comes first, since an old driver also lacks functions.
-void check_version(void* library) {
+void check_version(void* handle) {
   DriverFunction<int*> get_version;
-  resolve(library, "cuDriverGetVersion", get_version);
+  resolve(handle, "cuDriverGetVersion", get_version);
   int version = 0;
   if (const int result = get_version.attempt(&version); result != success) {
     fail("the CUDA driver does not work: cuDriverGetVersion gives error {}", result);
@@ -40,14 +40,14 @@ void check_version(void* library) {
 
 Driver open_driver() {
   // It is never closed: the driver has threads of its own.
-  void* library = dlopen(library_name, RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) {
+  void* handle = dlopen(driver_file, RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) {
     fail("the model is compiled for CUDA, but there is no CUDA driver: {}\n{}", dlerror(),
          "note: install NVIDIA's driver, or compile with --target cpu");
   }
-  check_version(library);
+  check_version(handle);
   Driver functions;
-#define SUPPLE_RESOLVE(member, name, suffix, ...) resolve(library, #name suffix, functions.member);
+#define SUPPLE_RESOLVE(member, name, suffix, ...) resolve(handle, #name suffix, functions.member);
   SUPPLE_CUDA_FUNCTIONS(SUPPLE_RESOLVE)
 #undef SUPPLE_RESOLVE
   return functions;

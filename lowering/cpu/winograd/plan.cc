@@ -234,7 +234,8 @@ std::string_view why_no_match(const ops::Compute& compute, const Sources& source
   if (!contraction->batch_axes.empty()) return "it is a grouped convolution";
   if (!has_unit_steps) return "it has a stride or a dilation";
   if (ends_at_result)
-    return "it is causal, and later inputs would change how earlier results round";
+    return "its window looks only backwards, as in a causal model, where later inputs must not "
+           "change how earlier results round";
   if (contraction->sums.size() > 1) return "its kernel has several sums";
   return "it has one input channel, or its padding or weights depend on the position";
 }

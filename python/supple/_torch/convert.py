@@ -87,8 +87,11 @@ class _Conversion:
             axes.ranges[name] = supple._as_range(name, bounds)
         if not axes.allows(sizes):
             raise Error(f"the example's sizes are outside their ranges: {sizes}")
-        # Any other name is a formula, or is not kept as a symbol.
-        self._hints = {n: size for n, size in sizes.items() if n.isidentifier() and n[0] != "_"}
+        # Any other name is a formula, or is not kept as a symbol. A size of 2 is mostly there
+        # because torch.export would take 1 for a constant.
+        self._hints = {
+            n: size for n, size in sizes.items() if n.isidentifier() and n[0] != "_" and size > 2
+        }
         example = replace(example, sizes=sizes)
         self._base = self._prober.run(self._prober.enlarge(sizes)) or example
         self._samples = [self._base, *self._prober.samples_around(self._base.sizes), example]

@@ -127,6 +127,11 @@ def test_python_takes_hints_and_logs():
     assert supple.VM(executable).run({"x": models.normal(1, 256, 8, 8)})[0].shape == (1, 256, 8, 8)
 
 
+def test_opt_says_that_no_pass_runs():
+    Path("m.onnx").write_bytes(exp_then_gemm())
+    assert "--explain does nothing without" in call("opt", "m.onnx", "--explain").stderr
+
+
 def test_bad_hints_are_refused():
     Path("m.onnx").write_bytes(exp_then_gemm())
     Path("empty.log").write_text("")
@@ -147,6 +152,9 @@ def test_from_torch_takes_its_example_as_a_hint():
     assert transform_points(supple.from_torch(layer, example, [{0: "n"}])) == 6
     overridden = supple.from_torch(layer, example, [{0: "n"}], size_hint={"n": 1})
     assert transform_points(overridden) == 4
+    deep = torch.nn.Conv2d(256, 256, 3, padding=1), torch.randn(2, 256, 7, 7), [{0: "n"}]
+    assert transform_points(supple.from_torch(*deep, size_hint={"n": 2})) == 6
+    assert transform_points(supple.from_torch(*deep)) == 4
 
 
 @pytest.mark.unsanitized
