@@ -1,7 +1,9 @@
 """Runs clang-tidy on the given C++ files, skipping those that have passed in their present state.
 
-A header is checked as part of the sources that include it. Sources that the build may put in one
-unity batch are checked together, so that the system's headers are parsed and searched only once.
+A header is checked as part of the sources that include it. Most of a run's time goes to system
+headers, so sources are checked together. The unit of a verdict is a batch: the sources that the
+build may compile as one. All batches of a CMake target are first tried in a single run, and are
+checked one by one only if that fails.
 """
 
 import functools
@@ -12,6 +14,7 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -23,7 +26,7 @@ PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sup
 TIDY = ["clang-tidy-19", "--quiet"]
 # As cmake/unity.cmake names them.
 UNITY_FILE = re.compile(r"(unity_.+)\.\d+_cxx\.cxx")
-PRECOMPILED = re.compile(r" -fpch-preprocess| -Winvalid-pch .*")
+BUILD_ONLY_FLAGS = re.compile(r" -O\d| -ftree-vectorize| -fpch-preprocess| -Winvalid-pch .*")
 SHORT_NAME = re.compile(r"^ *(?:using [\w:]+::|namespace )(\w+)(?:;| =)", re.MULTILINE)
 
 
@@ -31,6 +34,7 @@ SHORT_NAME = re.compile(r"^ *(?:using [\w:]+::|namespace )(\w+)(?:;| =)", re.MUL
 class Batch:
     sources: tuple[Path, ...]
     flags: tuple[str, ...]
+    target: str
 
 
 @functools.cache
@@ -61,19 +65,19 @@ def batches_of(database: list[dict[str, str]]) -> list[Batch]:
     groups = defaultdict(list)
     for entry in database:
         file = Path(entry["file"])
+        command, _, output = entry["command"].partition(" -o ")
         # The build already fails on g++'s warnings. Clang's differ, and it lacks some flags.
-        command = PRECOMPILED.sub("", entry["command"].partition(" -o ")[0])
-        flags = (*shlex.split(command)[1:], "-w")
+        flags = (*shlex.split(BUILD_ONLY_FLAGS.sub("", command))[1:], "-w")
+        target = output.partition(".dir/")[0]
         if unity := UNITY_FILE.fullmatch(file.name):
-            groups[file.with_name(unity[1]), flags] += direct_includes(file)
+            groups[unity[1], flags, target] += direct_includes(file)
         elif file.is_relative_to(ROOT) and not file.is_relative_to(BUILD):
-            groups[file, flags] = [file]
-    batches = set()
-    for (_, flags), sources in groups.items():
-        batches.add(Batch(tuple(sorted(sources)), flags))
-        batches.update(Batch((file,), flags) for file in sources if may_have_unused_name(file))
-    # The longest go first, so that no core is left idle at the end.
-    return sorted(batches, key=lambda batch: -len(batch.sources))
+            groups[str(file), flags, target] = [file]
+    batches = []
+    for (_, flags, target), sources in groups.items():
+        batches.append(Batch(tuple(sources), flags, target))
+        batches += [Batch((x,), flags, f"{x} alone") for x in sources if may_have_unused_name(x)]
+    return batches
 
 
 def fingerprint(batch: Batch, version: str) -> str:
@@ -84,20 +88,31 @@ def fingerprint(batch: Batch, version: str) -> str:
     return hashlib.sha256("\0".join(parts).replace(str(ROOT), "").encode()).hexdigest()
 
 
-def check(batch: Batch, stamp: Path) -> bool:
-    main_file = batch.sources[0]
-    if len(batch.sources) > 1:
-        main_file = BUILD / f"tidy_{stamp.name}.cc"
-        main_file.write_text("".join(f'#include "{file}"\n' for file in batch.sources))
-    command = [*TIDY, str(main_file), "--", *batch.flags]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if main_file not in batch.sources:
-        main_file.unlink()
-    if done.returncode == 0:
-        stamp.touch()
-    else:
-        print(done.stdout + done.stderr, end="", flush=True)
-    return done.returncode == 0
+def complaints_about(sources: list[Path], flags: tuple[str, ...]) -> str:
+    with tempfile.NamedTemporaryFile("w", dir=BUILD, suffix=".cc") as together:
+        together.writelines(f'#include "{file}"\n' for file in sources)
+        together.flush()
+        command = [*TIDY, together.name if len(sources) > 1 else str(sources[0]), "--", *flags]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+    return f"{done.stdout}{done.stderr}\n" if done.returncode else ""
+
+
+def check(batches: list[Batch], stamps: dict[Batch, Path]) -> bool:
+    """The batches are of one target."""
+    sources = [file for batch in batches for file in batch.sources]
+    complaints = complaints_about(sources, batches[0].flags)
+    if not complaints:
+        for batch in batches:
+            stamps[batch].touch()
+        return True
+    if len(batches) == 1:
+        print(complaints, end="", flush=True)
+        return False
+    verdicts = [check([batch], stamps) for batch in batches]
+    if all(verdicts):
+        clashes = "".join(re.findall(r".*error: .*\n", complaints))
+        print(f"note: this check would be quicker without these clashes:\n{clashes}", flush=True)
+    return all(verdicts)
 
 
 def main() -> int:
@@ -114,8 +129,13 @@ def main() -> int:
     stale = [batch for batch in batches if not stamps[batch].exists()]
     unchanged = len(batches) - len(stale)
     print(f"clang-tidy: {len(stale)} batches to check, {unchanged} unchanged", flush=True)
+    targets = defaultdict(list)
+    for batch in stale:
+        targets[batch.target, batch.flags].append(batch)
+    # The longest go first, so that no core is left idle at the end.
+    runs = sorted(targets.values(), key=lambda run: -sum(len(batch.sources) for batch in run))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        verdicts = list(pool.map(lambda batch: check(batch, stamps[batch]), stale))
+        verdicts = list(pool.map(lambda run: check(run, stamps), runs))
     return 0 if all(verdicts) and not unbuilt else 1
 
 

@@ -9,10 +9,8 @@ namespace supple::prover {
 namespace {
 
 using arith::Range;
-using Kind = Formula::Kind;
-
 // Consequences multiply, and the large ones seldom help.
-constexpr size_t most_consequences = 32;
+constexpr size_t most_derived_facts = 32;
 constexpr size_t most_terms_of_consequence = 8;
 
 /// Division rounds down, the remainder has the divisor's sign, and `x / 0` is 0.
@@ -105,19 +103,19 @@ void Context::define(Variable variable) {
 }
 
 void Context::assume(const Formula& fact) {
-  if (fact.kind == Kind::And) {
+  if (fact.kind == Formula::Kind::And) {
     for (const Formula& part : fact.parts) assume(part);
-  } else if (fact.kind == Kind::Or) {
+  } else if (fact.kind == Formula::Kind::Or) {
     Choice choice{fact.newest(), {}, true};
     for (const Formula& part : fact.parts) choice.cases.push_back({part});
     add_choice(std::move(choice));
-  } else if (fact.kind == Kind::NonZero) {
+  } else if (fact.kind == Formula::Kind::NonZero) {
     if (is_evident(fact)) return;
     non_zero_.push_back(fact.poly);
     add_choice({fact.newest(), {{at_least(fact.poly, 1)}, {at_least(-1, fact.poly)}}, true});
   } else {
-    add({fact.poly, fact.kind == Kind::Zero});
-    for (size_t i = 0; i < most_consequences && !pending_.empty(); ++i) {
+    add({fact.poly, fact.kind == Formula::Kind::Zero});
+    for (size_t i = 0; i < most_derived_facts && !pending_.empty(); ++i) {
       const auto smallest = std::ranges::min_element(
           pending_, {}, [](const Constraint& each) { return each.poly.size(); });
       Constraint next = std::move(*smallest);
@@ -164,13 +162,13 @@ Poly Context::with_fixed_values(Poly poly) const {
 bool Context::is_evident(const Formula& formula) const {
   const auto evident = [&](const Formula& part) { return is_evident(part); };
   switch (formula.kind) {
-    case Kind::NonNegative:
+    case Formula::Kind::NonNegative:
       return range(formula.poly).low >= 0 || is_stored({formula.poly.tightened()});
-    case Kind::Zero:
+    case Formula::Kind::Zero:
       return range(formula.poly).only_value() == 0 || is_stored({formula.poly, true});
-    case Kind::NonZero:
+    case Formula::Kind::NonZero:
       return !range(formula.poly).contains(0) || std::ranges::count(non_zero_, formula.poly) > 0;
-    case Kind::And: return std::ranges::all_of(formula.parts, evident);
+    case Formula::Kind::And: return std::ranges::all_of(formula.parts, evident);
     default: return std::ranges::any_of(formula.parts, evident);
   }
 }

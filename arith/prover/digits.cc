@@ -7,7 +7,7 @@ namespace supple::prover {
 namespace {
 
 /// How often digits may be joined and split again.
-constexpr int most_rounds = 3;
+constexpr int most_digit_rounds = 3;
 
 /// Uses `zero == 0` to take `variable` out of `poly`. Its cofactor in `zero` is 1 or -1.
 Poly substitute(Poly poly, Variable variable, const Poly& zero) {
@@ -33,7 +33,7 @@ bool Search::never_all_zero(std::vector<Poly> values, int depth) {
       digits.push_back(value);
     }
   }
-  if (depth >= most_rounds) return false;
+  if (depth >= most_digit_rounds) return false;
   std::vector<Poly> joined = join_digits(digits);
   if (joined != digits && attempt([&] { return never_all_zero(joined, depth + 1); })) return true;
 

@@ -9,8 +9,6 @@
 namespace supple::prover {
 namespace {
 
-using Kind = Formula::Kind;
-
 bool has_any(const std::set<std::string>& set, const SymbolNames& names) {
   return std::ranges::any_of(names, [&](const std::string& name) { return set.contains(name); });
 }
@@ -37,13 +35,13 @@ class Translator {
     Formula formula{.poly = translate(cond.operand())};
     for (const Cond& part : cond.parts()) formula.parts.push_back(translate(part));
     switch (cond.kind()) {
-      case Cond::Kind::NonNegative: formula.kind = Kind::NonNegative; break;
-      case Cond::Kind::Zero: formula.kind = Kind::Zero; break;
-      case Cond::Kind::NonZero: formula.kind = Kind::NonZero; break;
+      case Cond::Kind::NonNegative: formula.kind = Formula::Kind::NonNegative; break;
+      case Cond::Kind::Zero: formula.kind = Formula::Kind::Zero; break;
+      case Cond::Kind::NonZero: formula.kind = Formula::Kind::NonZero; break;
       case Cond::Kind::True:
-      case Cond::Kind::And: formula.kind = Kind::And; break;
+      case Cond::Kind::And: formula.kind = Formula::Kind::And; break;
       case Cond::Kind::False:
-      case Cond::Kind::Or: formula.kind = Kind::Or; break;
+      case Cond::Kind::Or: formula.kind = Formula::Kind::Or; break;
     }
     return formula;
   }
@@ -152,10 +150,10 @@ class Translator {
 bool Formula::evaluate(const int64_t* values) const {
   const auto holds = [&](const Formula& part) { return part.evaluate(values); };
   switch (kind) {
-    case Kind::NonNegative: return poly.evaluate(values) >= 0;
-    case Kind::Zero: return poly.evaluate(values) == 0;
-    case Kind::NonZero: return poly.evaluate(values) != 0;
-    case Kind::And: return std::ranges::all_of(parts, holds);
+    case Formula::Kind::NonNegative: return poly.evaluate(values) >= 0;
+    case Formula::Kind::Zero: return poly.evaluate(values) == 0;
+    case Formula::Kind::NonZero: return poly.evaluate(values) != 0;
+    case Formula::Kind::And: return std::ranges::all_of(parts, holds);
     default: return std::ranges::any_of(parts, holds);
   }
 }
@@ -167,10 +165,10 @@ Variable Formula::newest() const {
 }
 
 Formula Formula::operator!() const {
-  if (kind == Kind::NonNegative) return at_least(-1, poly);
-  if (kind == Kind::Zero) return {Kind::NonZero, poly};
-  if (kind == Kind::NonZero) return {Kind::Zero, poly};
-  Formula opposite{kind == Kind::And ? Kind::Or : Kind::And};
+  if (kind == Formula::Kind::NonNegative) return at_least(-1, poly);
+  if (kind == Formula::Kind::Zero) return {Formula::Kind::NonZero, poly};
+  if (kind == Formula::Kind::NonZero) return {Formula::Kind::Zero, poly};
+  Formula opposite{kind == Formula::Kind::And ? Formula::Kind::Or : Formula::Kind::And};
   for (const Formula& part : parts) opposite.parts.push_back(!part);
   return opposite;
 }

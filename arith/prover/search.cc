@@ -6,8 +6,6 @@
 namespace supple::prover {
 namespace {
 
-using Kind = Formula::Kind;
-
 /// A case draws more samples if it is left with less than this share of the first.
 constexpr size_t least_share_of_samples = 4;
 constexpr int tries_per_sample = 8;
@@ -111,10 +109,10 @@ bool Search::prove_thoroughly(const Formula& goal) {
 bool Search::prove(const Formula& goal) {
   if (context_.is_contradictory() || context_.is_evident(goal)) return true;
   switch (goal.kind) {
-    case Kind::NonNegative: return non_negative(goal.poly);
-    case Kind::Zero: return non_negative(goal.poly) && non_negative(-goal.poly);
-    case Kind::NonZero: return samples().satisfy(goal) && never_all_zero({goal.poly}, 0);
-    case Kind::And:
+    case Formula::Kind::NonNegative: return non_negative(goal.poly);
+    case Formula::Kind::Zero: return non_negative(goal.poly) && non_negative(-goal.poly);
+    case Formula::Kind::NonZero: return samples().satisfy(goal) && never_all_zero({goal.poly}, 0);
+    case Formula::Kind::And:
       return std::ranges::all_of(goal.parts, [&](const Formula& part) { return prove(part); });
     default: return samples().satisfy(goal) && any_holds(goal.parts);
   }
@@ -132,7 +130,7 @@ bool Search::any_holds(const std::vector<Formula>& goals) {
   // Equalities and what seldom holds are likely to be the exceptions to the real goal.
   std::vector<Formula> others = goals;
   const auto rarest = std::ranges::min_element(others, {}, [&](const Formula& goal) {
-    return goal.kind == Kind::Zero ? 0 : samples().where(goal).size();
+    return goal.kind == Formula::Kind::Zero ? 0 : samples().where(goal).size();
   });
   const Formula usual = !*rarest;
   others.erase(rarest);
@@ -142,7 +140,8 @@ bool Search::any_holds(const std::vector<Formula>& goals) {
 /// `a >= 0 || b != 0` holds if `a + k * b >= 0` always does. That is often the real reason, and it
 /// is easier to find than a proof among the few points where `b` is 0.
 bool Search::by_combining(const Formula& inequality, const Formula& exception) {
-  if (inequality.kind != Kind::NonNegative || exception.kind != Kind::NonZero) return false;
+  if (inequality.kind != Formula::Kind::NonNegative || exception.kind != Formula::Kind::NonZero)
+    return false;
   return std::ranges::any_of(inequality.poly.variables(), [&](Variable variable) {
     const Poly cofactor = inequality.poly.split(variable).first;
     const Poly multiple = cofactor * exception.poly;
@@ -165,7 +164,7 @@ bool Search::by_cases(const Choice& choice, const CaseProof& proof) {
 /// blind.
 bool Search::rule_out(const Choice& choice, const Case& chosen) {
   if (is_void() || !samples().where(chosen.when).empty()) return false;
-  if (!choice.is_fact && chosen.when.kind == Kind::Zero) return false;
+  if (!choice.is_fact && chosen.when.kind == Formula::Kind::Zero) return false;
   const Attempt opposite = [&] { return prove(!chosen.when); };
   return choice.is_fact ? attempt(opposite) : within(most_optional_failures, opposite);
 }

@@ -21,9 +21,9 @@ constexpr size_t most_inlined_choices = 24;
 constexpr size_t most_inlined_characters = 80;
 
 /// Stands for the largest of these.
-using Choices = Shape;
+using Alternatives = Shape;
 /// By slot.
-using Needs = std::map<int64_t, Choices>;
+using Needs = std::map<int64_t, Alternatives>;
 
 /// Writes the buffers of one branch as one choice, instead of one each.
 Dim with_branches_merged(const Dim& size) {
@@ -49,7 +49,7 @@ class ArenaDescriber {
  public:
   std::vector<vm::Formula> run(const Block& body) {
     for (const Dim& size : body.binds) taken_names_.push_back(size.name());
-    Choices total{0};
+    Alternatives total{0};
     for (const auto& [slot, choices] : needs_of(body)) total = sum(total, choices);
     add_formula("arena", total);
     return std::move(formulas_);
@@ -65,7 +65,7 @@ class ArenaDescriber {
     for (const Binding& binding : block.bindings) {
       const auto* branch = binding.op.as<ops::If>();
       if (const auto* room = binding.op.as<ops::RoomFor>()) {
-        Choices all;
+        Alternatives all;
         for (const Dim& size : room->sizes)
           std::ranges::copy(expand(size), std::back_inserter(all));
         rooms_[binding.binds[0].name()] = no_facts_.keep_largest(all);
@@ -94,7 +94,7 @@ class ArenaDescriber {
     return needs;
   }
 
-  Dim brief(const Choices& choices) {
+  Dim brief(const Alternatives& choices) {
     if (choices.empty()) return 0;
     const bool is_brief =
         choices.size() == 1 && choices[0].to_string().size() <= most_inlined_characters;
@@ -102,8 +102,8 @@ class ArenaDescriber {
   }
 
   /// Takes apart the maxima that `size` is a sum of.
-  Choices expand(Dim size) {
-    Choices choices{0};
+  Alternatives expand(Dim size) {
+    Alternatives choices{0};
     for (const std::string& name : SymbolNames(size.symbols())) {
       const auto room = rooms_.find(name);
       if (room == rooms_.end()) continue;
@@ -117,23 +117,23 @@ class ArenaDescriber {
     return sum(choices, {size});
   }
 
-  Choices sum(const Choices& a, Choices b) {
+  Alternatives sum(const Alternatives& a, Alternatives b) {
     if (a.size() > 1 && b.size() > 1) b = {named(b)};
-    Choices sums;
+    Alternatives sums;
     for (const Dim& x : a) {
       for (const Dim& y : b) sums.push_back(x + y);
     }
-    return sums.size() > most_inlined_choices ? Choices{named(sums)} : sums;
+    return sums.size() > most_inlined_choices ? Alternatives{named(sums)} : sums;
   }
 
-  Dim named(const Choices& choices) {
+  Dim named(const Alternatives& choices) {
     std::string name = fmt::format("part{}", formulas_.size() + 1);
     while (std::ranges::count(taken_names_, name) > 0) name += "_";
     add_formula(name, choices);
     return symbol(name);
   }
 
-  void add_formula(const std::string& name, const Choices& choices) {
+  void add_formula(const std::string& name, const Alternatives& choices) {
     vm::Formula& formula = formulas_.emplace_back(vm::Formula{name});
     for (const Dim& choice : choices)
       formula.choices.push_back(with_branches_merged(choice).to_string());
@@ -141,7 +141,7 @@ class ArenaDescriber {
 
   Analyzer no_facts_;
   std::vector<std::string> taken_names_;
-  std::unordered_map<std::string, Choices> rooms_;
+  std::unordered_map<std::string, Alternatives> rooms_;
 
   std::vector<vm::Formula> formulas_;
 };

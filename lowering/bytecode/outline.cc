@@ -24,8 +24,6 @@
 namespace supple {
 namespace {
 
-using Kind = vm::Step::Kind;
-
 /// Each origin, with the types of those of its values that others use.
 std::vector<vm::ModelNode> nodes_of(const Function& model) {
   const Dataflow flow(*model.body);
@@ -55,13 +53,13 @@ class StepFinder {
     const Block& body = *lowered.body;
     for (const Var& param : body.params) {
       memory_[param] = {new_memory()};
-      write(param, add({Kind::Input, param.name(), to_string(param.type())}));
+      write(param, add({vm::Step::Kind::Input, param.name(), to_string(param.type())}));
     }
     walk(body, -1, Cond(true));
     now_ = INT64_MAX;
     for (size_t i = 0; i < body.results.size(); ++i) {
       const Var& result = body.results[i];
-      add({Kind::Output, lowered.result_names[i], to_string(result.type()), "", -1,
+      add({vm::Step::Kind::Output, lowered.result_names[i], to_string(result.type()), "", -1,
            reads({result})});
     }
     place_buffers_in_time();
@@ -140,7 +138,7 @@ class StepFinder {
       // A branch that data decides has its room either way.
       const bool is_known = std::ranges::none_of(condition.symbols(), is_reserved_name);
       if (!block.bindings.empty()) now_ = lifetimes_.site(block.bindings[0]).begin;
-      walk(block, add({Kind::Block, name, "", binding.origin, parent}),
+      walk(block, add({vm::Step::Kind::Block, name, "", binding.origin, parent}),
            is_known ? reached && condition : reached);
       for (size_t i = 0; i < block.results.size(); ++i)
         share(binding.results[std::min(i, binding.results.size() - 1)], block.results[i]);
@@ -148,7 +146,7 @@ class StepFinder {
   }
 
   void visit_work(const Binding& binding, int32_t parent) {
-    vm::Step step{Kind::Work, std::string(binding.op.name()), "", binding.origin, parent};
+    vm::Step step{vm::Step::Kind::Work, std::string(binding.op.name()), "", binding.origin, parent};
     Vars inputs = binding.args;
     size_t outputs = 1;
     if (const auto* launch = binding.op.as<ops::Launch>()) {

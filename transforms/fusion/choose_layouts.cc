@@ -25,17 +25,17 @@ namespace supple {
 namespace {
 
 /// A tensor's axes, from the outermost in memory to the innermost.
-using Order = std::vector<int64_t>;
+using AxisOrder = std::vector<int64_t>;
 
-Order sorted_by(const std::vector<int64_t>& keys) {
-  Order order(keys.size());
+AxisOrder sorted_by(const std::vector<int64_t>& keys) {
+  AxisOrder order(keys.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](int64_t axis) { return keys[axis]; });
   return order;
 }
 
 /// A product wants an axis innermost along which only its columns vary.
-std::optional<Order> order_for_product(const ops::Compute& compute, const Sources& sources) {
+std::optional<AxisOrder> order_for_product(const ops::Compute& compute, const Sources& sources) {
   auto product = match_product(compute.values[0], sources);
   // In a loop's trial body, sizes may be 1 that the values still name.
   const auto innermost = innermost_axis(compute.shape);
@@ -58,7 +58,8 @@ bool follows_through_data(const Dim& index, const Dim& axis, const Exprs& lookup
 }
 
 /// The order in which `read` walks through a source that lies in `source_order`.
-Order order_of_reading(const Expr& read, const Order& source_order, const ops::Compute& compute) {
+AxisOrder order_of_reading(const Expr& read, const AxisOrder& source_order,
+                           const ops::Compute& compute) {
   const Exprs lookups = nodes_of_kind(compute.values, Expr::Kind::Lookup);
   std::vector<int64_t> places;
   for (const Dim& axis : axis_symbols(compute.shape.size())) {
@@ -73,7 +74,7 @@ Order order_of_reading(const Expr& read, const Order& source_order, const ops::C
   return sorted_by(places);
 }
 
-bool moves_elements(Order order, const Shape& shape) {
+bool moves_elements(AxisOrder order, const Shape& shape) {
   std::erase_if(order, [&](int64_t axis) { return shape[axis] == 1; });
   return !std::ranges::is_sorted(order);
 }
@@ -127,9 +128,9 @@ class LayoutChooser {
   }
 
   /// Follows the largest of the reordered arguments.
-  std::optional<Order> inherited_order(const ops::Compute& compute, const Vars& args,
-                                       const Sources& sources) const {
-    std::optional<Order> order;
+  std::optional<AxisOrder> inherited_order(const ops::Compute& compute, const Vars& args,
+                                           const Sources& sources) const {
+    std::optional<AxisOrder> order;
     double largest = 0;
     for (const Expr& read : nodes_of_kind(compute.values, Expr::Kind::Load)) {
       auto found = orders_.find(args[read.source()]);
@@ -143,7 +144,7 @@ class LayoutChooser {
 
   const SizeHints& hints_;
   Remarks remarks_;
-  std::unordered_map<Var, Order> orders_;
+  std::unordered_map<Var, AxisOrder> orders_;
 };
 
 }  // namespace

@@ -19,7 +19,7 @@ constexpr size_t sample_count = 24;
 /// Far above any real size, and far enough below the largest float to add up.
 constexpr double largest_size = 1e30;
 /// A stack that is this close to the least possible height is good enough.
-constexpr float tolerance = 0.02F;
+constexpr float height_tolerance = 0.02F;
 /// Bounds the search by the number of conflicts that it visits, so that builds are reproducible.
 constexpr int64_t most_visits = 10'000'000;
 constexpr int64_t most_fruitless_moves_per_buffer = 40;
@@ -127,7 +127,7 @@ class StackingSearch {
       float over = 0;
       for (size_t s = 0; s < sample_count; ++s) {
         top[s] += sizes_[i][s];
-        const float by = std::max(top[s] - 1 - tolerance, 0.0F);
+        const float by = std::max(top[s] - 1 - height_tolerance, 0.0F);
         over += by * by;
       }
       tops_[i] = top;

@@ -21,8 +21,6 @@
 namespace supple::loops {
 namespace {
 
-using Kind = For::Kind;
-
 /// For a loop that is too long for a block, or whose extent is symbolic.
 constexpr int64_t usual_threads = 128;
 
@@ -65,7 +63,7 @@ struct Nest {
 };
 
 /// Visits the outermost loops of a kind.
-void edit_outermost(Body& body, Kind kind, const std::function<void(For&)>& edit) {
+void edit_outermost(Body& body, For::Kind kind, const std::function<void(For&)>& edit) {
   for (Stmt& statement : body) {
     if (auto* loop = std::get_if<For>(&statement))
       loop->kind == kind ? edit(*loop) : edit_outermost(loop->body, kind, edit);
@@ -78,25 +76,25 @@ void edit_outermost(Body& body, Kind kind, const std::function<void(For&)>& edit
 
 For form_threads(const Nest& nest, int64_t threads) {
   const Dim thread = nest.name("thread");
-  if (nest.count() == threads) return {thread, threads, Kind::Threads, 0, nest.at(thread)};
+  if (nest.count() == threads) return {thread, threads, For::Kind::Threads, 0, nest.at(thread)};
   const Dim turn = nest.name("turn");
-  For turns{turn, ceil_div(nest.count() - thread, threads), Kind::Serial, 0,
+  For turns{turn, ceil_div(nest.count() - thread, threads), For::Kind::Serial, 0,
             nest.at(turn * threads + thread)};
-  return {thread, threads, Kind::Threads, 0, {std::move(turns)}};
+  return {thread, threads, For::Kind::Threads, 0, {std::move(turns)}};
 }
 
 For form_blocks(Nest nest) {
-  if (!has_loop(nest.body, Kind::Threads))
-    nest.body = {For{nest.name("only"), 1, Kind::Threads, 0, nest.body}};
+  if (!has_loop(nest.body, For::Kind::Threads))
+    nest.body = {For{nest.name("only"), 1, For::Kind::Threads, 0, nest.body}};
   int64_t threads = 1;
-  edit_outermost(nest.body, Kind::Threads, [&](const For& loop) {
+  edit_outermost(nest.body, For::Kind::Threads, [&](const For& loop) {
     const int64_t wanted = Nest(loop).count().constant().value_or(INT64_MAX);
     threads = std::max(threads, wanted <= most_block_threads ? wanted : usual_threads);
   });
-  edit_outermost(nest.body, Kind::Threads,
+  edit_outermost(nest.body, For::Kind::Threads,
                  [&](For& loop) { loop = form_threads(Nest(loop), threads); });
   const Dim block = nest.name("block");
-  return {block, nest.count(), Kind::Blocks, threads, nest.at(block)};
+  return {block, nest.count(), For::Kind::Blocks, threads, nest.at(block)};
 }
 
 std::vector<Cond> conjuncts_of(const Cond& condition) {
@@ -110,8 +108,8 @@ Body under(const Cond& condition, Body body) {
 
 Body peeled(For loop) {
   const auto* guard = loop.body.size() == 1 ? loop.body[0].as<Branch>() : nullptr;
-  const bool is_shared =
-      loop.kind == Kind::Parallel || loop.kind == Kind::Blocks || loop.kind == Kind::Threads;
+  const bool is_shared = loop.kind == For::Kind::Parallel || loop.kind == For::Kind::Blocks ||
+                         loop.kind == For::Kind::Threads;
   if (guard == nullptr || !guard->if_false.empty() || is_shared) return {std::move(loop)};
 
   Cond outside;
@@ -128,7 +126,7 @@ Body peeled(For loop) {
     const bool is_upper_bound =
         part.kind() == Cond::Kind::NonNegative &&
         part.operand().coefficient_of(loop.index.name()).value_or(0).constant().value_or(0) < 0;
-    if (is_upper_bound && loop.kind != Kind::Serial) {
+    if (is_upper_bound && loop.kind != For::Kind::Serial) {
       whole_tile = whole_tile && part.substitute({{loop.index.name(), loop.extent - 1}});
     } else {
       left_in_whole_tile = left_in_whole_tile && part;
@@ -145,7 +143,7 @@ Body peeled(For loop) {
 }  // namespace
 
 void form_launches(Body& body) {
-  edit_outermost(body, Kind::Blocks, [](For& loop) {
+  edit_outermost(body, For::Kind::Blocks, [](For& loop) {
     // A loop that has a width was a complete launch already.
     if (loop.width == 0) loop = form_blocks(Nest(loop));
   });

@@ -91,7 +91,7 @@ std::set<int64_t> merged(const Literals& literals) {
 }
 
 /// A set for each of `count` elements.
-Literals spread(const Literals& literals, size_t count) {
+Literals broadcast_literals(const Literals& literals, size_t count) {
   return literals.size() == count ? literals : Literals(count, merged(literals));
 }
 
@@ -102,7 +102,7 @@ void note_literals(const Visit& visit) {
   if (visit.node.op == "Concat" && is_list) {
     for (size_t i = 0; i < visit.inputs.size(); ++i) {
       const size_t count = visit.inputs[i].empty() ? 0 : visit.inputs[i][0].was;
-      std::ranges::copy(spread(literals_in(visit, i), count), std::back_inserter(all));
+      std::ranges::copy(broadcast_literals(literals_in(visit, i), count), std::back_inserter(all));
     }
   } else if (keeps_values(visit)) {
     all = literals_in(visit, 0);
@@ -111,7 +111,7 @@ void note_literals(const Visit& visit) {
     if (visit.is_one_of({"Div", "Mod"})) return;
     all.resize(is_list ? visit.output[0].was : 1);
     for (size_t i = visit.node.op == "Where" ? 1 : 0; i < visit.inputs.size(); ++i) {
-      const Literals each = spread(literals_in(visit, i), all.size());
+      const Literals each = broadcast_literals(literals_in(visit, i), all.size());
       for (size_t k = 0; k < all.size(); ++k) all[k].insert(each[k].begin(), each[k].end());
     }
   }
@@ -152,7 +152,7 @@ Finding in_computed_bounds(const Visit& visit) {
   const int64_t count = std::min(visit.inputs[1][0].was, longest_list);
   if (visit.argument(3) && std::ssize(axes) < count) return std::nullopt;
   for (const size_t position : {1, 2}) {
-    const Literals bounds = spread(literals_in(visit, position), count);
+    const Literals bounds = broadcast_literals(literals_in(visit, position), count);
     for (int64_t i = 0; i < count; ++i) {
       const std::optional<int64_t> axis = axes.empty() ? i : axes[i].constant();
       if (Finding held = axis ? along_axis(visit, bounds[i], *axis) : std::nullopt) return held;

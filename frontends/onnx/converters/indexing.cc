@@ -22,7 +22,7 @@ Value transpose(Node& node) {
   return x.transpose(node.attribute<Integers>("perm").value_or(reversed));
 }
 
-Value concat(Node& node) {
+Value concatenate(Node& node) {
   // Exporters start a result as an empty vector, whatever its rank will be.
   Values parts = node.inputs();
   if (std::ranges::any_of(parts, [](const Value& part) { return part.rank() > 1; })) {
@@ -359,7 +359,7 @@ Value space_to_depth(Node& node) {
 
 const Converter indexing_table[] = {
     {"CenterCropPad", 18, center_crop_pad},
-    {"Concat", 4, concat},
+    {"Concat", 4, concatenate},
     {"DepthToSpace", 1, depth_to_space},
     {"Expand", 8, expand, "The length of `shape` must be known when compiling."},
     {"EyeLike", 9, eye_like},

@@ -14,7 +14,7 @@ namespace {
 
 constexpr size_t most_nested_calls = 100;
 
-NodeRecord identity(const NodeRecord& origin, const std::string& from, const std::string& to) {
+NodeRecord identity_node(const NodeRecord& origin, const std::string& from, const std::string& to) {
   return {.name = origin.name, .op = "Identity", .inputs = {from}, .outputs = {to}, .opset = 1};
 }
 
@@ -82,7 +82,7 @@ void forward_branch_outputs(NodeRecord& node) {
            branch.outputs.size());
     }
     for (size_t i = 0; i < node.outputs.size(); ++i) {
-      branch.nodes.push_back(identity(node, branch.outputs[i].name, node.outputs[i]));
+      branch.nodes.push_back(identity_node(node, branch.outputs[i].name, node.outputs[i]));
     }
     *subgraph = std::make_shared<const Graph>(std::move(branch));
   }
@@ -248,7 +248,7 @@ class Normalizer {
     for (const NodeRecord& node : body.nodes) copy_node(node, scope, nodes);
     for (size_t i = 0; i < call.outputs.size(); ++i) {
       if (call.outputs[i].empty()) continue;
-      nodes.push_back(identity(call, scope.find(body.outputs[i].name), call.outputs[i]));
+      nodes.push_back(identity_node(call, scope.find(body.outputs[i].name), call.outputs[i]));
     }
   }
 

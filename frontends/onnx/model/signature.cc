@@ -8,7 +8,7 @@
 namespace supple::onnx {
 namespace {
 
-using Sizes = std::vector<DeclaredSize>;
+using DeclaredSizes = std::vector<DeclaredSize>;
 
 /// Exporters write these for a size that they know nothing about.
 bool says_nothing(const std::string& name) { return name.empty() || name == "?" || name == "-1"; }
@@ -16,7 +16,7 @@ bool says_nothing(const std::string& name) { return name.empty() || name == "?" 
 std::set<std::string> names_in(const std::vector<Declaration>& inputs) {
   std::set<std::string> names;
   for (const Declaration& input : inputs) {
-    for (const DeclaredSize& size : input.shape.value_or(Sizes{})) {
+    for (const DeclaredSize& size : input.shape.value_or(DeclaredSizes{})) {
       if (const auto* name = std::get_if<std::string>(&size)) names.insert(*name);
     }
   }
@@ -84,7 +84,7 @@ void replace_shape(std::vector<Declaration>& inputs, const std::string& name,
   if (input->shape && input->shape->size() != entries.size()) {
     fail("the input has rank {}, but the shape has rank {}", input->shape->size(), entries.size());
   }
-  Sizes& sizes = input->shape.emplace();
+  DeclaredSizes& sizes = input->shape.emplace();
   for (const std::string& entry : entries) sizes.push_back(parse_size(entry, declared_names));
 }
 
@@ -92,7 +92,7 @@ Type input_type(const Declaration& input, Symbols& symbols) {
   if (!input.element_type) fail("only tensors, and sequences and optionals of them, are supported");
   TensorType type{dtype_numbered(*input.element_type)};
   if (input.form) {
-    for (const DeclaredSize& size : input.shape.value_or(Sizes{})) {
+    for (const DeclaredSize& size : input.shape.value_or(DeclaredSizes{})) {
       const auto* fixed = std::get_if<int64_t>(&size);
       type.shape.push_back(fixed != nullptr ? Dim(*fixed) : varying_size());
     }
@@ -190,7 +190,7 @@ Signature signature_of(const Graph& graph,
     signature.inputs.push_back(type);
     const auto* tensor = std::get_if<TensorType>(&type);
     if (tensor == nullptr) continue;
-    const Sizes declared = graph.inputs[i].shape.value_or(Sizes{});
+    const DeclaredSizes declared = graph.inputs[i].shape.value_or(DeclaredSizes{});
     for (int64_t axis = 0; axis < std::ssize(declared); ++axis) {
       const auto* fixed = std::get_if<int64_t>(&declared[axis]);
       if (fixed != nullptr && tensor->shape[axis] != *fixed) {

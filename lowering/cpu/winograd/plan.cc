@@ -21,7 +21,7 @@
 namespace supple::winograd {
 namespace {
 
-// Costs are in the time of one multiply-add, as part of a large product.
+// CostBySize are in the time of one multiply-add, as part of a large product.
 
 /// For each element that a transform writes or reads.
 constexpr double transform_cost = 14;
@@ -95,9 +95,9 @@ double estimate_cost(const Convolution& convolution, const Shape& shape, int64_t
 }
 
 /// For each size of transform, with 0 for the direct form.
-using Costs = std::map<int64_t, double>;
+using CostBySize = std::map<int64_t, double>;
 /// By the address of the weights.
-using CostsOfWeights = std::unordered_map<const std::byte*, Costs>;
+using CostsOfWeights = std::unordered_map<const std::byte*, CostBySize>;
 
 CostsOfWeights costs_in(const Block& block, const Dataflow& flow, Sizes sizes,
                         const SizeHints& hints);
@@ -108,7 +108,7 @@ CostsOfWeights costs_of(const Binding& binding, const Dataflow& flow, Sizes size
   // Of two branches the lesser use counts, so that a large bucket doesn't swell the weights.
   for (const auto& block : binding.blocks) {
     for (const auto& [weights, costs] : costs_in(*block, flow, sizes, hints)) {
-      Costs& known = all.try_emplace(weights, costs).first->second;
+      CostBySize& known = all.try_emplace(weights, costs).first->second;
       if (costs.at(0) < known.at(0)) known = costs;
     }
   }
@@ -246,7 +246,8 @@ Plan make_plan(const Block& body, const SizeHints& hints) {
   Plan plan;
   for (const Sizes sizes : {Sizes::Hinted, Sizes::Large}) {
     for (const auto& [weights, costs] : costs_in(body, flow, sizes, hints)) {
-      const int64_t size = std::ranges::min_element(costs, {}, &Costs::value_type::second)->first;
+      const int64_t size =
+          std::ranges::min_element(costs, {}, &CostBySize::value_type::second)->first;
       if (size == 0) continue;
       if (sizes == Sizes::Hinted) {
         plan[weights] = {size, joined.contains(weights) ? Branch::Never : Branch::WithManyWeights};

@@ -8,12 +8,12 @@
 namespace gpu_sim {
 namespace {
 
-using Graph = std::vector<std::vector<int>>;
+using FlowGraph = std::vector<std::vector<int>>;
 
 // Tarjan's algorithm on a part of the graph.
 class Components {
  public:
-  Components(const Graph& graph, const std::vector<int>& part)
+  Components(const FlowGraph& graph, const std::vector<int>& part)
       : graph_(graph), number_(graph.size(), done) {
     for (int node : part) number_[node] = unseen;
     for (int node : part) {
@@ -22,7 +22,7 @@ class Components {
     std::ranges::reverse(found);
   }
 
-  Graph found;  // in topological order, each with the node that enters it first
+  FlowGraph found;  // in topological order, each with the node that enters it first
 
  private:
   static constexpr int unseen = -1;
@@ -41,12 +41,13 @@ class Components {
     return done;
   }
 
-  const Graph& graph_;
+  const FlowGraph& graph_;
   std::vector<int> number_;
   std::vector<int> stack_;
 };
 
-void append_in_order(const Graph& graph, const std::vector<int>& part, std::vector<int>& order) {
+void append_in_order(const FlowGraph& graph, const std::vector<int>& part,
+                     std::vector<int>& order) {
   Components components(graph, part);
   for (const std::vector<int>& loop : components.found) {
     order.push_back(loop.front());
@@ -72,7 +73,7 @@ std::vector<uint32_t> block_starts(const std::vector<Op>& code) {
 
 void rank_operations(std::vector<Op>& code) {
   std::vector<uint32_t> starts = block_starts(code);
-  Graph graph(starts.size() - 1);
+  FlowGraph graph(starts.size() - 1);
   for (int block = 0; block < graph.size(); ++block) {
     const Op& last = code[starts[block + 1] - 1];
     if (has_target(last)) {

@@ -188,7 +188,7 @@ Value bluestein(const Value& x, const Dim& bins, int64_t sign) {
 int64_t sign_of(const FourierTransform& how) { return how.inverse ? 1 : -1; }
 
 /// The axes of a tensor other than `axis` and the last.
-Shape batch_axes(Shape dims, int64_t axis) {
+Shape other_axes(Shape dims, int64_t axis) {
   dims.pop_back();
   dims.erase(dims.begin() + axis);
   return dims;
@@ -215,7 +215,7 @@ Value samples_of(const Value& x, const FourierTransform& how) {
 Value folded(const Value& x, const FourierTransform& how) {
   const Dim count = x.dim(how.axis);
   const Shape shape =
-      joined({{2, x.dim(-1)}, batch_axes(x.shape(), how.axis), {min(count, how.length / 2 + 1)}});
+      joined({{2, x.dim(-1)}, other_axes(x.shape(), how.axis), {min(count, how.length / 2 + 1)}});
   return tabulated({x}, shape, [&](Definition&, const Operands& in, const Index& at) {
     const auto sample = [&](const Dim& n) {
       Index from = joined({axes_from(at, 2, std::ssize(at) - 1), {at[1]}});
@@ -239,14 +239,14 @@ Value by_matrix(const Value& x, const FourierTransform& how, const Shape& shape)
                    [&](Definition& d, const Operands& in, const Index& at) {
                      return d.sum({halves.dim(-1), x.dim(-1)}, [&](const Index& term) {
                        const Dim& n = term[0];
-                       return in[0](joined({{at.back(), term[1]}, batch_axes(at, how.axis), {n}})) *
+                       return in[0](joined({{at.back(), term[1]}, other_axes(at, how.axis), {n}})) *
                               in[1]({at[how.axis] * n % how.length, at.back(), term[1]});
                      });
                    });
 }
 
 Value by_passes(const Value& x, const FourierTransform& how, const Shape& shape) {
-  const Value signal = tabulated({x}, joined({{1, 2, how.length}, batch_axes(x.shape(), how.axis)}),
+  const Value signal = tabulated({x}, joined({{1, 2, how.length}, other_axes(x.shape(), how.axis)}),
                                  [&](Definition&, const Operands& in, const Index& at) {
                                    Index from = joined({axes_from(at, 3), {at[1]}});
                                    from.insert(from.begin() + how.axis, at[2]);
@@ -259,7 +259,7 @@ Value by_passes(const Value& x, const FourierTransform& how, const Shape& shape)
       radices ? stockham(signal, twiddle_factors(x.builder(), how.length, sign_of(how)), *radices)
               : bluestein(signal, shape[how.axis], sign_of(how));
   return tabulated({spectrum}, shape, [&](Definition&, const Operands& in, const Index& at) {
-    return in[0](joined({{at[how.axis], at.back(), 0}, batch_axes(at, how.axis)}));
+    return in[0](joined({{at[how.axis], at.back(), 0}, other_axes(at, how.axis)}));
   });
 }
 

@@ -55,7 +55,7 @@ Value pool_occurrences(Node& node, const Value& tokens) {
   return concat(parts, 1);
 }
 
-Value weighted(Node& node, const Value& counts) {
+Value weighted_counts(Node& node, const Value& counts) {
   const std::string mode = node.choice("mode", {"TF", "IDF", "TFIDF"});
   Value terms = mode == "IDF" ? (counts > 0).cast(DType::F32) : counts;
   const auto weights = node.attribute<std::vector<double>>("weights");
@@ -70,7 +70,7 @@ Value weighted(Node& node, const Value& counts) {
 Value count_ngrams(Node& node) {
   const Value x = node.input(0).cast(DType::I64);
   const Value tokens = x.rank() == 1 ? x.unsqueeze(0) : with_rank(x, 2, "a batch of tokens");
-  const Value found = weighted(node, pool_occurrences(node, tokens));
+  const Value found = weighted_counts(node, pool_occurrences(node, tokens));
   const Integers places = required(node.attribute<Integers>("ngram_indexes"), "ngram_indexes");
   if (places.empty() || std::ranges::min(places) < 0) fail("ngram_indexes are missing or negative");
   found.expect_shape("for these ngram_indexes, the table of counts",

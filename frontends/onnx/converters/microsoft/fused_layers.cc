@@ -126,7 +126,7 @@ Values project_heads(Node& node) {
   return parts;
 }
 
-Values attention(Node& node) {
+Values fused_attention(Node& node) {
   for (const char* name : {"do_rotary", "past_present_share_buffer"}) {
     if (node.flag(name)) fail("{} is not supported", name);
   }
@@ -162,7 +162,7 @@ Values attention(Node& node) {
 }
 
 const Converter table[] = {
-    {"com.microsoft.Attention", 1, attention,
+    {"com.microsoft.Attention", 1, fused_attention,
      "No do_rotary, past_present_share_buffer, mask of rank 4, or mask_index of 3 * batch + 2 "
      "values."},
     {"com.microsoft.BiasGelu", 1, biased<frontends::gelu>},
