@@ -64,9 +64,7 @@ void explain_schedules(const Function& function, const Target& target, const Siz
         gains_from_tiles(*gemm, hints) && (is_prepared || !has_micro_kernels(gemm->dtype));
     if (!warns && !remarks.wanted()) return;
 
-    Sources sources;
-    for (const Var& arg : binding.args)
-      sources.push_back({arg.tensor(), flow.constant(arg) != nullptr});
+    const Sources sources = sources_of(flow, binding.args);
     const std::string reason = why_not_tiled(compute, *gemm, sources, target, hints);
     if (reason.empty()) return;
     if (warns) {

@@ -19,6 +19,12 @@ Sources sources_of(const BlockBuilder& builder, const Vars& args) {
   return sources;
 }
 
+Sources sources_of(const Dataflow& flow, const Vars& args) {
+  Sources sources;
+  for (const Var& arg : args) sources.push_back({arg.tensor(), flow.constant(arg) != nullptr});
+  return sources;
+}
+
 Vars emit_compute(BlockBuilder& builder, const Shape& shape, const Exprs& values,
                   const Vars& args) {
   Vars used;

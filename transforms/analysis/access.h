@@ -6,6 +6,7 @@
 
 #include "ir/block_builder.h"
 #include "ir/expr_rewrite.h"
+#include "transforms/dataflow.h"
 
 /// How a Compute reads its arguments: what layout, fusion and scheduling go by.
 namespace supple {
@@ -18,6 +19,7 @@ struct Source {
 using Sources = std::vector<Source>;
 
 Sources sources_of(const BlockBuilder& builder, const Vars& args);
+Sources sources_of(const Dataflow& flow, const Vars& args);
 
 /// Emits a Compute in a canonical form: simplified, with only the arguments that it reads, and
 /// with single constants as literals. It relies on no fact, so it can move anywhere.

@@ -114,9 +114,7 @@ CostsOfWeights costs_of(const Binding& binding, const Dataflow& flow, Sizes size
   }
   const auto* compute = binding.op.as<ops::Compute>();
   if (compute == nullptr) return all;
-  Sources sources;
-  for (const Var& arg : binding.args)
-    sources.push_back({arg.tensor(), flow.constant(arg) != nullptr});
+  const Sources sources = sources_of(flow, binding.args);
   const auto convolution = match_convolution(*compute, sources);
   if (!convolution) return all;
   const Var& weights = binding.args[convolution->contraction.columns[0].source()];

@@ -359,9 +359,7 @@ void explain_direct_forms(const Block& body, const winograd::Plan& plan, const R
   for_each_binding(body, [&](const Binding& binding) {
     const auto* compute = binding.op.as<ops::Compute>();
     if (compute == nullptr) return;
-    Sources sources;
-    for (const Var& arg : binding.args)
-      sources.push_back({arg.tensor(), flow.constant(arg) != nullptr});
+    const Sources sources = sources_of(flow, binding.args);
     std::string_view reason;
     if (const auto convolution = winograd::match_convolution(*compute, sources)) {
       const Var& weights = binding.args[convolution->contraction.columns[0].source()];
