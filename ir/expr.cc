@@ -12,12 +12,14 @@
 namespace supple {
 namespace {
 
-enum class Takes : uint8_t { Any, Numbers, Floats, Integers, Bits };
+enum class Takes : uint8_t { Any, Numbers, Floats, Integers, Bits, Words, HalfWords };
 
 struct FnInfo {
   std::string_view name;
   size_t arity;
   Takes takes;
+  /// Without one, it is the operands' type.
+  std::optional<DType> gives;
 };
 
 // In the order of Fn.
@@ -55,17 +57,25 @@ constexpr auto functions = std::to_array<FnInfo>({
     {"power", 2, Takes::Floats},
     {"min", 2, Takes::Any},
     {"max", 2, Takes::Any},
-    {"equal", 2, Takes::Any},
-    {"less", 2, Takes::Any},
-    {"less_equal", 2, Takes::Any},
+    {"equal", 2, Takes::Any, DType::Bool},
+    {"less", 2, Takes::Any, DType::Bool},
+    {"less_equal", 2, Takes::Any, DType::Bool},
     {"and", 2, Takes::Bits},
     {"or", 2, Takes::Bits},
     {"xor", 2, Takes::Bits},
     {"shift_left", 2, Takes::Integers},
     {"shift_right", 2, Takes::Integers},
     {"select", 3, Takes::Any},
+    {"dot_u8_i8", 2, Takes::Words, DType::I32},
+    {"dot_i8", 2, Takes::Words, DType::I32},
+    {"dot_i16", 2, Takes::Words, DType::I32},
+    {"dot_f16", 2, Takes::Words, DType::F32},
+    {"dot_bf16", 2, Takes::Words, DType::F32},
+    {"pairs_u8_i8", 2, Takes::Words},
+    {"add_pairs", 2, Takes::Words},
+    {"widen_pair", 1, Takes::HalfWords, DType::U32},
 });
-static_assert(functions.size() == static_cast<size_t>(Fn::Select) + 1);
+static_assert(functions.size() == static_cast<size_t>(Fn::WidenPair) + 1);
 
 bool accepts(Takes takes, DType dtype) {
   switch (takes) {
@@ -73,6 +83,8 @@ bool accepts(Takes takes, DType dtype) {
     case Takes::Floats: return is_float(dtype);
     case Takes::Integers: return is_integer(dtype);
     case Takes::Bits: return !is_float(dtype);
+    case Takes::Words: return dtype == DType::U32;
+    case Takes::HalfWords: return dtype == DType::U16;
     default: return true;
   }
 }
@@ -208,7 +220,7 @@ Expr call(Fn fn, std::vector<Expr> operands) {
   const DType other = operands[fn == Fn::Select ? 1 : 0].dtype();
   if (other != dtype) fail("the operands of {} differ in type: {} and {}", info.name, other, dtype);
   if (!accepts(info.takes, dtype)) fail("{} does not take {}", info.name, dtype);
-  if (fn == Fn::Equal || fn == Fn::Less || fn == Fn::LessEqual) dtype = DType::Bool;
+  dtype = info.gives.value_or(dtype);
   return Expr(
       {.kind = Expr::Kind::Apply, .dtype = dtype, .fn = fn, .operands = std::move(operands)});
 }
@@ -251,6 +263,7 @@ Reducer simple_reducer(Fn fn, DType dtype) {
   Expr identity;
   switch (fn) {
     case Fn::Add:
+    case Fn::AddPairs:
     case Fn::Or: identity = integer_literal(dtype, 0); break;
     case Fn::Multiply: identity = integer_literal(dtype, 1); break;
     case Fn::And: identity = integer_literal(dtype, -1); break;

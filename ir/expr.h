@@ -59,7 +59,20 @@ enum class Fn : uint8_t {
   ShiftLeft,   ///< by the width or more, or by a negative amount, all bits leave
   ShiftRight,  ///< likewise; a signed integer keeps its sign
   Select,      ///< evaluates all three operands
+
+  // These take a u32 as a *word* of four bytes or two halves, the lowest first. They are what one
+  // lane of a multiply-accumulate instruction does.
+  DotU8I8,  ///< the i32 sum of the products of the parts, as are DotI8 and DotI16
+  DotI8,
+  DotI16,
+  DotF16,  ///< likewise in f32, as is DotBF16
+  DotBF16,
+  PairsU8I8,  ///< a word of two i16, each the sum of two neighbouring products; it saturates
+  AddPairs,   ///< adds two such words half by half; it wraps
+  WidenPair,  ///< takes a u16 of two i8, and gives them as a word of two i16
 };
+
+constexpr bool takes_words(Fn fn) { return fn >= Fn::DotU8I8; }
 
 std::string_view name_of(Fn fn);
 std::optional<Fn> fn_named(std::string_view name);
@@ -170,7 +183,7 @@ struct Reducer {
 };
 Expr left(DType dtype, int64_t component = 0);
 Expr right(DType dtype, int64_t component = 0);
-/// For Add, Multiply, Min, Max, And and Or.
+/// For Add, AddPairs, Multiply, Min, Max, And and Or.
 Reducer simple_reducer(Fn fn, DType dtype);
 Expr reduce(const Reducer& reducer, Index axes, Shape extents, std::vector<Expr> values,
             int64_t component = 0);

@@ -4,6 +4,7 @@
 #include "ir/ops/fits.h"
 #include "ir/ops/library.h"
 #include "ir/ops/narrow.h"
+#include "ir/ops/quantization.h"
 #include "ir/ops/room.h"
 #include "ir/ops/staged.h"
 
@@ -19,18 +20,17 @@ std::vector<Op> with_defaults() {
 
 const std::vector<Op>& builtin_operators() {
   using namespace ops;
-  static const std::vector<Op> operators =
-      with_defaults<Constant, ShapeValue, Check, ReadInteger, If, Loop, EmptyArray, Append,
-                    ReadArray, Stack, Compute, CallKernel, Launch, View, Allocate, Arena, Copy,
-                    Negate, Abs, Not, Exp, Log, Sqrt, Tanh, Erf, Sin, Cos, Floor, Ceil, Round, Add,
-                    Subtract, Multiply, Divide, Remainder, Power, Minimum, Maximum, Equal, Less,
-                    LessEqual, And, Or, Xor, Relu, Sigmoid, Where, Cast, Reshape, Transpose, Expand,
-                    Slice, Take, Gather, Concat, Pad, Iota, ReduceSum, ReduceProduct, ReduceMin,
-                    ReduceMax, ReduceMean, ArgExtreme, Softmax, LogSoftmax, MatMul, Conv, MaxPool,
-                    AveragePool, BatchNorm, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh,
-                    Expm1, Log1p, ShiftLeft, ShiftRight, Lambda, Invoke, AppendRange, Extend,
-                    RunBuiltin, Scan, Scatter, SortRows, SuppressBoxes, DrawUniform, RoomFor,
-                    ToHost, ToDevice, CallLibrary, LaunchLibrary, Staged, Narrow, Fits>();
+  static const std::vector<Op> operators = with_defaults<
+      Constant, ShapeValue, Check, ReadInteger, If, Loop, EmptyArray, Append, ReadArray, Stack,
+      Compute, CallKernel, Launch, View, Allocate, Arena, Copy, Negate, Abs, Not, Exp, Log, Sqrt,
+      Tanh, Erf, Sin, Cos, Floor, Ceil, Round, Add, Subtract, Multiply, Divide, Remainder, Power,
+      Minimum, Maximum, Equal, Less, LessEqual, And, Or, Xor, Relu, Sigmoid, Where, Cast, Reshape,
+      Transpose, Expand, Slice, Take, Gather, Concat, Pad, Iota, ReduceSum, ReduceProduct,
+      ReduceMin, ReduceMax, ReduceMean, ArgExtreme, Softmax, LogSoftmax, MatMul, Conv, MaxPool,
+      AveragePool, BatchNorm, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh, Expm1, Log1p,
+      ShiftLeft, ShiftRight, Lambda, Invoke, AppendRange, Extend, RunBuiltin, Scan, Scatter,
+      SortRows, SuppressBoxes, DrawUniform, RoomFor, ToHost, ToDevice, CallLibrary, LaunchLibrary,
+      Staged, Narrow, Fits, Dequantize, QuantizeRows, QuantizeTensor>();
   return operators;
 }
 

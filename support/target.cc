@@ -4,6 +4,7 @@
 #include <cpuid.h>
 #endif
 
+#include <algorithm>
 #include <array>
 #include <string_view>
 
@@ -68,6 +69,10 @@ std::vector<std::string> detect_features() { return {"neon"}; }
 #endif
 
 }  // namespace
+
+bool Target::has_feature(std::string_view name) const {
+  return std::ranges::count(features, name) > 0;
+}
 
 std::vector<std::string> known_features(const std::string& architecture) {
   if (architecture == "aarch64") return {"neon"};

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace supple {
@@ -17,6 +18,7 @@ struct Target {
   /// Such as "sm_80" if the kernels are for a CUDA device, which the processor only steers.
   std::string gpu_architecture;
 
+  bool has_feature(std::string_view name) const;
   bool has_gpu() const { return !gpu_architecture.empty(); }
 };
 

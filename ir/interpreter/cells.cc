@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "ir/interpreter/words.h"
 #include "ir/precision.h"
 
 namespace supple::interpreter {
@@ -211,7 +212,9 @@ void apply(const Expr& node, Operands operands, std::span<Cell> results) {
     return;
   }
   const DType from = node.operands()[0].dtype();
-  if (is_float(from)) {
+  if (takes_words(node.fn())) {
+    apply_to_words(node.fn(), operands, results);
+  } else if (is_float(from)) {
     apply_to<double>(node, operands, results);
   } else if (from == DType::U64) {
     apply_to<uint64_t>(node, operands, results);

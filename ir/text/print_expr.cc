@@ -24,7 +24,7 @@ std::string literal_text(const Expr& expr) {
 /// The function that stands for both the identity and the combiner, if one does.
 std::optional<Fn> simple_reduction(const Expr& expr) {
   if (expr.kind() != Expr::Kind::Reduce) return std::nullopt;
-  for (const Fn fn : {Fn::Add, Fn::Multiply, Fn::Min, Fn::Max, Fn::And, Fn::Or}) {
+  for (const Fn fn : {Fn::Add, Fn::AddPairs, Fn::Multiply, Fn::Min, Fn::Max, Fn::And, Fn::Or}) {
     if (expr.simple_combiner() == fn &&
         simple_reducer(fn, expr.dtype()).identities[0] == expr.identities()[0]) {
       return fn;
