@@ -73,7 +73,7 @@ struct Weights {
 Value all_gates(const Weights& w, const Value& x, const Value& h,
                 const std::optional<Value>& bias) {
   const Value from_input = matmul(x, w.input);
-  return plus(from_input + matmul(h, w.state), bias);
+  return plus(from_input + matmul(w.layer.quantize ? w.layer.quantize(h) : h, w.state), bias);
 }
 
 Step rnn_step(const Weights& w) {
@@ -145,7 +145,7 @@ Step step_of(const Weights& w) {
 
 /// Runs `step` along the first axis of `x`. Gives every h in order of time, then the last states.
 /// `lengths` is (batch, 1).
-Values run_steps(const Step& step, const Value& x, const Values& initial,
+Values run_steps(const Recurrent& layer, const Step& step, const Value& x, const Values& initial,
                  const std::optional<Value>& lengths, bool reverse) {
   BlockBuilder& builder = x.builder();
   const Dim steps = x.dim(0);
@@ -162,10 +162,14 @@ Values run_steps(const Step& step, const Value& x, const Values& initial,
     const Dim time = reverse ? steps - 1 - index : index;
     Values states;
     for (size_t i = 1; i < carried.size(); ++i) states.emplace_back(builder, carried[i]);
-    Values next = step(x.take(0, time), states);
+    const auto now = [&] { return Value(builder, builder.integer(time)); };
+    Values seen = states;
+    // A row that has ended must not widen the range of the others.
+    if (lengths && layer.quantize) seen[0] = where(*lengths < now(), seen[0].scalar(0), seen[0]);
+    Values next = step(x.take(0, time), seen);
     Value output = next[0];
     if (lengths) {
-      const Value active = Value(builder, builder.integer(time)) < *lengths;
+      const Value active = now() < *lengths;
       output = where(active, output, output.scalar(0));
       for (size_t i = 0; i < next.size(); ++i) next[i] = where(active, next[i], states[i]);
     }
@@ -178,6 +182,14 @@ Values run_steps(const Step& step, const Value& x, const Values& initial,
   Values results{reverse ? outputs.slice(0, steps - 1, steps, -1) : outputs};
   for (size_t i = 1; i < last.size(); ++i) results.emplace_back(builder, last[i]);
   return results;
+}
+
+/// `x` with zeros for the steps that no row reaches.
+Value without_unused_steps(const Value& x, const std::optional<Value>& lengths) {
+  if (!lengths) return x;
+  const Value longest = lengths->cast(DType::I64).apply(ops::ReduceMax{{{.axes = {0}}}});
+  const Value times(x.builder(), x.builder().emit(ops::Iota{x.dim(0)}));
+  return where(times.reshape({x.dim(0), 1, 1}) < longest, x, x.scalar(0));
 }
 
 void check_lengths(const Value& lengths, const Dim& steps) {
@@ -234,7 +246,8 @@ int64_t Recurrent::activations_per_direction() const {
 Values emit_recurrent(const Recurrent& layer, const RecurrentInputs& inputs) {
   check_inputs(layer, inputs);
   BlockBuilder& builder = inputs.x.builder();
-  const Value x = layer.batch_first ? inputs.x.transpose({1, 0, 2}) : inputs.x;
+  Value x = layer.batch_first ? inputs.x.transpose({1, 0, 2}) : inputs.x;
+  if (layer.quantize) x = layer.quantize(without_unused_steps(x, inputs.lengths));
   const int64_t direction_axis = layer.batch_first ? 1 : 0;
   const Value zero = x.scalar(0);
   const Shape sizes{inputs.state_weights.dim(2), hidden_size(inputs)};
@@ -253,7 +266,7 @@ Values emit_recurrent(const Recurrent& layer, const RecurrentInputs& inputs) {
       initial.push_back(state.expand({x.dim(1), sizes[i]}));
     }
     const bool reverse = direction == 1 || layer.direction == Recurrent::Direction::Reverse;
-    const Values results = run_steps(step_of(weights), x, initial, lengths, reverse);
+    const Values results = run_steps(layer, step_of(weights), x, initial, lengths, reverse);
     parts[0].push_back(results[0].unsqueeze(1));
     for (size_t i = 1; i < results.size(); ++i) {
       const Value state = given[i - 1] ? where(has_steps, results[i], zero) : results[i];

@@ -28,6 +28,9 @@ struct Recurrent {
   bool input_forget = false;
   /// GRU: the reset gate scales the state's product with its weights, rather than the state.
   bool linear_before_reset = false;
+  /// RNN and LSTM: rounds what the weights multiply, which is all of the input at once, and h in
+  /// each step. It sees zeros for the steps and the states that are past their end.
+  Activation quantize;
 
   int64_t directions() const { return direction == Direction::Both ? 2 : 1; }
   int64_t activations_per_direction() const;

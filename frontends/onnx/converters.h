@@ -26,6 +26,7 @@ struct Converter {
 
 /// The parts of the table, each in the source of its name.
 std::span<const Converter> attention_converters();
+std::span<const Converter> block_quantized_converters();
 std::span<const Converter> control_converters();
 std::span<const Converter> data_shape_converters();
 std::span<const Converter> gather_converters();
@@ -41,6 +42,7 @@ std::span<const Converter> quantization_converters();
 std::span<const Converter> random_converters();
 std::span<const Converter> recurrent_converters();
 std::span<const Converter> reduction_converters();
+std::span<const Converter> scaled_product_converters();
 std::span<const Converter> sequence_converters();
 std::span<const Converter> shape_converters();
 std::span<const Converter> signal_converters();

@@ -1,4 +1,6 @@
+#include "ir/ops/quantization.h"
 #include "frontends/onnx/converters.h"
+#include "frontends/onnx/converters/formulas/codes.h"
 #include "frontends/onnx/converters/formulas/formulas.h"
 #include "frontends/onnx/converters/formulas/packing.h"
 #include "frontends/onnx/converters/windows/windows.h"
@@ -9,46 +11,50 @@ namespace {
 
 using namespace formulas;
 
-/// A scale or zero point, so that it broadcasts to `x`. A vector lies along `axis`.
-Value spread(const Value& parameter, const Value& x, int64_t axis) {
-  if (parameter.rank() == 0) return parameter;
-  const bool has_axis = axis >= -x.rank() && axis < x.rank();
-  if (element_count(parameter.shape()) == 1 || !has_axis) return parameter.reshape({});
-  const Value laid =
-      parameter.rank() == 1 ? laid_along(parameter, x.checked_axis(axis), x.rank()) : parameter;
-  return stretched(laid, x.shape(), "a scale or zero point");
-}
+/// Which codes share a scale and a zero point in QuantizeLinear and DequantizeLinear.
+class Granularity {
+ public:
+  explicit Granularity(Node& node)
+      : x_(node.input(0)), axis_(node.integer("axis", 1)), block_(node.integer("block_size", 0)) {
+    if (block_ < 0) fail("block_size is {}", block_);
+    if (node.input(1).rank() == 0) block_ = 0;
+    if (block_ > 0) axis_ = x_.checked_axis(axis_);
+  }
 
-/// The same for QuantizeLinear and DequantizeLinear, which may have one for each block.
-Value spread(Node& node, const Value& parameter) {
-  const Value x = node.input(0);
-  const int64_t axis = node.integer("axis", 1);
-  const int64_t block = node.integer("block_size", 0);
-  if (block < 0) fail("block_size is {}", block);
-  if (block == 0 || parameter.rank() == 0) return spread(parameter, x, axis);
-  const int64_t along = x.checked_axis(axis);
-  Shape blocks = x.shape();
-  blocks[along] = ceil_div(blocks[along], block);
-  parameter.expect_shape("a scale or zero point", blocks);
-  return tabulated({parameter}, x.shape(), [&](Definition&, const Operands& in, Index at) {
-    at[along] = at[along] / block;
-    return in[0](at);
-  });
-}
+  /// A scale or zero point, so that it broadcasts to the input.
+  Value for_each_code(const Value& parameter) const {
+    if (block_ == 0 || parameter.rank() == 0) return spread(parameter, x_, axis_);
+    return spread_blocks(checked(parameter), x_, axis_, block_);
+  }
 
-/// The cast from a float saturates.
-Value to_codes(const Value& steps, const Value& zero_point) {
-  const Value rounded = steps.widened().apply(ops::Round{});
-  return (rounded + zero_point.cast(rounded.dtype())).cast(zero_point.dtype());
-}
+  Value dequantize(const Value& scale, const std::optional<Value>& zero_point) const {
+    if (block_ == 0) return dequantized(x_, scale, zero_point, axis_);
+    const Value steps = checked(scale).widened();
+    return x_.apply(ops::Dequantize{axis_, block_}, steps,
+                    zero_point ? checked(*zero_point) : x_.scalar(0));
+  }
+
+ private:
+  Value checked(const Value& parameter) const {
+    const Shape blocks = with_axis(x_.shape(), axis_, ceil_div(x_.dim(axis_), block_));
+    if (parameter.rank() > 0) parameter.expect_shape("a scale or zero point", blocks);
+    return parameter;
+  }
+
+  Value x_;
+  int64_t axis_;
+  int64_t block_;
+};
 
 Value quantize(Node& node) {
   node.ignore("saturate");  // of the 8-bit floats
-  const Value scale = spread(node, node.input(1));
+  const Granularity granularity(node);
+  const Value scale = granularity.for_each_code(node.input(1));
   const std::optional<Value> given = node.optional_input(2);
   const DType dtype = dtype_attribute(node, "output_dtype", given ? given->dtype() : DType::U8);
   if (given && given->dtype() != dtype) fail("output_dtype is not the zero point's type");
-  const Value zero_point = given ? spread(node, *given) : node.constant(Tensor::zeros(dtype, {}));
+  const Value zero_point =
+      given ? granularity.for_each_code(*given) : node.constant(Tensor::zeros(dtype, {}));
   // A precision that the node asks for rounds as a Cast does. The scale's own type does not.
   const DType usual = is_float(scale.dtype()) ? std::max(scale.dtype(), DType::F32) : DType::F64;
   const DType precision = dtype_attribute(node, "precision", usual);
@@ -57,29 +63,16 @@ Value quantize(Node& node) {
 }
 
 Value dequantize(Node& node) {
-  const Value scale = spread(node, node.input(1)).widened();
-  Value steps = node.input(0).cast(scale.dtype());
-  if (const auto zero_point = node.optional_input(2)) {
-    steps = steps - spread(node, *zero_point).cast(scale.dtype());
-  }
-  return (steps * scale).cast(dtype_attribute(node, "output_dtype", node.input(1).dtype()));
+  const Value y = Granularity(node).dequantize(node.input(1), node.optional_input(2));
+  return y.cast(dtype_attribute(node, "output_dtype", node.input(1).dtype()));
 }
 
 Values dynamic_quantize(Node& node) {
-  const Value x = node.input(0);
-  const Integers axes = axes_between(0, x.rank());
-  const Value low = min_over(x, axes).reshape({}).apply(ops::Minimum{}, x.scalar(0));
-  const Value high = max_over(x, axes).reshape({}).apply(ops::Maximum{}, x.scalar(0));
-  const Value scale = where(is_equal(low, high), x.scalar(1), (high - low) / UINT8_MAX);
-  const Value zero_point = (-low / scale).apply(ops::Round{}).cast(DType::U8);
-  return {to_codes(x / scale, zero_point), scale, zero_point};
-}
-
-/// One input less another, its zero point, in i32.
-Value centred(Node& node, size_t codes, size_t zero_point, int64_t axis) {
-  const Value x = node.input(codes).cast(DType::I32);
-  const std::optional<Value> zero = node.optional_input(zero_point);
-  return zero ? x - spread(zero->cast(DType::I32), x, axis) : x;
+  Values outputs;
+  for (const Var& output : node.builder().emit_all(ops::QuantizeTensor{}, {node.input(0).var()})) {
+    outputs.emplace_back(node.builder(), output);
+  }
+  return outputs;
 }
 
 /// Takes the i32 sums of a QLinear operator to its result's scale and zero point. The first

@@ -3,6 +3,7 @@
 
 #include "frontends/activations.h"
 #include "frontends/onnx/converters.h"
+#include "frontends/onnx/converters/formulas/codes.h"
 #include "frontends/recurrent.h"
 #include "ir/ops/pointwise.h"
 
@@ -88,38 +89,67 @@ Recurrent layer_of(Node& node, Cell cell) {
   return layer;
 }
 
-template <Cell Kind, bool Projected = false>
-Values recurrent(Node& node) {
+/// Emits a layer with these weights. The node gives the other inputs.
+Values emit_layer(Node& node, const Recurrent& layer, const Value& input_weights,
+                  const Value& state_weights, const std::optional<Value>& projection = {}) {
   const auto optional = [&](size_t position) -> std::optional<Value> {
     const std::optional<Value> value = node.optional_input(position);
     return value ? value->widened() : value;
   };
-  const Recurrent layer = layer_of(node, Kind);
   if (const auto hidden = node.attribute<int64_t>("hidden_size")) {
-    const Dim size = node.input(Projected ? 8 : 2).dim(-1);
+    const Dim size = projection.value_or(state_weights).dim(-1);
     node.builder().check(eq(size, *hidden), "hidden_size is {}, but the weights are for {}",
                          {*hidden, size});
   }
-  frontends::RecurrentInputs inputs{node.input(0).widened(),
-                                    node.input(1).widened(),
-                                    node.input(2).widened(),
-                                    optional(3),
-                                    optional(4),
-                                    optional(5)};
-  if (Kind == Cell::Lstm) {
+  frontends::RecurrentInputs inputs{
+      node.input(0).widened(), input_weights, state_weights, optional(3), optional(4), optional(5)};
+  if (layer.cell == Cell::Lstm) {
     inputs.initial_c = optional(6);
     inputs.peepholes = optional(7);
   }
-  if (Projected) inputs.projection = node.input(8).widened();
+  inputs.projection = projection;
   Values outputs = emit_recurrent(layer, inputs);
   for (Value& output : outputs) output = output.cast(node.input(0).dtype());
   return outputs;
+}
+
+template <Cell Kind, bool Projected = false>
+Values recurrent(Node& node) {
+  const Value input_weights = node.input(1).widened();
+  const Value state_weights = node.input(2).widened();
+  std::optional<Value> projection;
+  if (Projected) projection = node.input(8).widened();
+  return emit_layer(node, layer_of(node, Kind), input_weights, state_weights, projection);
+}
+
+/// The codes are (directions, size, 4 * hidden), the transpose of an LSTM's weights. The zero point
+/// is the input after the scale. Both are for a whole direction, or for each of its columns.
+Value dequantized_lstm_weights(Node& node, size_t codes_at, size_t scale_at) {
+  const Value codes = node.input(codes_at);
+  if (codes.rank() != 3) fail("the weights must have 3 axes, but are {}", codes.type());
+  const auto parameter = [&](size_t position) {
+    const Value given = node.input(position);
+    const bool per_column = given.rank() > 1;
+    given.expect_shape("a scale or zero point",
+                       per_column ? Shape{codes.dim(0), codes.dim(2)} : Shape{codes.dim(0)});
+    return given.reshape({codes.dim(0), 1, per_column ? codes.dim(2) : 1});
+  };
+  const Value scale = parameter(scale_at);
+  return formulas::dequantized(codes, scale, parameter(scale_at + 1), -1).transpose({0, 2, 1});
+}
+
+Values dynamic_quantize_lstm(Node& node) {
+  Recurrent layer = layer_of(node, Cell::Lstm);
+  layer.quantize = formulas::dynamically_quantized;
+  const Value input_weights = dequantized_lstm_weights(node, 1, 8);
+  return emit_layer(node, layer, input_weights, dequantized_lstm_weights(node, 2, 10));
 }
 
 const Converter recurrent_table[] = {
     {"GRU", 7, recurrent<Cell::Gru>},
     {"LSTM", 7, recurrent<Cell::Lstm>},
     {"RNN", 7, recurrent<Cell::Rnn>},
+    {"com.microsoft.DynamicQuantizeLSTM", 1, dynamic_quantize_lstm},
     {"supple.ProjectedLSTM", 1, recurrent<Cell::Lstm, true>,
      "Supple's own: an LSTM with a projection of the hidden state. The ninth input holds its "
      "weights, of shape (directions, size, hidden)."},

@@ -24,12 +24,13 @@ Registry& registry() {
 std::vector<Converter> builtin_converters() {
   std::vector<Converter> rows;
   for (const auto part :
-       {attention_converters(), control_converters(), data_shape_converters(), gather_converters(),
-        image_converters(), indexing_converters(), layer_converters(), linear_algebra_converters(),
-        loss_converters(), microsoft_converters(), normalization_converters(),
-        pointwise_converters(), quantization_converters(), random_converters(),
-        recurrent_converters(), reduction_converters(), sequence_converters(), shape_converters(),
-        signal_converters()}) {
+       {attention_converters(),  block_quantized_converters(), control_converters(),
+        data_shape_converters(), gather_converters(),          image_converters(),
+        indexing_converters(),   layer_converters(),           linear_algebra_converters(),
+        loss_converters(),       microsoft_converters(),       normalization_converters(),
+        pointwise_converters(),  quantization_converters(),    random_converters(),
+        recurrent_converters(),  reduction_converters(),       scaled_product_converters(),
+        sequence_converters(),   shape_converters(),           signal_converters()}) {
     rows.insert(rows.end(), part.begin(), part.end());
   }
   return rows;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "frontends/onnx/model.h"
+#include "frontends/onnx/model/sub_byte.h"
 #include "ir/block_builder.h"
 
 namespace supple::onnx {
@@ -40,11 +41,13 @@ class GraphConverter {
     /// The Error on its way is a limit of Supple's, so it does not show that a case is impossible.
     bool refused = false;
     NodeHook hook;
+    UnpackedConstants unpacked_constants;
   };
 
   explicit GraphConverter(Shared& shared) : shared_(&shared) {}
 
   BlockBuilder& builder() const { return shared_->builder; }
+  UnpackedConstants& unpacked_constants() const { return shared_->unpacked_constants; }
   /// The outputs of a graph, which sees the values so far.
   Vars call(const Graph& graph, const Vars& inputs) const;
   /// Puts a graph without inputs in the place of the current node, whose outputs it defines.

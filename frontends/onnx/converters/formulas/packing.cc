@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "frontends/onnx/converters/formulas/formulas.h"
+#include "frontends/onnx/graph/graph.h"
 #include "ir/ops.h"
 
 namespace supple::onnx {
@@ -62,6 +63,18 @@ Value recut(const Value& x, int64_t axis, int64_t from, int64_t to, const Dim& c
                                     call(Fn::ShiftLeft, {bit, index_value(k[0])}), index_value(0));
                      });
                    });
+}
+
+/// The tensor, if `x` is a constant or a reshaped one.
+std::optional<Tensor> reshaped_constant(const Value& x) {
+  Var source = x.var();
+  while (const Binding* reshape = x.builder().producer<ops::Reshape>(source)) {
+    source = reshape->args[0];
+  }
+  const std::optional<Tensor> tensor = x.builder().constant_value(source);
+  const std::optional<Integers> shape = static_shape(x.shape());
+  if (!tensor || !shape) return std::nullopt;
+  return tensor->reshaped(*shape);
 }
 
 constexpr int64_t block_elements = 32;
@@ -168,6 +181,16 @@ Value unpack(Node& node) {
         const Expr place = in[1]({at[axis] % grouping.digits});
         return cast(DType::U8, call(Fn::Remainder, {number / place, index_value(grouping.radix)}));
       });
+}
+
+Value unpacked_rows(Node& node, const Value& bytes, int64_t bits, const Dim& count) {
+  if (bytes.dtype() != DType::U8) fail("packed codes are bytes, not {}", bytes.type());
+  const std::optional<Tensor> packed = reshaped_constant(bytes);
+  if (packed && count.constant()) {
+    return node.constant(node.graph().unpacked_constants().of(*packed, bits, *count.constant()));
+  }
+  if (bits == 8) return bytes.slice(-1, 0, count);
+  return recut(bytes, bytes.rank() - 1, 8, bits, count).cast(DType::U8);
 }
 
 Value dequantize_packed(Node& node) {
