@@ -33,11 +33,11 @@ std::string why_not_tiled(const ops::Compute& compute, const Gemm& gemm, const S
   const auto contraction = match_contraction(compute.shape, compute.values, sources, &mismatch);
   if (!contraction) {
     if (has_micro_kernels(gemm.dtype)) return std::string(mismatch);
-    return fmt::format("it sums in {}, and only f32 and f64 have micro-kernels", gemm.dtype);
+    return fmt::format("it sums in {}, and only f32, f64 and i32 have micro-kernels", gemm.dtype);
   }
   if (target.has_gpu()) return "";
   const cpu::Tile tile =
-      cpu::choose_tile(target, contraction->rows.dtype(), compute.shape[contraction->column_axis]);
+      cpu::choose_tile(target, contraction->dtype(), compute.shape[contraction->column_axis]);
   if (cpu::has_tiled_columns(*contraction, compute.shape, sources, tile)) return "";
   return hints.nominal(gemm.m) <= thin_gemm_side ? "M is too small to repay packing B"
                                                  : "pack-weights has not packed B";

@@ -11,13 +11,12 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
-#include <unordered_map>
 
-#include "ir/interpreter.h"
 #include "ir/rewriter.h"
 #include "lowering/cpu/pad_rows.h"
 #include "lowering/cpu/schedules.h"
 #include "lowering/gpu/schedules.h"
+#include "lowering/kernels/rearranger.h"
 #include "lowering/passes.h"
 #include "transforms/analysis/contractions.h"
 #include "transforms/analysis/rare_forms.h"
@@ -27,58 +26,11 @@
 namespace supple {
 namespace {
 
-/// Rearranges each constant once for all the kernels that read it alike, as those of buckets do.
-class Rearranger {
- public:
-  /// Emits the tensor with these elements, which load from `source` alone.
-  Var emit(BlockBuilder& b, const Shape& shape, const Expr& element, const Var& source) {
-    const Exprs values = transform(simplify({element}, within(shape, {})), [](const Expr& node) {
-      return node.kind() == Expr::Kind::Load ? load(node.dtype(), 0, node.index()) : node;
-    });
-    const Op compute = ops::Compute{shape, values};
-    auto constant = b.constant_value(source);
-    if (constant && compute.symbols().empty()) return b.constant(rearranged(*constant, compute));
-    return emit_compute(b, shape, values, {source})[0];
-  }
-
- private:
-  struct Packing {
-    Tensor source;
-    Op compute;
-    Tensor result;
-  };
-
-  Tensor rearranged(const Tensor& source, const Op& compute) {
-    std::vector<Packing>& packings = packings_[source.data()];
-    for (const Packing& known : packings) {
-      if (known.compute == compute && known.source.identical(source)) return known.result;
-    }
-    return packings.emplace_back(Packing{source, compute, evaluate(compute, {source})[0]}).result;
-  }
-
-  std::unordered_map<const std::byte*, std::vector<Packing>> packings_;
-};
-
-/// How many neighbours along `axis` read the same columns, as grouped heads do.
-int64_t group_size(const Exprs& columns, const Dim& axis) {
-  for (const Dim& index : columns[0].index()) {
-    for (const Term& term : index.terms()) {
-      const Atom& factor = term.factors[0];
-      if (factor.kind() != Atom::Kind::FloorDiv || factor.operands()[0] != axis) continue;
-      const int64_t size = factor.operands()[1].constant().value_or(1);
-      if (size > 1 && substitute(columns, {{axis.name(), axis / size * size}}) == columns)
-        return size;
-    }
-  }
-  return 1;
-}
-
 /// Whether the columns can be packed at compile time.
 bool has_fixed_columns(const Contraction& contraction, const Shape& shape, const Sources& sources) {
-  const Expr& sum = contraction.sums[0];
   std::set<std::string> indices;
-  for (const Dim& index : sum.bound()) indices.insert(index.name());
-  Shape extents = sum.extents();
+  for (const Dim& index : contraction.depth) indices.insert(index.name());
+  Shape extents = contraction.depth_extents;
   std::vector<int64_t> axes = contraction.batch_axes;
   axes.push_back(contraction.column_axis);
   for (const int64_t axis : axes) {
@@ -96,7 +48,7 @@ bool has_fixed_columns(const Contraction& contraction, const Shape& shape, const
 /// The result's shape, but with all that a constant has along the batch axes, if that can be packed
 /// at compile time. Kernels that read more or less of it then share one copy.
 Shape shape_to_pack(const Contraction& contraction, const Shape& shape, const Sources& sources) {
-  if (contraction.columns.size() > 1) return shape;
+  if (contraction.columns.size() > 1 || contraction.panels.size() > 1) return shape;
   const Index& index = contraction.columns[0].index();
   Shape whole = shape;
   for (const int64_t axis : contraction.batch_axes) {
@@ -113,7 +65,7 @@ Shape shape_to_pack(const Contraction& contraction, const Shape& shape, const So
 Cond suits_dot_products(const Contraction& contraction, const Shape& shape,
                         const Sources& sources) {
   constexpr int64_t most_rows = 4;
-  const Dim& depth = contraction.sums[0].bound().back();
+  const Dim& depth = contraction.depth.back();
   if (sources[contraction.columns[0].source()].constant ||
       stride_of(contraction.columns[0], depth, sources) != Dim(1) ||
       stride_of(load_in(contraction.rows), depth, sources) != Dim(1)) {
@@ -126,7 +78,8 @@ Cond suits_dot_products(const Contraction& contraction, const Shape& shape,
 
 /// Orders the indices of the sums so that the last walks along the rows' memory.
 Exprs order_depth(const Exprs& values, const Contraction& contraction, const Sources& sources) {
-  const Index& bound = contraction.sums[0].bound();
+  if (contraction.is_in_blocks()) return values;
+  const Index& bound = contraction.depth;
   std::vector<std::pair<double, size_t>> order;
   for (size_t i = 0; i < bound.size(); ++i) {
     const auto stride = stride_of(load_in(contraction.rows), bound[i], sources);
@@ -146,15 +99,14 @@ Exprs order_depth(const Exprs& values, const Contraction& contraction, const Sou
   });
 }
 
-/// Lays the columns out as (batch..., panel, sum, depth..., column in panel), padded with zeros,
-/// so that a thread reads them front to back. Where `in_place` holds, they are read where they lie.
-/// Adds them to `args`, and gives the values that read them.
-Exprs pack_columns(BlockBuilder& b, Rearranger& rearranger, const ops::Compute& compute,
-                   const Contraction& contraction, int64_t width, Vars& args,
-                   const Cond& in_place = Cond(false)) {
-  const Expr& first = contraction.sums[0];
+/// Lays out what `reads` load, one for each sum, as (batch..., panel, sum, depth..., column in
+/// panel), padded with zeros, so that a thread reads it front to back. Adds that to `args`, and
+/// gives the loads of it. `extents` is the result's shape.
+Exprs pack_panels(BlockBuilder& b, Rearranger& rearranger, const Contraction& contraction,
+                  const Exprs& reads, const Shape& extents, int64_t width, const Cond& is_unused,
+                  Vars& args) {
   const Dim column = axis_symbol(contraction.column_axis);
-  const Dim& columns = compute.shape[contraction.column_axis];
+  const Dim& columns = extents[contraction.column_axis];
 
   Shape shape;
   Index read_at;
@@ -164,36 +116,57 @@ Exprs pack_columns(BlockBuilder& b, Rearranger& rearranger, const ops::Compute& 
     read_at.push_back(index);
     return axis_symbol(shape.size() - 1);
   };
-  const Shape extents = shape_to_pack(contraction, compute.shape, sources_of(b, args));
-  for (const int64_t axis : contraction.batch_axes) {
-    const int64_t group = group_size(contraction.columns, axis_symbol(axis));
-    unpacked[axis_symbol(axis).name()] =
-        add_axis(ceil_div(extents[axis], group), axis_symbol(axis) / group) * group;
-  }
-  const Dim panel = add_axis(select(in_place, 0, ceil_div(columns, width)), column / width);
+  // What neighbours share is stored once.
+  auto add_shared_axis = [&](const Dim& extent, const Dim& index) {
+    if (std::ranges::none_of(reads, [&](const Expr& read) { return read.uses(index); })) return;
+    const int64_t group = group_size(reads, index);
+    unpacked[index.name()] = add_axis(ceil_div(extent, group), index / group) * group;
+  };
+  for (const int64_t axis : contraction.batch_axes)
+    add_shared_axis(extents[axis], axis_symbol(axis));
+  const Dim panel = add_axis(select(is_unused, 0, ceil_div(columns, width)), column / width);
   const size_t sum_axis = shape.size();
-  const Dim sum = add_axis(contraction.sums.size(), 0);
-  for (size_t i = 0; i < first.bound().size(); ++i) {
-    unpacked[first.bound()[i].name()] = add_axis(first.extents()[i], first.bound()[i]);
-  }
+  const Dim sum = add_axis(reads.size(), 0);
+  for (size_t i = 0; i < contraction.depth.size(); ++i)
+    add_shared_axis(contraction.depth_extents[i], contraction.depth[i]);
   const Dim position = panel * width + add_axis(width, column % width);
   unpacked[column.name()] = position;
 
-  const Exprs reads = substitute(contraction.columns, unpacked);
-  Expr element = reads.back();
-  for (auto i = static_cast<int64_t>(reads.size()) - 2; i >= 0; --i) {
-    element = guard(eq(sum, i), reads[i], element);
-  }
-  element = guard(lt(position, columns), element, literal(first.dtype(), 0));
+  const Exprs originals = substitute(reads, unpacked);
+  Expr element = originals.back();
+  for (auto i = std::ssize(reads) - 2; i >= 0; --i)
+    element = guard(eq(sum, i), originals[i], element);
+  element = guard(lt(position, columns), element, literal(element.dtype(), 0));
   args.push_back(rearranger.emit(b, shape, element, args[reads[0].source()]));
 
+  Exprs packed;
+  for (size_t i = 0; i < reads.size(); ++i) {
+    read_at[sum_axis] = i;
+    packed.push_back(load(element.dtype(), std::ssize(args) - 1, read_at));
+  }
+  return packed;
+}
+
+/// The values with all that their sums load along the column axis packed. Where `in_place` holds,
+/// the columns are read where they lie.
+Exprs pack_columns(BlockBuilder& b, Rearranger& rearranger, const ops::Compute& compute,
+                   const Contraction& contraction, int64_t width, Vars& args,
+                   const Cond& in_place = Cond(false)) {
+  const Shape extents = shape_to_pack(contraction, compute.shape, sources_of(b, args));
+  std::vector<Exprs> packed;
+  for (const Exprs& reads : contraction.panels)
+    packed.push_back(
+        pack_panels(b, rearranger, contraction, reads, extents, width, in_place, args));
+
   Exprs values = replace(compute.values, [&](const Expr& node) {
-    const auto found = std::ranges::find(contraction.sums, node);
-    if (found == contraction.sums.end()) return Expr();
-    read_at[sum_axis] = found - contraction.sums.begin();
-    Expr::Node packed = node.node();
-    packed.operands[0] = contraction.rows * load(node.dtype(), args.size() - 1, read_at);
-    return Expr(std::move(packed));
+    const int64_t sum = std::ranges::find(contraction.sums, node) - contraction.sums.begin();
+    if (sum == contraction.sums.size()) return Expr();
+    return replace({node}, [&](const Expr& part) {
+      for (size_t i = 0; i < packed.size(); ++i) {
+        if (part == contraction.panels[i][sum]) return packed[i][sum];
+      }
+      return Expr();
+    })[0];
   });
   for (size_t i = 0; i < values.size(); ++i)
     values[i] = guard(in_place, compute.values[i], values[i]);
@@ -212,7 +185,7 @@ Exprs pack_rare_columns(BlockBuilder& b, Rearranger& rearranger, const ops::Comp
   const Exprs ordered = order_depth(form->rare, *contraction, sources);
   contraction = match_contraction(compute.shape, ordered, sources).value();
   const cpu::Tile tile =
-      cpu::choose_tile(target, contraction->rows.dtype(), compute.shape[contraction->column_axis]);
+      cpu::choose_tile(target, contraction->dtype(), compute.shape[contraction->column_axis]);
   form->rare =
       pack_columns(b, rearranger, {compute.shape, ordered}, *contraction, tile.columns(), args);
   return form->values();
@@ -255,13 +228,14 @@ Exprs pack(BlockBuilder& b, Rearranger& rearranger, const ops::Compute& compute,
   }
   if (target.has_gpu()) {
     // A GPU reads any columns in place sooner than it would launch a kernel to pack them.
-    if (!has_fixed_columns(*contraction, compute.shape, sources)) return compute.values;
-    const int64_t width = gpu::panel_width(contraction->rows.dtype(),
-                                           *compute.shape[contraction->column_axis].constant());
+    if (!contraction->is_plain() || !has_fixed_columns(*contraction, compute.shape, sources))
+      return compute.values;
+    const int64_t width =
+        gpu::panel_width(contraction->dtype(), *compute.shape[contraction->column_axis].constant());
     return pack_columns(b, rearranger, compute, *contraction, width, args);
   }
   const cpu::Tile tile =
-      cpu::choose_tile(target, contraction->rows.dtype(), compute.shape[contraction->column_axis]);
+      cpu::choose_tile(target, contraction->dtype(), compute.shape[contraction->column_axis]);
   if (!sources[contraction->columns[0].source()].constant &&
       cpu::has_tiled_columns(*contraction, compute.shape, sources, tile)) {
     return compute.values;

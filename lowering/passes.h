@@ -8,6 +8,14 @@
 /// The passes that depend on the target.
 namespace supple {
 
+/// Makes the GEMMs and convolutions of dequantized tensors read the codes: in integers where both
+/// factors are codes and that is faster on the target, and else by decoding the weights.
+Function narrow_products(const Function& function, const Target& target);
+/// For a CPU, makes contractions read narrow operands in the words that its instructions take.
+Function form_words(const Function& function, const Target& target);
+/// Stores large constants in 16, 4 or 2 bits where that is exact.
+Function narrow_weights(const Function& function, const Target& target);
+
 /// Turns a fused convolution with a small window into fewer products, where a cost model says that
 /// pays on a CPU: a transform of its input, products with weights that are transformed now, and a
 /// transform back, which takes over the epilogue.

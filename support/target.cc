@@ -2,6 +2,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#else
+#include <sys/auxv.h>
 #endif
 
 #include <algorithm>
@@ -16,57 +18,77 @@ namespace {
 /// The bits of XCR0 that say which registers the operating system saves.
 enum SavedState : uint8_t { always = 0, ymm = 0x06, zmm = 0xe6 };
 
-/// The bit is one of ECX for CPUID leaf 1, and of EBX for leaf 7.
+/// The registers in which CPUID reports features, by leaf and subleaf.
+enum Report : uint8_t { ecx_1, ebx_7, ecx_7, eax_7_1 };
+
 struct X86Feature {
   std::string_view name;
-  unsigned leaf;
+  Report report;
   int bit;
   SavedState state;
 };
 
-constexpr std::array<X86Feature, 16> x86_features{{
-    {"sse3", 1, 0, always},
-    {"ssse3", 1, 9, always},
-    {"sse4.1", 1, 19, always},
-    {"sse4.2", 1, 20, always},
-    {"popcnt", 1, 23, always},
-    {"avx", 1, 28, ymm},
-    {"avx2", 7, 5, ymm},
-    {"fma", 1, 12, ymm},
-    {"f16c", 1, 29, ymm},
-    {"bmi", 7, 3, always},
-    {"bmi2", 7, 8, always},
-    {"avx512f", 7, 16, zmm},
-    {"avx512vl", 7, 31, zmm},
-    {"avx512bw", 7, 30, zmm},
-    {"avx512dq", 7, 17, zmm},
-    {"avx512cd", 7, 28, zmm},
-}};
+constexpr auto x86_features = std::to_array<X86Feature>({
+    {"sse3", ecx_1, 0, always},      {"ssse3", ecx_1, 9, always},   {"sse4.1", ecx_1, 19, always},
+    {"sse4.2", ecx_1, 20, always},   {"popcnt", ecx_1, 23, always}, {"avx", ecx_1, 28, ymm},
+    {"avx2", ebx_7, 5, ymm},         {"fma", ecx_1, 12, ymm},       {"f16c", ecx_1, 29, ymm},
+    {"bmi", ebx_7, 3, always},       {"bmi2", ebx_7, 8, always},    {"avx512f", ebx_7, 16, zmm},
+    {"avx512vl", ebx_7, 31, zmm},    {"avx512bw", ebx_7, 30, zmm},  {"avx512dq", ebx_7, 17, zmm},
+    {"avx512cd", ebx_7, 28, zmm},    {"avxvnni", eax_7_1, 4, ymm},  {"avx512vnni", ecx_7, 11, zmm},
+    {"avx512bf16", eax_7_1, 5, zmm},
+});
+
+/// Linux reports it as a bit of the first or the second word of hardware capabilities.
+struct ArmFeature {
+  std::string_view name;
+  int word;
+  int bit;
+};
+
+constexpr auto arm_features = std::to_array<ArmFeature>({
+    {"neon", 0, 1},
+    {"dotprod", 0, 20},
+    {"fp16fml", 0, 23},
+    {"i8mm", 1, 13},
+});
 
 #if defined(__x86_64__)
-unsigned feature_bits(unsigned leaf) {
+std::array<unsigned, 4> cpuid(unsigned leaf, unsigned subleaf) {
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  __get_cpuid_count(leaf, 0, &eax, &ebx, &ecx, &edx);
-  return leaf == 1 ? ecx : ebx;
+  __get_cpuid_count(leaf, subleaf, &eax, &ebx, &ecx, &edx);
+  return {eax, ebx, ecx, edx};
 }
 
 std::vector<std::string> detect_features() {
-  unsigned basic = feature_bits(1);
-  unsigned extended = feature_bits(7);
+  const auto [last_subleaf, ebx, ecx, edx] = cpuid(7, 0);
+  const std::array reports{cpuid(1, 0)[2], ebx, ecx, last_subleaf >= 1 ? cpuid(7, 1)[0] : 0};
   unsigned saved = 0;
-  if (basic & bit_OSXSAVE) asm volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
+  if (reports[ecx_1] & bit_OSXSAVE) asm volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
   std::vector<std::string> found;
-  for (const auto& [name, leaf, bit, state] : x86_features) {
-    bool present = (leaf == 1 ? basic : extended) >> bit & 1;
-    if (present && (saved & state) == state) found.emplace_back(name);
+  for (const auto& [name, report, bit, state] : x86_features) {
+    if ((reports[report] >> bit & 1) != 0 && (saved & state) == state) found.emplace_back(name);
   }
   return found;
 }
 #elif defined(__aarch64__)
-std::vector<std::string> detect_features() { return {"neon"}; }
+std::vector<std::string> detect_features() {
+  const std::array words{getauxval(AT_HWCAP), getauxval(AT_HWCAP2)};
+  std::vector<std::string> found;
+  for (const auto& [name, word, bit] : arm_features) {
+    if ((words[word] >> bit & 1) != 0) found.emplace_back(name);
+  }
+  return found;
+}
 #else
 #error "Supple runs on x86-64 and AArch64"
 #endif
+
+std::vector<std::string> names_of(const auto& features) {
+  std::vector<std::string> names;
+  names.reserve(features.size());
+  for (const auto& feature : features) names.emplace_back(feature.name);
+  return names;
+}
 
 }  // namespace
 
@@ -75,14 +97,11 @@ bool Target::has_feature(std::string_view name) const {
 }
 
 std::vector<std::string> known_features(const std::string& architecture) {
-  if (architecture == "aarch64") return {"neon"};
+  if (architecture == "aarch64") return names_of(arm_features);
   if (architecture != "x86_64") {
     fail("unknown architecture \"{}\": Supple supports x86_64 and aarch64", architecture);
   }
-  std::vector<std::string> names;
-  names.reserve(x86_features.size());
-  for (const X86Feature& feature : x86_features) names.emplace_back(feature.name);
-  return names;
+  return names_of(x86_features);
 }
 
 std::vector<std::string> host_features() {

@@ -34,45 +34,47 @@ std::optional<Extremes> extremes_of(const Dim& index, const Index& indices, cons
 
 }  // namespace
 
-Exprs pad_short_rows(BlockBuilder& builder, const Shape& shape, const Exprs& values, Vars& args) {
-  const Sources sources = sources_of(builder, args);
-  const Contraction contraction = match_contraction(shape, values, sources).value();
-  const Expr& rows = contraction.rows;
-  if (rows.kind() != Expr::Kind::Guard || cpu::has_long_runs(contraction, sources)) return values;
-
+Expr emit_padded_copy(BlockBuilder& builder, const Expr& padded, const Shape& shape,
+                      const Index& depth, const Shape& depth_extents, Vars& args) {
   Index indices = axis_symbols(shape.size());
   Shape extents = shape;
-  const Expr& sum = contraction.sums[0];
-  indices.insert(indices.end(), sum.bound().begin(), sum.bound().end());
-  extents.insert(extents.end(), sum.extents().begin(), sum.extents().end());
+  indices.insert(indices.end(), depth.begin(), depth.end());
+  extents.insert(extents.end(), depth_extents.begin(), depth_extents.end());
 
-  const Cond& condition = rows.condition();
+  const Cond& condition = padded.condition();
   std::vector<Cond> unexplained =
       condition.kind() == Cond::Kind::And ? condition.parts() : std::vector{condition};
-  const Expr& read = load_in(rows);
-  Shape padded = sources[read.source()].type.shape;
+  const Expr& read = load_in(padded);
+  Shape whole = builder.shape_of(args[read.source()]);
   Index in_copy = read.index();
-  Index in_source = axis_symbols(padded.size());
+  Index in_source = axis_symbols(whole.size());
   Cond inside;
-  for (size_t axis = 0; axis < padded.size(); ++axis) {
+  for (size_t axis = 0; axis < whole.size(); ++axis) {
     const Dim& index = read.index()[axis];
-    const Dim size = padded[axis];
+    const Dim size = whole[axis];
     if (std::erase(unexplained, ge(index, 0)) + std::erase(unexplained, lt(index, size)) == 0)
       continue;
     const auto reach = extremes_of(index, indices, extents);
-    if (!reach) return values;
-    padded[axis] = reach->highest - reach->lowest + 1;
+    if (!reach) return {};
+    whole[axis] = reach->highest - reach->lowest + 1;
     in_copy[axis] = index - reach->lowest;
     in_source[axis] = in_source[axis] + reach->lowest;
     inside = inside && ge(in_source[axis], 0) && lt(in_source[axis], size);
   }
-  if (!unexplained.empty()) return values;
+  if (!unexplained.empty()) return {};
 
   const Expr element =
-      guard(inside, load(read.dtype(), read.source(), in_source), rows.operands()[1]);
-  args.push_back(emit_compute(builder, padded, {element}, args)[0]);
-  const Expr plain = load(read.dtype(), std::ssize(args) - 1, in_copy);
-  return replace(values, [&](const Expr& node) { return node == rows ? plain : Expr(); });
+      guard(inside, load(read.dtype(), read.source(), in_source), padded.operands()[1]);
+  args.push_back(emit_compute(builder, whole, {element}, args)[0]);
+  return load(read.dtype(), std::ssize(args) - 1, in_copy);
+}
+
+Exprs pad_short_rows(BlockBuilder& builder, const Shape& shape, const Exprs& values, Vars& args) {
+  const Sources sources = sources_of(builder, args);
+  const Contraction c = match_contraction(shape, values, sources).value();
+  if (c.rows.kind() != Expr::Kind::Guard || cpu::has_long_runs(c, sources)) return values;
+  const Expr plain = emit_padded_copy(builder, c.rows, shape, c.depth, c.depth_extents, args);
+  return replace(values, [&](const Expr& node) { return node == c.rows ? plain : Expr(); });
 }
 
 }  // namespace supple

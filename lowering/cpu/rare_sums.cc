@@ -99,10 +99,9 @@ class RareSums {
       }
       b_.loop(Kind::Serial, "k", run, [&](const Dim& step) {
         store_each(tile, [&](int64_t r, const Dim& lane, const Expr& total) {
-          const Dim column = offset_of(c_.columns[0], sources_)
-                                 .substitute(place(moved(first, c_.column_axis, lane), step));
-          return total + b_.read(windows[r], step) *
-                             b_.read(c_.columns[0].source(), b_.facts().simplify(column));
+          const Exprs column = substitute(flatten_loads({c_.product.columns}, sources_),
+                                          place(moved(first, c_.column_axis, lane), step));
+          return total + b_.read(windows[r], step) * simplify(column, b_.facts())[0];
         });
       });
     });

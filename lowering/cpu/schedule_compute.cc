@@ -36,7 +36,7 @@ loops::Kernel schedule_compute(const ops::Compute& compute, const Sources& sourc
   }
   if (auto contraction = match_contraction(compute.shape, compute.values, sources)) {
     const Tile tile =
-        choose_tile(target, contraction->rows.dtype(), compute.shape[contraction->column_axis]);
+        choose_tile(target, contraction->dtype(), compute.shape[contraction->column_axis]);
     if (has_tiled_columns(*contraction, compute.shape, sources, tile)) {
       return schedule_contraction(compute, *contraction, sources, placement, target, hints,
                                   choices);

@@ -12,6 +12,29 @@ namespace {
 /// Each row needs a general register for its address.
 constexpr int64_t most_tile_rows = 8;
 
+/// Whether these loads, one for each sum, lie evenly apart and give `width` columns in a row.
+bool is_tiled(const Exprs& reads, const Dim& column, const Dim& columns, const Sources& sources,
+              int64_t width) {
+  const Expr& first = reads[0];
+  const Dim start = offset_of(first, sources);
+  for (size_t i = 1; i < reads.size(); ++i) {
+    const Dim apart = offset_of(reads[1], sources) - start;
+    if (apart.uses(column.name()) || offset_of(reads[i], sources) != start + apart * i)
+      return false;
+  }
+  // The last axis is one tile wide, and the other indices change only from tile to tile.
+  Index tile_start = map_dims(first.index(), [&](const Dim& index) {
+    return index.substitute({{column.name(), column / width * width}});
+  });
+  tile_start.back() = first.index().back();
+  const bool start_alike = std::ranges::all_of(
+      reads, [&](const Expr& read) { return read.index().back() == first.index().back(); });
+  const bool packed = sources[first.source()].type.shape.back() == width && start_alike &&
+                      tile_start == first.index() &&
+                      (tile_start.back() == column % width || tile_start.back() == column);
+  return packed || (columns % width == 0 && start.coefficient_of(column.name()) == Dim(1));
+}
+
 }  // namespace
 
 Tile choose_tile(const Target& target, DType dtype, const Dim& columns) {
@@ -37,39 +60,18 @@ Tile choose_tile(const Target& target, DType dtype, const Dim& columns) {
 }
 
 bool has_long_runs(const Contraction& contraction, const Sources& sources) {
-  const Expr& sum = contraction.sums[0];
   const Expr& rows = contraction.rows;
-  const Dim& inner = sum.bound().back();
-  return sum.extents().back().constant().value_or(0) >= short_loop &&
+  const Dim& inner = contraction.depth.back();
+  return contraction.depth_extents.back().constant().value_or(0) >= short_loop &&
          !rows.condition().uses(inner.name()) && stride_of(load_in(rows), inner, sources) == Dim(1);
 }
 
 bool has_tiled_columns(const Contraction& contraction, const Shape& shape, const Sources& sources,
                        const Tile& tile) {
-  const Dim column = axis_symbol(contraction.column_axis);
-  const Expr& first = contraction.columns[0];
-  const Dim start = offset_of(first, sources);
-  for (size_t i = 1; i < contraction.columns.size(); ++i) {
-    const Dim apart = offset_of(contraction.columns[1], sources) - start;
-    if (apart.uses(column.name()) ||
-        offset_of(contraction.columns[i], sources) != start + apart * i) {
-      return false;
-    }
-  }
-  // The last axis is one tile wide, and the other indices change only from tile to tile.
-  const Dim width = tile.columns();
-  Index tile_start = map_dims(first.index(), [&](const Dim& index) {
-    return index.substitute({{column.name(), column / width * width}});
+  const int64_t axis = contraction.column_axis;
+  return std::ranges::all_of(contraction.panels, [&](const Exprs& reads) {
+    return is_tiled(reads, axis_symbol(axis), shape[axis], sources, tile.columns());
   });
-  tile_start.back() = first.index().back();
-  const bool start_alike = std::ranges::all_of(contraction.columns, [&](const Expr& read) {
-    return read.index().back() == first.index().back();
-  });
-  const bool packed = sources[first.source()].type.shape.back() == width && start_alike &&
-                      tile_start == first.index() &&
-                      (tile_start.back() == column % width || tile_start.back() == column);
-  return packed || (shape[contraction.column_axis] % tile.columns() == 0 &&
-                    start.coefficient_of(column.name()) == Dim(1));
 }
 
 }  // namespace supple::cpu

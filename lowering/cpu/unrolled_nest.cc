@@ -134,7 +134,8 @@ std::optional<RareBlocks> match_rare_blocks(const RareForm& form, const Shape& s
                                             const Sources& sources) {
   const auto contraction = match_contraction(shape, form.rare, sources);
   if (!contraction || contraction->sums.size() != 1 || !contraction->batch_axes.empty() ||
-      form.flag.uses(axis_symbol(contraction->column_axis))) {
+      !is_float(contraction->dtype()) || contraction->rows.dtype() != contraction->dtype() ||
+      contraction->is_in_blocks() || form.flag.uses(axis_symbol(contraction->column_axis))) {
     return std::nullopt;
   }
   const Exprs guards = nodes_of_kind(form.usual, Expr::Kind::Guard);

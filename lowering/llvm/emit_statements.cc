@@ -21,8 +21,9 @@ enum Parameter : uint8_t { Arguments, Part, Parts, Details };
 
 }  // namespace
 
-KernelEmitter::KernelEmitter(const loops::Kernel& kernel, llvm::Module& module)
-    : kernel_(kernel), module_(module), b_(module.getContext()), math_(b_) {
+KernelEmitter::KernelEmitter(const loops::Kernel& kernel, llvm::Module& module,
+                             const Target& target)
+    : kernel_(kernel), module_(module), b_(module.getContext()), math_(b_, target) {
   llvm::FastMathFlags flags;
   flags.setAllowContract();
   b_.setFastMathFlags(flags);

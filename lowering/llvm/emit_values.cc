@@ -38,10 +38,17 @@ Value* KernelEmitter::value(const Expr& expr) {
       return slot != nullptr ? b_.CreateLoad(slot->getAllocatedType(), slot) : variable;
     }
     case Expr::Kind::Apply: {
+      // An instruction on words may add its result to a sum by itself.
+      const Expr& last = expr.operands().back();
+      const bool accumulates = expr.is(Fn::Add) && last.kind() == Expr::Kind::Apply &&
+                               takes_words(last.fn()) && last.dtype() != DType::U32;
       std::vector<Value*> operands;
-      for (const Expr& operand : expr.operands()) operands.push_back(value(operand));
+      for (const Expr& operand : (accumulates ? last : expr).operands())
+        operands.push_back(value(operand));
+      if (accumulates) operands.push_back(value(expr.operands()[0]));
       match_widths(operands);
-      return math_.apply(expr, operands);
+      return accumulates ? math_.apply_to_words(last, operands, operands[2])
+                         : math_.apply(expr, operands);
     }
     default: internal_error("{} holds a guard, a lookup or a reduction", kernel_.name);
   }

@@ -19,7 +19,8 @@ namespace supple {
 /// depends on the lane and a scalar if not, and a branch on the lane becomes a mask.
 class KernelEmitter {
  public:
-  KernelEmitter(const loops::Kernel& kernel, llvm::Module& module);
+  /// Without a target, it uses no instruction of a particular CPU.
+  KernelEmitter(const loops::Kernel& kernel, llvm::Module& module, const Target& target = {});
   /// A vm::KernelFunction.
   llvm::Function* emit();
   /// The function of a gpu::Entry.

@@ -26,7 +26,11 @@ llvm::Type* MathEmitter::memory_type(DType dtype) const {
 Value* MathEmitter::from_memory(DType dtype, Value* stored) {
   switch (dtype) {
     case DType::Bool: return b_.CreateIsNotNull(stored);
-    case DType::F16: return half_to_float(b_.CreateZExt(stored, shaped(b_.getInt32Ty(), stored)));
+    case DType::F16:
+      if (!converts_halves_)
+        return half_to_float(b_.CreateZExt(stored, shaped(b_.getInt32Ty(), stored)));
+      return b_.CreateFPExt(b_.CreateBitCast(stored, shaped(b_.getHalfTy(), stored)),
+                            shaped(b_.getFloatTy(), stored));
     case DType::BF16:
       return float_of(b_.CreateShl(b_.CreateZExt(stored, shaped(b_.getInt32Ty(), stored)), 16));
     default: return stored;
@@ -37,7 +41,11 @@ Value* MathEmitter::to_memory(DType dtype, Value* value) {
   llvm::Type* type = shaped(memory_type(dtype), value);
   switch (dtype) {
     case DType::Bool: return b_.CreateZExt(value, type);
-    case DType::F16: return b_.CreateTrunc(float_to_half(value), type);
+    case DType::F16:
+      if (!converts_halves_) return b_.CreateTrunc(float_to_half(value), type);
+      // The fence keeps LLVM from narrowing the arithmetic before it to f16.
+      value = b_.CreateArithmeticFence(value, value->getType());
+      return b_.CreateBitCast(b_.CreateFPTrunc(value, shaped(b_.getHalfTy(), value)), type);
     case DType::BF16: return b_.CreateTrunc(float_to_bfloat(value), type);
     default: return value;
   }
@@ -52,6 +60,7 @@ Value* MathEmitter::constant(const Expr& literal) const {
 Value* MathEmitter::apply(const Expr& node, std::span<Value* const> x) {
   const DType from = node.operands().back().dtype();
   if (node.fn() == Fn::Select) return b_.CreateSelect(x[0], x[1], x[2]);
+  if (takes_words(node.fn())) return apply_to_words(node, x, nullptr);
   Value* result = node.fn() == Fn::Cast ? convert(node.dtype(), from, x[0])
                   : is_float(from)      ? apply_float(node.fn(), x)
                                         : apply_integer(node.fn(), is_signed_integer(from), x);
@@ -65,11 +74,23 @@ Value* MathEmitter::convert(DType to, DType from, Value* x) {
     return is_float(from) ? b_.CreateFCmpUNE(x, real(x, 0)) : b_.CreateIsNotNull(x);
   if (is_float(from)) {
     if (is_float(to)) return b_.CreateFPCast(x, type);
+    if (size_of(to) <= 2) return saturate(to, x);
     return b_.CreateIntrinsic(is_signed_integer(to) ? intrinsic::fptosi_sat : intrinsic::fptoui_sat,
                               {type, x->getType()}, {x});
   }
   if (!is_float(to)) return b_.CreateIntCast(x, type, is_signed_integer(from));
   return is_signed_integer(from) ? b_.CreateSIToFP(x, type) : b_.CreateUIToFP(x, type);
+}
+
+/// For integers of at most 16 bits. LLVM's own saturating casts go one lane at a time on x86.
+Value* MathEmitter::saturate(DType to, Value* x) {
+  Value* least = real(x, static_cast<double>(lowest(to).integer_value()));
+  Value* most = real(x, static_cast<double>(highest(to).integer_value()));
+  if (is_signed_integer(to)) x = b_.CreateSelect(b_.CreateFCmpORD(x, x), x, real(x, 0));
+  x = b_.CreateSelect(b_.CreateFCmpOGT(x, least), x, least);
+  x = b_.CreateSelect(b_.CreateFCmpOLT(x, most), x, most);
+  return b_.CreateTrunc(b_.CreateFPToSI(x, shaped(b_.getInt32Ty(), x)),
+                        shaped(register_type(to), x));
 }
 
 Value* MathEmitter::apply_float(Fn fn, std::span<Value* const> x) {

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "ir/expr.h"
+#include "lowering/kernels/instructions.h"
 
 namespace supple {
 
@@ -13,7 +14,10 @@ namespace supple {
 /// 16-bit float is a float that holds its exact value.
 class MathEmitter {
  public:
-  explicit MathEmitter(llvm::IRBuilder<>& builder) : b_(builder) {}
+  MathEmitter(llvm::IRBuilder<>& builder, const Target& target)
+      : b_(builder),
+        instructions_(instructions_of(target)),
+        converts_halves_(widens_cheaply(target, DType::F16)) {}
 
   llvm::Type* register_type(DType dtype) const;
   llvm::Type* memory_type(DType dtype) const;
@@ -23,17 +27,28 @@ class MathEmitter {
   llvm::Value* constant(const Expr& literal) const;
   /// The value of an Apply node. Its operands are all scalars, or all vectors of one width.
   llvm::Value* apply(const Expr& node, std::span<llvm::Value* const> x);
+  /// The same for a function on words, plus `addend` unless that is null.
+  llvm::Value* apply_to_words(const Expr& node, std::span<llvm::Value* const> x,
+                              llvm::Value* addend);
 
  private:
   using Value = llvm::Value;
 
   Value* convert(DType to, DType from, Value* x);
+  Value* saturate(DType to, Value* x);
   Value* apply_float(Fn fn, std::span<Value* const> x);
   Value* apply_integer(Fn fn, bool is_signed, std::span<Value* const> x);
   Value* extreme(bool largest, Value* a, Value* b);
   bool on_gpu() const;
   Value* call_per_lane(std::string_view name, std::span<Value* const> x);
   Value* shift(bool left, bool is_signed, Value* x, Value* amount);
+
+  // Words, in words.cc.
+  Value* parts_of(Value* words, DType part);
+  Value* words_of(Value* parts, Value* like);
+  Value* plus(Value* x, Value* addend);
+  Value* call_instruction(const Instruction& instruction, Value* a, Value* b, Value* addend);
+  Value* emulate(const Instruction& instruction, Value* a, Value* b);
 
   // Single precision, in elementary.cc.
   Value* exp(Value* x);
@@ -63,6 +78,9 @@ class MathEmitter {
   Value* float_of(Value* bits) { return b_.CreateBitCast(bits, shaped(b_.getFloatTy(), bits)); }
 
   llvm::IRBuilder<>& b_;
+  std::vector<const Instruction*> instructions_;
+  /// Whether the target has instructions that convert between f16 and f32.
+  bool converts_halves_;
 };
 
 }  // namespace supple

@@ -17,26 +17,22 @@
 namespace supple {
 namespace {
 
-bool has_feature(const Target& target, const char* feature) {
-  return std::ranges::count(target.features, feature) > 0;
-}
-
 Target describe(const std::string& architecture, std::string cpu,
                 std::vector<std::string> features) {
   Target target{architecture + "-unknown-linux-gnu", std::move(cpu), std::move(features)};
-  if (has_feature(target, "avx512f")) {
+  if (target.has_feature("avx512f")) {
     target.vector_bytes = 64;
     target.l2_cache_bytes = 1 << 20;
-  } else if (has_feature(target, "avx")) {
+  } else if (target.has_feature("avx")) {
     target.vector_bytes = 32;
   }
-  if (has_feature(target, "avx512f") || has_feature(target, "neon")) target.vector_registers = 32;
+  if (target.has_feature("avx512f") || target.has_feature("neon")) target.vector_registers = 32;
   return target;
 }
 
 /// The baseline processor plus the listed features, so that the code needs nothing else.
 std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target) {
-  std::string features = has_feature(target, "avx512f") ? "+evex512" : "";
+  std::string features = target.has_feature("avx512f") ? "+evex512" : "";
   for (const std::string& feature : target.features) {
     features += (features.empty() ? "+" : ",+") + feature;
   }
@@ -48,7 +44,7 @@ std::unique_ptr<llvm::TargetMachine> create_machine(const Target& target) {
 
 void emit_kernel(const loops::Kernel& kernel, const Target& target, llvm::Module& module,
                  llvm::TargetMachine& machine) {
-  llvm::Function* function = KernelEmitter(kernel, module).emit();
+  llvm::Function* function = KernelEmitter(kernel, module, target).emit();
   const std::string vector_bits = std::to_string(8 * target.vector_bytes);
   function->addFnAttr("tune-cpu", target.cpu);
   function->addFnAttr("prefer-vector-width", vector_bits);

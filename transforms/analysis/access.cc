@@ -70,6 +70,19 @@ std::optional<Dim> stride_of(const Expr& load, const Dim& index, const Sources& 
   return load.uses(index) ? offset_of(load, sources).coefficient_of(index.name()) : 0;
 }
 
+int64_t group_size(const Exprs& loads, const Dim& index) {
+  for (const Dim& position : loads[0].index()) {
+    for (const Term& term : position.terms()) {
+      const Atom& factor = term.factors[0];
+      if (factor.kind() != Atom::Kind::FloorDiv || factor.operands()[0] != index) continue;
+      const int64_t size = factor.operands()[1].constant().value_or(1);
+      if (size > 1 && substitute(loads, {{index.name(), index / size * size}}) == loads)
+        return size;
+    }
+  }
+  return 1;
+}
+
 std::optional<Dim> start_of_copy(const Shape& shape, const Expr& value, const Sources& sources) {
   if (value.kind() != Expr::Kind::Load) return std::nullopt;
   const Index axes = axis_symbols(shape.size());

@@ -35,6 +35,10 @@ Dim offset_of(const Expr& load, const Sources& sources);
 /// How far that moves with each step of `index`, if it moves evenly.
 std::optional<Dim> stride_of(const Expr& load, const Dim& index, const Sources& sources);
 
+/// How many neighbours along `index` read the same elements, as grouped heads do, or the weights
+/// that share a scale.
+int64_t group_size(const Exprs& loads, const Dim& index);
+
 /// If `value`, over `shape`, copies a contiguous stretch of a source: the offset of its start.
 std::optional<Dim> start_of_copy(const Shape& shape, const Expr& value, const Sources& sources);
 

@@ -10,16 +10,26 @@
 namespace supple {
 
 /// Whether sums of that type can be contractions.
-inline bool has_micro_kernels(DType dtype) { return dtype == DType::F32 || dtype == DType::F64; }
+inline bool has_micro_kernels(DType dtype) {
+  return dtype == DType::F32 || dtype == DType::F64 || dtype == DType::I32;
+}
 
-/// A sum of products of two loads, of which `rows` may be padded with zeros.
+/// A sum of products of two factors, each a load and the expression that decodes it. A product is a
+/// multiplication, or a dot product of words.
+///
+/// A sum *in blocks* adds up some function of an inner sum of such products, as when each block of
+/// 32 integer weights has a scale of its own.
 struct Product {
+  /// The sum whose terms are the products.
+  Expr inner;
+  /// The load of one factor, which may be padded with zeros. Only casts decode it.
   Expr rows;
+  /// The whole of the other factor. Its first load has the weights, and any others are constants.
   Expr columns;
 };
 /// The columns are the constant factor if there is just one, and else the second.
 std::optional<Product> match_product(const Expr& sum, const Sources& sources);
-/// The load in a factor.
+/// The first load in a factor.
 const Expr& load_in(const Expr& factor);
 
 /// A Compute that is matrix products with an epilogue. Along the column axis only the columns
@@ -27,11 +37,27 @@ const Expr& load_in(const Expr& factor);
 /// recurrent cell do.
 struct Contraction {
   Exprs sums;
+  /// Of the first sum. The others differ from it only in where their `panels` load.
+  Product product;
   Expr rows;
   Exprs columns;  ///< one load per sum, all from one source
+  /// All that the sums load along the column axis, in the same form: `columns`, and then such
+  /// things as scales and zero points.
+  std::vector<Exprs> panels;
+  /// The indices of the sums and then those of their inner sums, with their extents.
+  Index depth;
+  Shape depth_extents;
   int64_t column_axis = 0;
   std::vector<int64_t> row_axes;
   std::vector<int64_t> batch_axes;
+
+  DType dtype() const { return sums[0].dtype(); }
+  bool is_in_blocks() const { return product.inner != sums[0]; }
+  /// Whether it multiplies two loads, with nothing to decode.
+  bool is_plain() const {
+    return sums[0].values()[0].is(Fn::Multiply) && !is_in_blocks() && rows.dtype() == dtype() &&
+           product.columns == columns[0];
+  }
 };
 /// If there is no match, `why_not` gets the reason, for a remark.
 std::optional<Contraction> match_contraction(const Shape& shape, const Exprs& values,

@@ -122,9 +122,10 @@ class LayoutChooser {
   void explain(const Call& call, const ops::Compute& compute) const {
     const std::optional<Gemm> gemm = find_gemm(compute.shape, compute.values);
     if (!gemm || gemm->has_n_innermost) return;
-    remarks_.declined(call, has_micro_kernels(gemm->dtype)
-                                ? "it is not a plain sum of products of two tensors"
-                                : "only convolutions and GEMMs in f32 or f64 get channels last");
+    remarks_.declined(call,
+                      has_micro_kernels(gemm->dtype)
+                          ? "it is not a plain sum of products of two tensors"
+                          : "only convolutions and GEMMs in f32, f64 or i32 get channels last");
   }
 
   /// Follows the largest of the reordered arguments.

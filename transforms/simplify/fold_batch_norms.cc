@@ -10,7 +10,8 @@
 // It applies to f32 and f64, with finite constants. The scale must be a scalar or one per output
 // channel, and neither the constant weights nor the layer's result may have another use. Otherwise
 // the batch norm becomes a multiply and an add. Rounding changes slightly, so it declines where the
-// weights could overflow, or where it would merge a shift of 1024 or more with another step.
+// weights could overflow, or where it would merge a shift of 1024 or more with another step. Large
+// weights that are exact in 16 bits take no scale, which would keep them from being stored narrow.
 
 #include <algorithm>
 #include <cfloat>
@@ -20,6 +21,7 @@
 #include "ir/interpreter.h"
 #include "ir/ops.h"
 #include "ir/rewriter.h"
+#include "transforms/analysis/constants.h"
 #include "transforms/dataflow.h"
 #include "transforms/passes.h"
 
@@ -57,6 +59,11 @@ bool may_overflow(const Tensor& weights, const Tensor& scale) {
   const double factor = largest_magnitude(scale);
   const double limit = weights.dtype() == DType::F32 ? FLT_MAX : DBL_MAX;
   return factor > 1 && largest_magnitude(weights) > limit / factor;
+}
+
+bool is_stored_narrow(const Tensor& weights) {
+  return weights.size() >= least_narrowed_elements &&
+         (is_exact_in(DType::BF16, weights) || is_exact_in(DType::F16, weights));
 }
 
 /// `op(a, b)`, or `b` if there is no `a`. Gives nothing if that overflows, or broadcasts to a
@@ -205,6 +212,7 @@ class AffineRuns {
     const Var& weights = product->args[1];
     if (dataflow_.constant(weights) == nullptr || !dataflow_.is_used_once(weights)) return false;
     if (!dataflow_.is_used_once(product->results[0])) return false;
+    if (is_stored_narrow(*dataflow_.constant(weights))) return false;
     const int64_t channel_axis = scale.rank() - (is_conv ? weights.tensor().rank() - 1 : 1);
     return scale.size() == 1 ||
            (channel_axis >= 0 && scale.size() > 0 && scale.shape()[channel_axis] == scale.size());

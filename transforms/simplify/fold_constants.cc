@@ -7,7 +7,9 @@
 // It applies to operators that have stages, no effects and no symbols. It declines where the result
 // would have more than 4096 elements and more than twice as many as the arguments, as after a
 // broadcast; where the arithmetic is on 16-bit floats; and where evaluation fails, which is left to
-// run time. It repeats if a symbol has become a constant, since that may decide sizes and branches.
+// run time. It widens a matrix of 8-bit codes only as a compute, so that narrow-products first has
+// its chance to keep them narrow. It repeats if a symbol has become a constant, since that may
+// decide sizes and branches.
 
 #include <unordered_set>
 
@@ -33,6 +35,13 @@ bool bloats(const Definition& definition, const Tensors& args) {
   return after.constant().value_or(INT64_MAX) > std::max(small, 2 * before);
 }
 
+bool widens_codes(const Op& op, const Definition& definition, const Tensors& args) {
+  if (op.is<ops::Compute>() || args.empty() || args[0].rank() < 2) return false;
+  const DType dtype = args[0].dtype();
+  return is_integer(dtype) && size_of(dtype) == 1 &&
+         size_of(definition.stages().back().value.dtype()) > 1;
+}
+
 /// Whether the result is the argument's memory under another shape.
 bool only_reshapes(const Binding& binding, const Tensors& args) {
   const auto* view = binding.op.as<ops::View>();
@@ -52,7 +61,8 @@ std::optional<Tensors> try_to_evaluate(const Binding& binding, const Tensors& ar
       if (shape) return Tensors{args[0].reshaped(*shape)};
     }
     if (definition.result_sources().empty() || bloats(definition, args) ||
-        needs_widening(binding.op, definition)) {
+        needs_widening(binding.op, definition) ||
+        (!definition.stages().empty() && widens_codes(binding.op, definition, args))) {
       return std::nullopt;
     }
     return evaluate(binding.op, args);

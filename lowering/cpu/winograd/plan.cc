@@ -177,8 +177,9 @@ std::optional<Convolution> match_convolution(const ops::Compute& compute, const 
   const auto is_index = [&](const std::string& name) {
     return name == column.name() || std::ranges::count(sum.bound(), symbol(name)) > 0;
   };
-  if (sum.dtype() != DType::F32 || !sources[columns.source()].constant ||
-      !static_shape(sum.extents()) || !compute.shape[contraction->column_axis].constant() ||
+  if (sum.dtype() != DType::F32 || !contraction->is_plain() ||
+      !sources[columns.source()].constant || !static_shape(sum.extents()) ||
+      !compute.shape[contraction->column_axis].constant() ||
       !std::ranges::all_of(columns.symbols(), is_index)) {
     return std::nullopt;
   }

@@ -109,7 +109,8 @@ loops::Kernel schedule_contraction(const ops::Compute& compute, const Contractio
 
 loops::Kernel schedule_compute(const ops::Compute& compute, const Sources& sources,
                                const Placement& placement, const SizeHints& hints) {
-  if (auto contraction = match_contraction(compute.shape, compute.values, sources)) {
+  const auto contraction = match_contraction(compute.shape, compute.values, sources);
+  if (contraction && contraction->is_plain()) {
     return schedule_contraction(compute, *contraction, sources, placement, hints);
   }
   return schedule_loop_nest(compute, sources, placement);

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <optional>
+
+#include "transforms/analysis/access.h"
+#include "transforms/analysis/constants.h"
+
+namespace supple {
+
+/// A value as `(codes - zero) * scale` where `inside` holds, and as 0 elsewhere.
+struct Coded {
+  /// A load of 8-bit integers or 16-bit floats.
+  Expr codes;
+  /// Each of these is null if there is none. A zero point is an integer if it is known to be one.
+  Expr zero;
+  Expr scale;
+  Cond inside;
+
+  /// `codes - zero`, in that type.
+  Expr centred(DType dtype) const;
+};
+
+/// Looks through the computes that made a compute's arguments, for the codes that they decode.
+class CodeTracer {
+ public:
+  /// What the results load from is added to `args`. `facts` hold the ranges of the indices.
+  CodeTracer(const BlockBuilder& builder, Vars& args, Analyzer facts)
+      : b_(builder), args_(args), facts_(std::move(facts)) {}
+
+  std::optional<Coded> trace(const Expr& value) { return trace(value, 0); }
+
+  /// Whether it is null, or loads only constants.
+  bool is_constant(const Expr& value) const;
+  /// Bounds for codes or an integer zero point: a constant's own, and else those of the type.
+  CodeRange range_of(const Expr& integer) const;
+
+ private:
+  std::optional<Coded> trace(const Expr& value, int64_t depth);
+  std::optional<Coded> trace_operation(const Expr& value, int64_t depth);
+  /// The element that a load reads, if an elementwise compute makes it. Null otherwise.
+  Expr element_of(const Expr& read);
+  /// A scale or a zero point, without the broadcasts and casts that stand between.
+  Expr parameter(const Expr& value);
+
+  const BlockBuilder& b_;
+  Vars& args_;
+  Analyzer facts_;
+};
+
+}  // namespace supple
