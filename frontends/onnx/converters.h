@@ -22,6 +22,8 @@ struct Converter {
   std::variant<Value (*)(Node&), Values (*)(Node&), std::function<Values(Node&)>> convert;
   /// What of the operator's specification is refused, in a sentence.
   std::string_view limits = {};
+
+  Values operator()(Node& node) const;
 };
 
 /// The parts of the table, each in the source of its name.
@@ -29,15 +31,18 @@ std::span<const Converter> attention_converters();
 std::span<const Converter> block_quantized_converters();
 std::span<const Converter> control_converters();
 std::span<const Converter> data_shape_converters();
+std::span<const Converter> fused_product_converters();
 std::span<const Converter> gather_converters();
 std::span<const Converter> image_converters();
 std::span<const Converter> indexing_converters();
 std::span<const Converter> layer_converters();
+std::span<const Converter> legacy_converters();
 std::span<const Converter> linear_algebra_converters();
 std::span<const Converter> loss_converters();
 std::span<const Converter> microsoft_converters();
 std::span<const Converter> normalization_converters();
 std::span<const Converter> pointwise_converters();
+std::span<const Converter> qlinear_converters();
 std::span<const Converter> quantization_converters();
 std::span<const Converter> random_converters();
 std::span<const Converter> recurrent_converters();
@@ -49,7 +54,9 @@ std::span<const Converter> signal_converters();
 
 /// Every row of every part, and then those that were registered.
 std::vector<Converter> all_converters();
-/// Null if there is none. A registered row goes before a built-in one.
+/// Null if there is none.
+const Converter* find_builtin_converter(std::string_view name, int64_t opset);
+/// The same, but a registered row goes before a built-in one.
 const Converter* find_converter(std::string_view name, int64_t opset);
 
 }  // namespace supple::onnx

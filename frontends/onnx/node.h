@@ -13,6 +13,7 @@ namespace supple::onnx {
 using frontends::Value;
 using frontends::Values;
 using Integers = std::vector<int64_t>;
+using OptionalValues = std::vector<std::optional<Value>>;
 
 class GraphConverter;
 
@@ -62,6 +63,11 @@ class Node {
   std::optional<Integers> integers(const std::string& name, size_t position);
 
   Value constant(Tensor value) const { return {builder_, builder_.constant(std::move(value))}; }
+
+  /// Converts this node as if it were the built-in operator `op` of that opset, with those inputs.
+  /// That operator sees the attributes whose names start with `prefix`, without the prefix.
+  Values convert_as(const std::string& op, int64_t opset, const OptionalValues& inputs,
+                    const std::string& prefix = "");
 
   /// Throws Error for an attribute or input that the converter did not read.
   void refuse_unread() const;

@@ -327,6 +327,7 @@ Finding held_by_operator(const Visit& visit) {
       {"Concat", in_joined_constant},
       {"ConvTranspose", in_new_sizes},
       {"DFT", in_count},
+      {"DynamicSlice", in_bounds},
       {"GRU", in_lengths},
       {"Gather", in_indices},
       {"GatherElements", in_element_indices},
@@ -350,6 +351,7 @@ Finding held_by_operator(const Visit& visit) {
       {"Split", in_parts},
       {"SplitToSequence", in_parts},
       {"TopK", in_count},
+      {"com.microsoft.GridSample", in_new_sizes},
   };
   const auto found = rules.find(visit.node.op);
   return found != rules.end() ? found->second(visit) : std::nullopt;

@@ -309,7 +309,7 @@ const Converter pointwise_table[] = {
     {"Swish", 24, composed<swish>},
     {"Tan", 7, unary<ops::Tan>},
     {"Tanh", 6, unary<ops::Tanh>},
-    {"ThresholdedRelu", 10, composed<thresholded_relu>},
+    {"ThresholdedRelu", 1, composed<thresholded_relu>},  // experimental before opset 10
     {"Where", 9, choose},
     {"Xor", 7, binary<ops::Xor>},
     {"supple.Expm1", 1, unary<ops::Expm1>, "Supple's own: Expm1, for older opsets."},

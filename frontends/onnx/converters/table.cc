@@ -25,10 +25,11 @@ std::vector<Converter> builtin_converters() {
   std::vector<Converter> rows;
   for (const auto part :
        {attention_converters(),  block_quantized_converters(), control_converters(),
-        data_shape_converters(), gather_converters(),          image_converters(),
-        indexing_converters(),   layer_converters(),           linear_algebra_converters(),
-        loss_converters(),       microsoft_converters(),       normalization_converters(),
-        pointwise_converters(),  quantization_converters(),    random_converters(),
+        data_shape_converters(), fused_product_converters(),   gather_converters(),
+        image_converters(),      indexing_converters(),        layer_converters(),
+        legacy_converters(),     linear_algebra_converters(),  loss_converters(),
+        microsoft_converters(),  normalization_converters(),   pointwise_converters(),
+        qlinear_converters(),    quantization_converters(),    random_converters(),
         recurrent_converters(),  reduction_converters(),       scaled_product_converters(),
         sequence_converters(),   shape_converters(),           signal_converters()}) {
     rows.insert(rows.end(), part.begin(), part.end());
@@ -45,7 +46,14 @@ const Converter* newest_of(const auto& rows, std::string_view name, int64_t opse
   return newest;
 }
 
+Values as_values(Value value) { return {std::move(value)}; }
+Values as_values(Values values) { return values; }
+
 }  // namespace
+
+Values Converter::operator()(Node& node) const {
+  return std::visit([&](const auto& function) { return as_values(function(node)); }, convert);
+}
 
 void register_converter(const std::string& name, std::function<Values(Node&)> convert,
                         int64_t first_opset) {
@@ -64,11 +72,16 @@ std::vector<Converter> all_converters() {
   return rows;
 }
 
-const Converter* find_converter(std::string_view name, int64_t opset) {
+const Converter* find_builtin_converter(std::string_view name, int64_t opset) {
   static const std::vector<Converter> builtin = builtin_converters();
+  return newest_of(builtin, name, opset);
+}
+
+const Converter* find_converter(std::string_view name, int64_t opset) {
+  const Converter* builtin = find_builtin_converter(name, opset);
   const std::scoped_lock lock(registry().mutex);
   const Converter* registered = newest_of(registry().rows, name, opset);
-  return registered != nullptr ? registered : newest_of(builtin, name, opset);
+  return registered != nullptr ? registered : builtin;
 }
 
 }  // namespace supple::onnx

@@ -39,9 +39,6 @@ void check_sizes(const Value& result) {
   }
 }
 
-Values as_values(Value value) { return {std::move(value)}; }
-Values as_values(Values values) { return values; }
-
 }  // namespace
 
 Vars GraphConverter::call(const Graph& graph, const Vars& inputs) const {
@@ -102,8 +99,7 @@ void GraphConverter::convert(const NodeRecord& record) {
   }
   const ConvertNode run_converter = [&](const Vars& args) {
     Node node(*this, record, args);
-    const Values results = std::visit([&](const auto& convert) { return as_values(convert(node)); },
-                                      find_converter(record.op, record.opset)->convert);
+    const Values results = (*find_converter(record.op, record.opset))(node);
     try {
       node.refuse_unread();
       std::ranges::for_each(results, check_sizes);

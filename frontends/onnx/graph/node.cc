@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frontends/onnx/converters.h"
 #include "frontends/onnx/graph/graph.h"
 #include "ir/ops.h"
 
@@ -106,6 +107,27 @@ std::optional<Integers> Node::integers(const std::string& name, size_t position)
   std::optional<Integers> numbers = static_shape(*values);
   if (!numbers) graph_.refuse(fmt::format("\"{}\" must be known when compiling", name));
   return numbers;
+}
+
+Values Node::convert_as(const std::string& op, int64_t opset, const OptionalValues& inputs,
+                        const std::string& prefix) {
+  const Converter* converter = find_builtin_converter(op, opset);
+  if (converter == nullptr) fail("{} at opset {} is not supported", op, opset);
+  NodeRecord record{.name = record_.name, .op = op, .outputs = record_.outputs, .opset = opset};
+  for (const auto& [name, value] : record_.attributes) {
+    if (name.starts_with(prefix)) record.attributes[name.substr(prefix.size())] = value;
+  }
+  Vars args;
+  for (const std::optional<Value>& input : inputs) args.push_back(input ? input->var() : Var());
+
+  Node other(graph_, record, args);
+  Values results = (*converter)(other);
+  for (const std::string& name : other.read_attributes_) read_attributes_.insert(prefix + name);
+  for (size_t i = 0; i < args.size(); ++i) {
+    if (args[i] && !other.read_inputs_.contains(i))
+      graph_.refuse(fmt::format("input {} of {} is not supported", i, op));
+  }
+  return results;
 }
 
 void Node::refuse_unread() const {
