@@ -33,6 +33,7 @@ std::span<const Converter> control_converters();
 std::span<const Converter> data_shape_converters();
 std::span<const Converter> fused_product_converters();
 std::span<const Converter> gather_converters();
+std::span<const Converter> group_query_attention_converters();
 std::span<const Converter> image_converters();
 std::span<const Converter> indexing_converters();
 std::span<const Converter> layer_converters();
@@ -40,6 +41,7 @@ std::span<const Converter> legacy_converters();
 std::span<const Converter> linear_algebra_converters();
 std::span<const Converter> loss_converters();
 std::span<const Converter> microsoft_converters();
+std::span<const Converter> multi_head_attention_converters();
 std::span<const Converter> normalization_converters();
 std::span<const Converter> pointwise_converters();
 std::span<const Converter> qlinear_converters();
@@ -47,10 +49,12 @@ std::span<const Converter> quantization_converters();
 std::span<const Converter> random_converters();
 std::span<const Converter> recurrent_converters();
 std::span<const Converter> reduction_converters();
+std::span<const Converter> rotary_embedding_converters();
 std::span<const Converter> scaled_product_converters();
 std::span<const Converter> sequence_converters();
 std::span<const Converter> shape_converters();
 std::span<const Converter> signal_converters();
+std::span<const Converter> simplified_norm_converters();
 
 /// Every row of every part, and then those that were registered.
 std::vector<Converter> all_converters();

@@ -2,30 +2,13 @@
 
 #include "frontends/onnx/converters.h"
 #include "frontends/onnx/converters/formulas/formulas.h"
+#include "frontends/onnx/converters/formulas/heads.h"
 #include "ir/ops.h"
 
 namespace supple::onnx {
 namespace {
 
 using namespace formulas;
-
-int64_t head_count(Node& node, const std::string& name) {
-  return required(node.attribute<int64_t>(name), name);
-}
-
-/// Repeats each position of axis 1 in place, until there are `heads`.
-Value repeat_heads(const Value& x, const Dim& heads) {
-  x.builder().check(eq(heads % x.dim(1), 0), "{} heads can't share {} heads evenly",
-                    {heads, x.dim(1)});
-  if (x.dim(1) == heads) return x;
-  Shape shape = x.shape();
-  const Dim sharers = heads / shape[1];
-  shape[1] = heads;
-  return tabulated({x}, shape, [&](Definition&, const Operands& in, Index at) {
-    at[1] = at[1] / sharers;
-    return in[0](at);
-  });
-}
 
 /// An input of Attention as (batch, heads, time, width).
 Value by_head(Node& node, size_t position, const std::string& count_name) {
@@ -119,34 +102,6 @@ Value without_unused_slots(const Value& values, const Value& lengths) {
                    });
 }
 
-/// A softmax over the keys, computed in `precision`. A query that sees no key gets zeros.
-Value attention_weights(const Value& scores, DType precision) {
-  const auto define = [&](Definition& d, const Operands& in) {
-    const Shape& shape = in[0].shape;
-    const Shape rows = axes_from(shape, 0, 3);
-    const Expr one = literal(precision, 1);
-    const Operand peak = d.tabulate(rows, [&](const Index& row) {
-      const Expr largest = d.reduce(Fn::Max, {shape[3]},
-                                    [&](const Index& key) { return in[0](joined({row, key})); });
-      const Expr sees_none = call(Fn::Equal, {largest, lowest(largest.dtype())});
-      return cast(precision, where(sees_none, literal(largest.dtype(), 0), largest));
-    });
-    const auto term = [&](const Index& at) {
-      return call(Fn::Exp, {cast(precision, in[0](at)) - peak(axes_from(at, 0, 3))});
-    };
-    const Operand scale = d.tabulate(rows, [&](const Index& row) {
-      const Expr total =
-          d.sum({shape[3]}, [&](const Index& key) { return term(joined({row, key})); });
-      // The total is 0, or else at least 1.
-      return one / call(Fn::Max, {total, one});
-    });
-    return d.tabulate(shape, [&](const Index& at) {
-      return cast(scores.dtype(), term(at) * scale(axes_from(at, 0, 3)));
-    });
-  };
-  return {scores.builder(), scores.builder().compute({scores.var()}, define)};
-}
-
 Values attention(Node& node) {
   const DType dtype = node.input(0).dtype();
   const Value queries = by_head(node, 0, "q_num_heads").widened();
@@ -174,8 +129,7 @@ Values attention(Node& node) {
   const std::optional<double> scale = node.attribute<double>("scale");
   const Value scores = attention_scores(scale == 0 ? queries * 0 : queries,
                                         repeat_heads(used_keys, queries.dim(1)), scale.value_or(0));
-  const double cap = node.real("softcap", 0);
-  const Value capped = cap > 0 ? (scores / cap).apply(ops::Tanh{}) * cap : scores;
+  const Value capped = soft_capped(scores, node.real("softcap", 0));
   const Value biased = masking.applied_to(capped);
   const Value weights = attention_weights(
       biased, std::max(biased.dtype(), dtype_attribute(node, "softmax_precision", dtype)));
@@ -205,21 +159,8 @@ Value rotary_embedding(Node& node) {
                          {table.dim(-1), half});
     return stretched(table, {x.dim(0), x.dim(2), half}, name);
   };
-  const bool interleaved = node.flag("interleaved");
-  const Values args{x, angles(1, "cos_cache"), angles(2, "sin_cache")};
-  const Value y = tabulated(args, x.shape(), [&](Definition&, const Operands& in, const Index& at) {
-    const Dim& i = at[3];
-    const auto turned = [&](const Dim& pair, const Dim& partner, bool first) {
-      const Expr along = in[0](at) * in[1]({at[0], at[2], pair});
-      const Expr across = in[0]({at[0], at[1], at[2], partner}) * in[2]({at[0], at[2], pair});
-      return first ? along - across : along + across;
-    };
-    const Expr value =
-        interleaved
-            ? guard(eq(i % 2, 0), turned(i / 2, i + 1, true), turned(i / 2, i - 1, false))
-            : guard(lt(i, half), turned(i, i + half, true), turned(i - half, i - half, false));
-    return part == 0 ? value : guard(lt(i, rotated), value, in[0](at));
-  });
+  const Value y =
+      Rotation(angles(1, "cos_cache"), angles(2, "sin_cache"), node.flag("interleaved")).of(x);
   return (input.rank() == 3 ? merge_heads(y).reshape(input.shape()) : y).cast(input.dtype());
 }
 

@@ -1,5 +1,6 @@
 #include "frontends/onnx/converters.h"
 #include "frontends/onnx/converters/formulas/formulas.h"
+#include "frontends/onnx/converters/formulas/norms.h"
 #include "ir/ops.h"
 
 namespace supple::onnx {
@@ -7,19 +8,7 @@ namespace {
 
 using namespace formulas;
 
-/// The first input, in the precision that stash_type asks for or a higher one.
-Value stashed(Node& node) {
-  const Value x = node.input(0).widened();
-  return dtype_attribute(node, "stash_type", DType::F32) == DType::F64 ? x.cast(DType::F64) : x;
-}
-
-Value rms_norm(Node& node) {
-  const Value x = stashed(node);
-  const Value scale = node.input(1);
-  const Integers axes = axes_between(x.checked_axis(node.integer("axis", -1)), x.rank());
-  const Value inverse = inverse_root(mean_over(x * x, axes), node.real("epsilon", default_epsilon));
-  return (x * inverse * stretched(scale.cast(x.dtype()), x.shape(), "scale")).cast(scale.dtype());
-}
+Value rms_normalization(Node& node) { return rms_norm(node)[0]; }
 
 /// Before opset 21, there was a scale and a bias for each group, and not for each channel.
 template <bool PerChannel>
@@ -88,7 +77,7 @@ const Converter normalization_table[] = {
     {"LRN", 1, local_response_norm},
     {"LpNormalization", 1, lp_norm},
     {"MeanVarianceNormalization", 9, mean_variance_norm},
-    {"RMSNormalization", 23, rms_norm},
+    {"RMSNormalization", 23, rms_normalization},
 };
 
 }  // namespace

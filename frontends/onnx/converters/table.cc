@@ -23,15 +23,34 @@ Registry& registry() {
 
 std::vector<Converter> builtin_converters() {
   std::vector<Converter> rows;
-  for (const auto part :
-       {attention_converters(),  block_quantized_converters(), control_converters(),
-        data_shape_converters(), fused_product_converters(),   gather_converters(),
-        image_converters(),      indexing_converters(),        layer_converters(),
-        legacy_converters(),     linear_algebra_converters(),  loss_converters(),
-        microsoft_converters(),  normalization_converters(),   pointwise_converters(),
-        qlinear_converters(),    quantization_converters(),    random_converters(),
-        recurrent_converters(),  reduction_converters(),       scaled_product_converters(),
-        sequence_converters(),   shape_converters(),           signal_converters()}) {
+  for (const auto part : {attention_converters(),
+                          block_quantized_converters(),
+                          control_converters(),
+                          data_shape_converters(),
+                          fused_product_converters(),
+                          gather_converters(),
+                          group_query_attention_converters(),
+                          image_converters(),
+                          indexing_converters(),
+                          layer_converters(),
+                          legacy_converters(),
+                          linear_algebra_converters(),
+                          loss_converters(),
+                          microsoft_converters(),
+                          multi_head_attention_converters(),
+                          normalization_converters(),
+                          pointwise_converters(),
+                          qlinear_converters(),
+                          quantization_converters(),
+                          random_converters(),
+                          recurrent_converters(),
+                          reduction_converters(),
+                          rotary_embedding_converters(),
+                          scaled_product_converters(),
+                          sequence_converters(),
+                          shape_converters(),
+                          signal_converters(),
+                          simplified_norm_converters()}) {
     rows.insert(rows.end(), part.begin(), part.end());
   }
   return rows;

@@ -5,23 +5,14 @@
 #include "frontends/activations.h"
 #include "frontends/onnx/converters.h"
 #include "frontends/onnx/converters/formulas/formulas.h"
+#include "frontends/onnx/converters/formulas/norms.h"
+#include "frontends/onnx/converters/microsoft/masks.h"
 #include "ir/ops.h"
 
 namespace supple::onnx {
 namespace {
 
 using namespace formulas;
-
-/// The input at that position, as one value for each position of the last axis of `x`.
-Value row_vector(Node& node, size_t position, const Value& x) {
-  const Value vector = node.input(position);
-  vector.expect_shape(fmt::format("input {}", position), {x.dim(-1)});
-  return vector.cast(x.dtype());
-}
-
-Value plus_optional_row(Node& node, size_t position, const Value& x) {
-  return node.optional_input(position) ? x + row_vector(node, position, x) : x;
-}
 
 template <Value (*Activation)(const Value&)>
 Value biased(Node& node) {
@@ -77,30 +68,6 @@ Values embed_layer_norm(Node& node) {
     lengths = sum_over(is_equal(*mask, mask->scalar(1)).cast(DType::I32), {1}).take(1, 0);
   }
   return {normalize_rows(node, sum, 5).value.cast(dtype), lengths, sum.cast(dtype)};
-}
-
-/// Which keys mask_index lets each query see. It broadcasts to `scores`.
-Value visible_keys(const Value& mask, const Value& scores) {
-  const Dim batch = scores.dim(0);
-  if (mask.rank() == 2) {
-    return stretched(mask > 0, {batch, scores.dim(3)}, "mask_index").unsqueeze(1).unsqueeze(1);
-  }
-  if (mask.rank() == 3) {
-    mask.expect_shape("mask_index", {batch, scores.dim(2), scores.dim(3)});
-    return (mask > 0).unsqueeze(1);
-  }
-  // Each row's end, and then perhaps each row's start.
-  const Dim count = with_rank(mask, 1, "a mask_index that is no mask of rank 2 or 3").dim(0);
-  mask.builder().check(eq(count, batch) || eq(count, batch * 2),
-                       "mask_index has {} values for a batch of {}", {count, batch});
-  return tabulated(
-      {mask.cast(DType::I64)}, {batch, 1, 1, scores.dim(3)},
-      [&](Definition&, const Operands& in, const Index& at) {
-        const Expr key = index_value(at[3]);
-        const Expr start = guard(eq(count, batch), index_value(0), in[0]({batch + at[0]}));
-        return call(Fn::And,
-                    {call(Fn::LessEqual, {start, key}), call(Fn::Less, {key, in[0]({at[0]})})});
-      });
 }
 
 /// The queries, keys and values, each as (batch, heads, time, width).
