@@ -15,6 +15,9 @@ from models import assert_close, download, normal
 
 pytestmark = pytest.mark.full
 
+REPOSITORY = "onnx-community/Kokoro-82M-v1.0-ONNX"
+STATES = "/encoder/bert_encoder/Add_output_0"
+DURATIONS = "/encoder/Div_output_0"
 GENERATOR = "/decoder/decoder/generator/"
 PITCH = "/decoder/decoder/Unsqueeze_output_0"
 FEATURES = "/decoder/decoder/decode.3/Div_4_output_0"
@@ -48,7 +51,17 @@ def by_onnx_runtime(model, output, values):
     stage = onnx.helper.make_model(
         graph, opset_imports=model.opset_import, ir_version=model.ir_version
     )
-    return onnxruntime.InferenceSession(stage.SerializeToString()).run(None, feed)[0]
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")  # or int8 sums saturate
+    return onnxruntime.InferenceSession(stage.SerializeToString(), options).run(None, feed)[0]
+
+
+def utterance(length, speed):
+    return {
+        "input_ids": np.array([[0, *PHONEMES[:length], 0]]),
+        "style": normal(1, 256, seed=length, scale=0.1),
+        "speed": np.float32([speed]),
+    }
 
 
 def exact_spectrum(model, source):
@@ -61,15 +74,11 @@ def exact_spectrum(model, source):
 
 
 def test_each_stage_is_right():
-    model = onnx.load(download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+    model = onnx.load(download(REPOSITORY, "onnx/model.onnx"))
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in CUTS)
     vm = supple.VM(supple.compile(model.SerializeToString()))
     for length, speed in [(6, 1.0), (14, 1.2)]:
-        values = {
-            "input_ids": np.array([[0, *PHONEMES[:length], 0]]),
-            "style": normal(1, 256, seed=length, scale=0.1),
-            "speed": np.float32([speed]),
-        }
+        values = utterance(length, speed)
         values |= zip(["waveform", *CUTS], vm.run(values), strict=True)
         assert values[PITCH].max() > 100, "nothing is voiced"
         for name in [*CUTS, "waveform"]:
@@ -83,3 +92,20 @@ def test_each_stage_is_right():
         exact = exact_spectrum(model, values[SOURCE])
         np.testing.assert_allclose(values[SPECTRUM], exact, rtol=2e-7, atol=1e-14)
         assert not values[SPECTRUM][:, :, [0, -1], 1].any()
+
+
+def test_each_quantized_stage_is_right():
+    """Roundings may tip either way, so a stage need only be about as near to the float model's."""
+    original = onnx.load(download(REPOSITORY, "onnx/model.onnx"))
+    model = onnx.load(download(REPOSITORY, "onnx/model_quantized.onnx"))
+    cuts = [STATES, DURATIONS, *CUTS]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in cuts)
+    vm = supple.VM(supple.compile(model.SerializeToString()))
+    values = utterance(6, 1.0)
+    values |= zip(["waveform", *cuts], vm.run(values), strict=True)
+    for name in [PHASE, SOURCE, SPECTRUM, POLAR]:
+        assert_close(values[name], by_onnx_runtime(model, name, values))
+    for name in [STATES, DURATIONS, PITCH, FEATURES, "waveform"]:
+        exact = by_onnx_runtime(original, name, values)
+        theirs = np.linalg.norm(by_onnx_runtime(model, name, values) - exact)
+        assert np.linalg.norm(values[name] - exact) <= 1.3 * theirs, name
