@@ -204,14 +204,18 @@ def test_group_query_attention_on_a_gpu():
     check_sliding_window(SEPARATE + PAST + COUNTS, 5, CHUNKS, target="cuda")
 
 
-def test_a_step_stores_neither_scores_nor_repeated_heads():
-    model = gqa("float[b,s,1024] q" + PAST.replace("16", "128"))
+def test_a_step_stores_neither_scores_nor_a_second_cache():
+    model = gqa(PACKED + PAST)
     vm = supple.VM(supple.compile(model.SerializeToString()), threads=1)
+
+    def temporary_bytes(*step):
+        outputs = vm.run(step_inputs(model, *step))
+        return vm.memory_usage()["needed_bytes"] - sum(x.nbytes for x in outputs)
+
     length = 2048
-    vm.run(step_inputs(model, 1, length - 1, [length]))
-    assert vm.memory_usage()["needed_bytes"] < length * 128 * 4
-    vm.run(step_inputs(model, length, 0, [length]))
-    assert vm.memory_usage()["needed_bytes"] < length * length * 4
+    one_head = length * 16 * 4
+    assert temporary_bytes(1, length - 1, [length]) < one_head
+    assert temporary_bytes(length, 0, [length]) < length * length
 
 
 def test_lengths_that_do_not_fit_are_refused():
