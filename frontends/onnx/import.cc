@@ -3,6 +3,7 @@
 #include "frontends/onnx/axes/changed_axes.h"
 #include "frontends/onnx/graph/graph.h"
 #include "frontends/onnx/model/normalize.h"
+#include "frontends/onnx/model/sub_byte_types.h"
 #include "support/host/file.h"
 
 namespace supple {
@@ -15,6 +16,7 @@ Function import_model(onnx::Model model, const ImportOptions& options) {
   onnx::bind_constants(model.graph, options.constants);
   model.graph = onnx::normalize(model);
   onnx::refuse_unsupported_operators(model);
+  onnx::infer_sub_byte_types(model.graph);
   if (model.opset > newest_known_opset) {
     warn(fmt::format("the model has opset {}; its operators are read as those of opset {}",
                      model.opset, newest_known_opset));

@@ -31,6 +31,23 @@ struct Declaration {
   std::optional<ArrayForm> form;
 };
 
+/// An integer type of fewer than 8 bits. Supple holds each of its elements in an i8 or a u8.
+struct SubByteType {
+  std::string_view name;
+  int64_t bits;
+  DType storage;
+
+  int64_t lowest() const { return storage == DType::I8 ? -(int64_t{1} << (bits - 1)) : 0; }
+  int64_t highest() const { return lowest() + (int64_t{1} << bits) - 1; }
+  bool operator==(const SubByteType&) const = default;
+};
+
+/// A tensor of such a type, unpacked. `infer_sub_byte_types` replaces it with its elements.
+struct SubByteTensor {
+  Tensor elements;
+  SubByteType type;
+};
+
 /// In a function's body, stands for the attribute of that name at the call.
 struct AttributeReference {
   std::string name;
@@ -40,7 +57,7 @@ struct AttributeReference {
 using AttributeValue =
     std::variant<std::monostate, int64_t, double, std::string, Tensor, std::vector<int64_t>,
                  std::vector<double>, std::vector<std::string>, Subgraph, Declaration,
-                 AttributeReference>;
+                 AttributeReference, SubByteTensor>;
 using AttributeMap = std::map<std::string, AttributeValue>;
 
 struct NodeRecord {
@@ -54,12 +71,15 @@ struct NodeRecord {
   AttributeMap attributes;
   /// The version of its domain.
   int64_t opset = 0;
+  /// The type of its result, or of GatherBlockQuantized's data, if that has fewer than 8 bits.
+  std::optional<SubByteType> sub_byte_type = {};
 };
 
 struct Graph {
   /// Without those that are initializers too.
   std::vector<Declaration> inputs;
   std::vector<Declaration> outputs;
+  /// Those of a SubByteType are Constant nodes instead.
   std::vector<std::pair<std::string, Tensor>> initializers;
   std::vector<NodeRecord> nodes;
   /// The values of the graphs around it that it uses. `normalize` finds them.
@@ -84,6 +104,10 @@ Model parse_model(std::string_view bytes, const std::optional<std::filesystem::p
 
 /// Throws Error for a type that Supple lacks.
 DType dtype_numbered(int64_t element_type);
+/// Nothing for any other element type.
+std::optional<SubByteType> sub_byte_type_numbered(int64_t element_type);
+/// As `dtype_numbered`, but for a SubByteType it gives the storage.
+DType storage_numbered(int64_t element_type);
 /// `node "fc1" (Gemm)`. A node without a name goes by its first output.
 std::string describe(const NodeRecord& node);
 

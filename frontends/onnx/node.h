@@ -31,6 +31,7 @@ class Node {
   size_t input_count() const { return inputs_.size(); }
   size_t output_count() const { return record_.outputs.size(); }
   bool has_output(size_t position) const;
+  const std::optional<SubByteType>& sub_byte_type() const { return record_.sub_byte_type; }
 
   /// A sequence or an optional is a Value too, of which only `var` is of use.
   Value input(size_t position);
@@ -91,6 +92,8 @@ T required(std::optional<T> value, const std::string& name) {
 
 /// The elements of an integer scalar or vector. Those that depend on data are read at run time.
 Shape elements_of(const Value& list);
+/// Casts as ONNX does: it rounds a float to the nearest integer, and keeps the low bits.
+Value cast_to_sub_byte(const Value& x, const SubByteType& type);
 /// The axes of a tensor of that rank, each as a position from the front. None may repeat.
 Integers checked_axes(const Integers& axes, int64_t rank);
 /// `first`, `first + 1` and so on, up to but without `end`.

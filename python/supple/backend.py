@@ -40,6 +40,9 @@ _AXES_INPUT = {
     "Unsqueeze": 1,
 }
 
+# A compiled model takes and gives these types as one byte for each element.
+_SUB_BYTE_STORAGE = {"int2": "int8", "int4": "int8", "uint2": "uint8", "uint4": "uint8"}
+
 
 class BackendRep(base.BackendRep):
     """A prepared model, as `prepare` returns it. Its first `run` compiles it.
@@ -61,6 +64,7 @@ class BackendRep(base.BackendRep):
         self._axes = sorted(set(self._names).intersection(_values_that_name_axes(model.graph)))
         self._unshaped = [value.name for value in inputs if not _declares_shape(value.type)]
         self._outputs = base.namedtupledict("Outputs", [value.name for value in model.graph.output])
+        self._output_types = [value.type.tensor_type.elem_type for value in model.graph.output]
         self._compiled: tuple[object, supple.VM] | None = None
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -77,7 +81,7 @@ class BackendRep(base.BackendRep):
         Raises:
             supple.Error: The model can't be compiled, or the inputs don't fit it.
         """
-        feeds = self._by_name(inputs)
+        feeds = {name: _as_stored(value) for name, value in self._by_name(inputs).items()}
         constants = {name: np.asarray(feeds.pop(name)) for name in self._axes if name in feeds}
         shape = {
             name: _free_shape(name, feeds.get(name)) for name in self._unshaped if name in feeds
@@ -87,7 +91,7 @@ class BackendRep(base.BackendRep):
         if compiled is None or compiled[0] != key:
             executable = supple.compile(self._content, shape=shape, constants=constants)
             compiled = self._compiled = (key, supple.VM(executable, self._threads))
-        return self._outputs(*compiled[1].run(feeds))
+        return self._outputs(*map(_as_declared, compiled[1].run(feeds), self._output_types))
 
     def _by_name(self, inputs: Any) -> dict[str, Any]:
         if isinstance(inputs, Mapping):
@@ -176,6 +180,18 @@ def _values_that_name_axes(graph: onnx.GraphProto) -> Iterator[str]:
             yield from node.input[position : position + 1]
         for attribute in node.attribute:
             yield from _values_that_name_axes(attribute.g)
+
+
+def _as_stored(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.name in _SUB_BYTE_STORAGE:
+        return value.astype(_SUB_BYTE_STORAGE[value.dtype.name])
+    return value
+
+
+def _as_declared(value: Any, element_type: int) -> Any:
+    if onnx.TensorProto.DataType.Name(element_type).lower() in _SUB_BYTE_STORAGE:
+        return value.astype(onnx.helper.tensor_dtype_to_np_dtype(element_type))
+    return value
 
 
 def _declares_shape(declared: onnx.TypeProto) -> bool:

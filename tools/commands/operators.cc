@@ -11,9 +11,11 @@ namespace {
 constexpr std::string_view introduction = R"(# ONNX operators
 
 Supple imports these operators, each from the given opset to the newest. Their tensors may be bool,
-8- to 64-bit integers, float16, bfloat16, float32 or float64. Sizes may be symbolic, but each rank
-must be known when compiling. Any other operator, attribute or type is refused with an error that
-names it. The model itself must be of opset 7 or later, even where an operator is older.
+8- to 64-bit integers, float16, bfloat16, float32 or float64. Integers of 2 and 4 bits can be
+[quantized to, dequantized, cast and moved](../guides/onnx.md#integers-of-2-and-4-bits). Sizes may
+be symbolic, but each rank must be known when compiling. Any other operator, attribute or type is
+refused with an error that names it. The model itself must be of opset 7 or later, even where an
+operator is older.
 
 `supple operators > docs/reference/operators.md` writes this page from the importer's table.
 

@@ -56,11 +56,12 @@ Value cast_to(Node& node, DType to) {
   // These concern the 8-bit floats alone.
   node.ignore("saturate");
   node.ignore("round_mode");
+  if (const auto& type = node.sub_byte_type()) return cast_to_sub_byte(node.input(0), *type);
   return node.input(0).rounded(to);
 }
 
 Value cast(Node& node) {
-  return cast_to(node, dtype_numbered(required(node.attribute<int64_t>("to"), "to")));
+  return cast_to(node, storage_numbered(required(node.attribute<int64_t>("to"), "to")));
 }
 
 Value cast_like(Node& node) { return cast_to(node, node.input(1).dtype()); }

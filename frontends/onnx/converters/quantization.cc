@@ -51,7 +51,8 @@ Value quantize(Node& node) {
   const Granularity granularity(node);
   const Value scale = granularity.for_each_code(node.input(1));
   const std::optional<Value> given = node.optional_input(2);
-  const DType dtype = dtype_attribute(node, "output_dtype", given ? given->dtype() : DType::U8);
+  const int64_t asked = node.integer("output_dtype", 0);
+  const DType dtype = asked != 0 ? storage_numbered(asked) : given ? given->dtype() : DType::U8;
   if (given && given->dtype() != dtype) fail("output_dtype is not the zero point's type");
   const Value zero_point =
       given ? granularity.for_each_code(*given) : node.constant(Tensor::zeros(dtype, {}));
@@ -59,7 +60,9 @@ Value quantize(Node& node) {
   const DType usual = is_float(scale.dtype()) ? std::max(scale.dtype(), DType::F32) : DType::F64;
   const DType precision = dtype_attribute(node, "precision", usual);
   const Value steps = node.input(0).rounded(precision) / scale.rounded(precision);
-  return to_codes(steps.rounded(precision), zero_point);
+  const Value codes = to_codes(steps.rounded(precision), zero_point);
+  const std::optional<SubByteType>& type = node.sub_byte_type();
+  return type ? clamp(codes, type->lowest(), type->highest()) : codes;
 }
 
 Value dequantize(Node& node) {
@@ -109,12 +112,11 @@ Value quantized_conv(Node& node) {
   return requantize(node, sums, 1, 1);
 }
 
-constexpr std::string_view whole_bytes =
-    "No floats of 8 bits or fewer, and no integers of under 8 bits.";
+constexpr std::string_view integer_codes = "No floats of 8 bits or fewer.";
 
 const Converter quantization_table[] = {
     {"ConvInteger", 10, conv_integer},
-    {"DequantizeLinear", 10, dequantize, whole_bytes},
+    {"DequantizeLinear", 10, dequantize, integer_codes},
     {"DequantizePacked", 29, dequantize_packed,
      "Only the formats Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, IQ4_NL and MXFP4."},
     {"DynamicQuantizeLinear", 11, dynamic_quantize},
@@ -122,8 +124,10 @@ const Converter quantization_table[] = {
     {"Pack", 29, pack},
     {"QLinearConv", 10, quantized_conv},
     {"QLinearMatMul", 10, quantized_matmul, "No 8-bit floats."},
-    {"QuantizeLinear", 10, quantize, whole_bytes},
+    {"QuantizeLinear", 10, quantize, integer_codes},
     {"Unpack", 29, unpack},
+    {"com.microsoft.DequantizeLinear", 1, dequantize},
+    {"com.microsoft.QuantizeLinear", 1, quantize},
 };
 
 }  // namespace

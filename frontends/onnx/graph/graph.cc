@@ -160,6 +160,12 @@ Function convert_model(const Model& model, const std::vector<Type>& inputs, cons
                              ? builder.parameter(name, *array)
                              : builder.parameter(name, std::get<TensorType>(inputs[i])));
   }
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    // The caller gives a whole byte for each element.
+    if (const auto type = sub_byte_type_numbered(graph.inputs[i].element_type.value_or(0))) {
+      parameters[i] = cast_to_sub_byte({builder, parameters[i]}, *type).var();
+    }
+  }
   const Vars results = GraphConverter(shared).call(graph, parameters);
   std::vector<std::string> names;
   for (const Declaration& output : graph.outputs) names.push_back(output.name);

@@ -179,6 +179,14 @@ Shape elements_of(const Value& list) {
   return elements;
 }
 
+Value cast_to_sub_byte(const Value& x, const SubByteType& type) {
+  const Value whole = is_float(x.dtype()) ? x.widened().apply(ops::Round{}).cast(DType::I64) : x;
+  const auto lowest = static_cast<double>(type.lowest());
+  const Value raised = whole.cast(DType::U8).cast(DType::I32) - lowest;
+  const Value mask = raised.scalar(static_cast<double>(type.highest()) - lowest);
+  return (raised.apply(ops::And{}, mask) + lowest).cast(type.storage);
+}
+
 Integers checked_axes(const Integers& axes, int64_t rank) {
   Integers positions;
   for (const int64_t axis : axes) {

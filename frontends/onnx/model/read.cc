@@ -10,6 +10,7 @@
 #include <set>
 
 #include "frontends/onnx/model/external_data.h"
+#include "frontends/onnx/model/sub_byte.h"
 #include "ir/limits.h"
 #include "support/host/fork.h"
 #include "support/wrong_files.h"
@@ -24,6 +25,8 @@ static_assert(std::endian::native == std::endian::little, "raw tensor data is li
 struct ElementType {
   const char* name;
   std::optional<DType> dtype;
+  /// The width of an integer that is narrower than its `dtype`.
+  int64_t sub_byte_bits = 0;
 };
 
 /// By ONNX's number.
@@ -49,12 +52,12 @@ constexpr std::array<ElementType, 27> element_types{{
     {"float8e4m3fnuz"},
     {"float8e5m2"},
     {"float8e5m2fnuz"},
-    {"uint4"},
-    {"int4"},
+    {"uint4", DType::U8, 4},
+    {"int4", DType::I8, 4},
     {"float4e2m1"},
     {"float8e8m0"},
-    {"uint2"},
-    {"int2"},
+    {"uint2", DType::U8, 2},
+    {"int2", DType::I8, 2},
 }};
 
 template <class T, class Field>
@@ -139,6 +142,12 @@ Tensor from_field(DType dtype, const std::vector<int64_t>& shape, const Field& f
   return tensor;
 }
 
+AttributeValue typed_as(Tensor elements, int64_t element_type) {
+  const std::optional<SubByteType> type = sub_byte_type_numbered(element_type);
+  if (type) return SubByteTensor{std::move(elements), *type};
+  return elements;
+}
+
 Declaration read_declaration(const std::string& name, const proto::TypeProto& whole) {
   Declaration declaration{name};
   const proto::TypeProto* type = &whole;
@@ -218,8 +227,13 @@ class Reader {
     std::set<std::string> initialized;
     const auto add_initializer = [&](const std::string& name, auto& tensor) {
       initialized.insert(name);
-      with_context(fmt::format("initializer \"{}\"", name),
-                   [&] { graph.initializers.emplace_back(name, read_tensor(tensor)); });
+      AttributeValue value = with_context(fmt::format("initializer \"{}\"", name),
+                                          [&] { return read_typed_tensor(tensor); });
+      if (const auto* plain = std::get_if<Tensor>(&value)) {
+        graph.initializers.emplace_back(name, *plain);
+      } else {
+        graph.nodes.push_back({name, "Constant", {}, {name}, {{"value", std::move(value)}}, 1});
+      }
     };
     for (auto& tensor : *source.mutable_initializer()) add_initializer(tensor.name(), tensor);
     for (auto& tensor : *source.mutable_sparse_initializer()) {
@@ -258,8 +272,8 @@ class Reader {
       case Kind::INT: return source.i();
       case Kind::FLOAT: return static_cast<double>(source.f());
       case Kind::STRING: return source.s();
-      case Kind::TENSOR: return read_tensor(*source.mutable_t());
-      case Kind::SPARSE_TENSOR: return read_tensor(*source.mutable_sparse_tensor());
+      case Kind::TENSOR: return read_typed_tensor(*source.mutable_t());
+      case Kind::SPARSE_TENSOR: return read_typed_tensor(*source.mutable_sparse_tensor());
       case Kind::INTS: return vector_of<int64_t>(source.ints());
       case Kind::FLOATS: return vector_of<double>(source.floats());
       case Kind::STRINGS: return vector_of<std::string>(source.strings());
@@ -269,9 +283,25 @@ class Reader {
     }
   }
 
+  AttributeValue read_typed_tensor(proto::TensorProto& source) {
+    return typed_as(read_tensor(source), source.data_type());
+  }
+  AttributeValue read_typed_tensor(proto::SparseTensorProto& source) {
+    return typed_as(read_tensor(source), source.values().data_type());
+  }
+
   Tensor read_tensor(proto::TensorProto& source) {
-    const DType dtype = dtype_numbered(source.data_type());
     const auto shape = vector_of<int64_t>(source.dims());
+    const std::optional<SubByteType> type = sub_byte_type_numbered(source.data_type());
+    if (!type) return read_elements(source, dtype_numbered(source.data_type()), shape);
+    const auto count = static_cast<int64_t>(byte_count(type->storage, shape));
+    const int64_t per_byte = 8 / type->bits;
+    const int64_t bytes = count / per_byte + (count % per_byte != 0 ? 1 : 0);
+    const Tensor packed = read_elements(source, DType::U8, {bytes});
+    return reads_tensors_ ? unpack_elements(packed, *type, count).reshaped(shape) : packed;
+  }
+
+  Tensor read_elements(proto::TensorProto& source, DType dtype, const std::vector<int64_t>& shape) {
     if (source.data_location() == proto::TensorProto::EXTERNAL) {
       std::map<std::string, std::string> entries;
       for (const auto& entry : source.external_data()) entries[entry.key()] = entry.value();
@@ -377,7 +407,20 @@ DType dtype_numbered(int64_t element_type) {
   }
   const ElementType& type = element_types[element_type];
   if (!type.dtype) fail("the element type {} is not supported", type.name);
+  if (type.sub_byte_bits > 0) fail("the element type {} is not supported here", type.name);
   return *type.dtype;
+}
+
+std::optional<SubByteType> sub_byte_type_numbered(int64_t element_type) {
+  if (element_type < 0 || element_type >= std::ssize(element_types)) return std::nullopt;
+  const ElementType& type = element_types[element_type];
+  if (!type.dtype || type.sub_byte_bits == 0) return std::nullopt;
+  return SubByteType{type.name, type.sub_byte_bits, *type.dtype};
+}
+
+DType storage_numbered(int64_t element_type) {
+  const std::optional<SubByteType> type = sub_byte_type_numbered(element_type);
+  return type ? type->storage : dtype_numbered(element_type);
 }
 
 std::string describe(const NodeRecord& node) {

@@ -90,7 +90,8 @@ void replace_shape(std::vector<Declaration>& inputs, const std::string& name,
 
 Type input_type(const Declaration& input, Symbols& symbols) {
   if (!input.element_type) fail("only tensors, and sequences and optionals of them, are supported");
-  TensorType type{dtype_numbered(*input.element_type)};
+  const int64_t element = *input.element_type;
+  TensorType type{input.form ? dtype_numbered(element) : storage_numbered(element)};
   if (input.form) {
     for (const DeclaredSize& size : input.shape.value_or(DeclaredSizes{})) {
       const auto* fixed = std::get_if<int64_t>(&size);

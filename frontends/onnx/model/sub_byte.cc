@@ -35,6 +35,14 @@ Tensor unpack_rows(const Tensor& packed, int64_t bits, int64_t count) {
   return codes;
 }
 
+Tensor unpack_elements(const Tensor& packed, const SubByteType& type, int64_t count) {
+  const Tensor codes = unpack_rows(packed, type.bits, count);
+  if (type.storage == DType::U8) return codes;
+  const auto sign = static_cast<uint8_t>(-type.lowest());
+  for (uint8_t& code : codes.values<uint8_t>()) code = (code ^ sign) - sign;
+  return {type.storage, codes.shape(), codes.data(), codes.owner()};
+}
+
 Tensor UnpackedConstants::of(const Tensor& packed, int64_t bits, int64_t count) {
   const std::tuple key{static_cast<const std::byte*>(packed.data()), packed.shape(), bits, count};
   auto found = entries_.find(key);

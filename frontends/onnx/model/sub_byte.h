@@ -3,13 +3,16 @@
 #include <map>
 #include <tuple>
 
-#include "support/tensor.h"
+#include "frontends/onnx/model.h"
 
 /// Integers of fewer than 8 bits. Files pack them low bits first, and Supple gives each a byte.
 namespace supple::onnx {
 
 /// The first `count` codes of each row of a u8 tensor, as u8. `bits` is 2, 4 or 8.
 Tensor unpack_rows(const Tensor& packed, int64_t bits, int64_t count);
+
+/// The `count` elements in a vector of bytes, in the type's storage.
+Tensor unpack_elements(const Tensor& packed, const SubByteType& type, int64_t count);
 
 /// Unpacks each constant once, so that nodes which share packed weights share their codes too.
 class UnpackedConstants {

@@ -5,6 +5,7 @@
 
 import multiprocessing
 import os
+import re
 import subprocess
 import sys
 import warnings
@@ -30,6 +31,9 @@ HEADER = "# The node tests that Supple refuses, and why. test_backend.py writes 
 RANDOM = ("test_bernoulli", "test_training_dropout")
 # Its reference counts a window's overhang in the divisor. Supple agrees with ONNX Runtime instead.
 DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
+# These cast whole numbers that are out of range, which ONNX leaves undefined, so the expected
+# values depend on the release of ml_dtypes. Supple keeps the low bits, as ONNX Runtime does.
+WRAPPING = re.compile(r"test_cast(like)?_FLOAT(16)?_to_U?INT[24](_expanded)?")
 
 
 @cache
@@ -81,6 +85,9 @@ def verdict(name):
         for inputs, outputs in test.data_sets:
             got = prepared.run(as_numpy(list(inputs)))
             expected = by_onnx_runtime(test.model, inputs) if name in DISPUTED else outputs
+            if WRAPPING.fullmatch(name):
+                whole = as_numpy(inputs[0]).astype(np.int8)
+                expected = [whole.astype(as_numpy(outputs[0]).dtype)]
             assert_same(list(got), as_numpy(list(expected)), test)
     except supple.Error as error:
         return "refused", " ".join(str(error).split())

@@ -141,16 +141,21 @@ Value gather_block_quantized(Node& node) {
   const ops::Dequantize blocking{data.checked_axis(node.integer("quantize_axis", 1)),
                                  checked_size("block_size", node.integer("block_size", 128))};
   const int64_t bits = code_bits_of(node);
-  if (blocking.axis != data.rank() - 1) fail("quantize_axis must be the last axis of uint8 data");
+  // The data is either of a type that narrow, or bytes that pack codes along the last axis.
+  const std::optional<SubByteType>& type = node.sub_byte_type();
+  if (type && type->bits != bits) fail("bits is {}, but the data is {}", bits, type->name);
+  if (!type && blocking.axis != data.rank() - 1) {
+    fail("quantize_axis must be the last axis of uint8 data");
+  }
 
-  const Value codes = unpacked_rows(node, data, bits, data.dim(-1) * (8 / bits));
+  const Value codes = type ? data : unpacked_rows(node, data, bits, data.dim(-1) * (8 / bits));
   const Dim blocks = ceil_div(codes.dim(blocking.axis), blocking.block);
   scales.expect_shape("scales", with_axis(codes.shape(), blocking.axis, blocks));
-  Value zero_points = middle_code(node, bits);
+  Value zero_points = type ? codes.scalar(0) : middle_code(node, bits);
   if (const auto given = node.optional_input(3)) {
-    given->expect_shape("zero_points",
-                        with_axis(scales.shape(), blocking.axis, ceil_div(blocks * bits, 8)));
-    zero_points = unpacked_rows(node, *given, bits, blocks);
+    const Dim stored = type ? blocks : ceil_div(blocks * bits, 8);
+    given->expect_shape("zero_points", with_axis(scales.shape(), blocking.axis, stored));
+    zero_points = type ? *given : unpacked_rows(node, *given, bits, blocks);
   }
   return gather_dequantized(codes, scales, zero_points, blocking, axis, indices)
       .cast(scales.dtype());

@@ -83,16 +83,6 @@ Values early_grid_sample(Node& node) {
   return node.convert_as("GridSample", 16, {node.input(0), node.input(1)});
 }
 
-Values early_quantize(Node& node) {
-  return node.convert_as("QuantizeLinear", 21,
-                         {node.input(0), node.input(1), node.optional_input(2)});
-}
-
-Values early_dequantize(Node& node) {
-  return node.convert_as("DequantizeLinear", 21,
-                         {node.input(0), node.input(1), node.optional_input(2)});
-}
-
 const Converter legacy_table[] = {
     {"Affine", 1, of_floats<affine_map>},
     {"Crop", 1, crop_borders},
@@ -102,9 +92,7 @@ const Converter legacy_table[] = {
     {"ParametricSoftplus", 1, of_floats<parametric_softplus>},
     {"Scale", 1, of_floats<times_scale>},
     {"ScaledTanh", 1, of_floats<scaled_tanh>},
-    {"com.microsoft.DequantizeLinear", 1, early_dequantize},
     {"com.microsoft.GridSample", 1, early_grid_sample},
-    {"com.microsoft.QuantizeLinear", 1, early_quantize},
 };
 
 }  // namespace
