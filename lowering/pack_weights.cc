@@ -107,6 +107,8 @@ Exprs pack_panels(BlockBuilder& b, Rearranger& rearranger, const Contraction& co
                   Vars& args) {
   const Dim column = axis_symbol(contraction.column_axis);
   const Dim& columns = extents[contraction.column_axis];
+  // The bounds of a risk come in panels already.
+  if (contraction.product.risk && is_uniform_in_panels(reads, column, width)) return reads;
 
   Shape shape;
   Index read_at;

@@ -139,6 +139,7 @@ std::vector<Pass> standard_passes() {
            "Lets the parts of a concatenation be written in place"},
           only_if(allows_winograd, {"winograd", in_context(use_winograd),
                                     "CPU: computes sliding windows with fewer products"}),
+          {"fold-scales", fold_scales, "Shortens the requantization after an integer GEMM"},
           only_if(is_for_cpu, {"form-words", in_context(form_words),
                                "CPU: groups narrow operands as its instructions take them"}),
           {"pack-weights", in_context(pack_weights), "Orders weights as their kernels read them"},

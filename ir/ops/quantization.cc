@@ -70,39 +70,40 @@ std::vector<Operand> QuantizeTensor::define(Definition& d, const Operand& x) con
   expect_reals(x);
   const Expr zero = literal(x.dtype, 0);
   const Expr one = literal(x.dtype, 1);
-  const Reducer largest{{zero}, simple_reducer(Fn::Max, x.dtype).combiners};
-
-  // How far each row reaches below 0 and above it: one stage, so that `x` is read from memory once,
-  // and by rows, so that threads can share it.
-  const size_t row_rank = std::min<size_t>(x.rank(), 1);
-  const Shape rows(x.shape.begin(), x.shape.end() - row_rank);
-  Shape sides = rows;
-  sides.emplace_back(2);
-  const Operand row_reach = d.tabulate(sides, [&](const Index& at) {
-    const Expr sign = cast(x.dtype, index_value(2 * at.back() - 1));
-    return d.reduce(largest, Shape(x.shape.end() - row_rank, x.shape.end()), [&](const Index& k) {
-      Index index(at.begin(), at.end() - 1);
-      index.insert(index.end(), k.begin(), k.end());
-      return std::vector{x(index) * sign};
-    })[0];
-  });
-  const auto reach = [&](int64_t side) {
-    return d.tabulate({}, [&](const Index& /*at*/) {
-      return d.reduce(largest, rows, [&](Index k) {
-        k.emplace_back(side);
-        return std::vector{row_reach(k)};
-      })[0];
+  const auto combine = [&](Fn fn, int64_t side) {
+    return call(fn, {left(x.dtype, side), right(x.dtype, side)});
+  };
+  const Reducer extremes{{zero, zero}, {combine(Fn::Min, 0), combine(Fn::Max, 1)}};
+  // The least and the greatest value lie along a last axis, so that one pass over `x` finds both.
+  const auto tabulate_extremes = [&](Shape shape, const Shape& extents,
+                                     const std::function<Expr(const Index&, int64_t)>& read) {
+    shape.emplace_back(2);
+    return d.tabulate(shape, [&](const Index& at) {
+      const std::vector<Expr> both = d.reduce(extremes, extents, [&](const Index& k) {
+        Index index(at.begin(), at.end() - 1);
+        index.insert(index.end(), k.begin(), k.end());
+        return std::vector{read(index, 0), read(index, 1)};
+      });
+      return where(cast(DType::Bool, index_value(at.back())), both[1], both[0]);
     });
   };
-  const Operand below = reach(0);
-  const Operand above = reach(1);
-
-  const Operand scale = d.tabulate({}, [&](const Index& at) {
-    const Expr span = above(at) + below(at);
-    return where(call(Fn::Equal, {span, zero}), one, span / literal(x.dtype, UINT8_MAX));
+  // Rows come first, so that threads can share them.
+  const auto last_axis = x.shape.end() - std::min<int64_t>(x.rank(), 1);
+  const Shape rows(x.shape.begin(), last_axis);
+  const Operand of_rows = tabulate_extremes(rows, {last_axis, x.shape.end()},
+                                            [&](const Index& at, int64_t) { return x(at); });
+  const Operand of_all = tabulate_extremes({}, rows, [&](Index at, int64_t side) {
+    at.emplace_back(side);
+    return of_rows(at);
   });
-  const Operand zero_point = d.tabulate(
-      {}, [&](const Index& at) { return cast(DType::U8, nearest(below(at) / scale(at))); });
+  const Expr low = call(Fn::Min, {of_all({0}), zero});
+  const Expr high = call(Fn::Max, {of_all({1}), zero});
+
+  const Operand scale = d.tabulate({}, [&](const Index& /*at*/) {
+    return where(call(Fn::Equal, {low, high}), one, (high - low) / literal(x.dtype, UINT8_MAX));
+  });
+  const Operand zero_point =
+      d.tabulate({}, [&](const Index& at) { return cast(DType::U8, nearest(-low / scale(at))); });
   const Operand codes = d.tabulate(x.shape, [&](const Index& at) {
     return cast(DType::U8, nearest(x(at) / scale({})) + cast(x.dtype, zero_point({})));
   });

@@ -237,7 +237,7 @@ int64_t widen_for_latency(int64_t lanes, const Exprs& values) {
   });
   const bool has_long_latency = std::ranges::any_of(post_order(own), [](const Expr& node) {
     return node.dtype() == DType::F32 &&
-           (node.is(Fn::Exp) || node.is(Fn::Tanh) || node.is(Fn::Erf));
+           (node.is(Fn::Exp) || node.is(Fn::Tanh) || node.is(Fn::Erf) || node.is(Fn::Round));
   });
   return has_long_latency && lanes > 1 ? 2 * lanes : lanes;
 }

@@ -78,7 +78,8 @@ std::optional<Forms> split_forms(const ops::Compute& compute);
 bool is_slow(const Expr& node);
 /// The width of the vectors that evaluate `values`.
 int64_t count_lanes(const Exprs& values, const Target& target);
-/// Each instruction of a slow function waits for the last, so two vectors are interleaved.
+/// Each instruction of a slow function, or of quantizing, waits for the last, so two vectors are
+/// interleaved.
 int64_t widen_for_latency(int64_t lanes, const Exprs& values);
 /// About how long a loop nest takes on one thread.
 Dim count_cycles(const ops::Compute& compute);

@@ -22,6 +22,7 @@ bool is_tiled(const Exprs& reads, const Dim& column, const Dim& columns, const S
     if (apart.uses(column.name()) || offset_of(reads[i], sources) != start + apart * i)
       return false;
   }
+  if (is_uniform_in_panels(reads, column, width)) return true;
   // The last axis is one tile wide, and the other indices change only from tile to tile.
   Index tile_start = map_dims(first.index(), [&](const Dim& index) {
     return index.substitute({{column.name(), column / width * width}});
@@ -69,6 +70,11 @@ bool has_long_runs(const Contraction& contraction, const Sources& sources) {
 bool has_tiled_columns(const Contraction& contraction, const Shape& shape, const Sources& sources,
                        const Tile& tile) {
   const int64_t axis = contraction.column_axis;
+  const Expr& risk = contraction.product.risk;
+  if (risk && !(is_uniform_in_panels({risk}, axis_symbol(axis), tile.columns()) &&
+                has_long_runs(contraction, sources))) {
+    return false;
+  }
   return std::ranges::all_of(contraction.panels, [&](const Exprs& reads) {
     return is_tiled(reads, axis_symbol(axis), shape[axis], sources, tile.columns());
   });

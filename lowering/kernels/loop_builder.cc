@@ -139,6 +139,13 @@ Dim LoopBuilder::let(const std::string& name, const Dim& value) {
   return named;
 }
 
+Dim LoopBuilder::look_up(const Expr& position, const Dim& extent) {
+  Dim index = fresh("index");
+  append(loops::CheckIndex{index, position, extent});
+  scopes_.back().symbols.push_back(index.name());
+  return index;
+}
+
 int64_t LoopBuilder::local(const std::string& name, DType dtype, int64_t size) {
   return buffer(name, Role::Local, {dtype, {size}});
 }
@@ -239,10 +246,7 @@ Expr LoopBuilder::lower_here(const Expr& expr) {
       return result;
     }
     case Expr::Kind::Lookup: {
-      const Expr position = lower(operands[0]);
-      const Dim index = fresh("index");
-      append(loops::CheckIndex{index, position, expr.extents()[0]});
-      scopes_.back().symbols.push_back(index.name());
+      const Dim index = look_up(lower(operands[0]), expr.extents()[0]);
       return lower(substitute(operands[1], {{expr.bound()[0].name(), index}}));
     }
     case Expr::Kind::Reduce: {

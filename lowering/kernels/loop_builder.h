@@ -49,6 +49,8 @@ class LoopBuilder {
   /// negative.
   Dim let(const std::string& name, const Dim& value);
   Dim let_signed(const std::string& name, const Dim& value) { return let("$" + name, value); }
+  /// A symbol with a value that comes from data, and that the kernel checks against `extent`.
+  Dim look_up(const Expr& position, const Dim& extent);
 
   int64_t local(const std::string& name, DType dtype, int64_t size);
   /// A further buffer of any role but Input and Output.

@@ -5,6 +5,9 @@
 #include "lowering/llvm/math.h"
 
 #include <llvm/IR/Module.h>
+#include <llvm/IR/PatternMatch.h>
+
+#include <cmath>
 
 #include "ir/precision.h"
 
@@ -84,13 +87,28 @@ Value* MathEmitter::convert(DType to, DType from, Value* x) {
 
 /// For integers of at most 16 bits. LLVM's own saturating casts go one lane at a time on x86.
 Value* MathEmitter::saturate(DType to, Value* x) {
-  Value* least = real(x, static_cast<double>(lowest(to).integer_value()));
-  Value* most = real(x, static_cast<double>(highest(to).integer_value()));
-  if (is_signed_integer(to)) x = b_.CreateSelect(b_.CreateFCmpORD(x, x), x, real(x, 0));
+  using namespace llvm::PatternMatch;
+  // Quantizing rounds first, and may add a zero point. Both are cheaper after the clamp.
+  Value* unrounded = nullptr;
+  const llvm::APFloat* added = nullptr;
+  const auto rounding = m_Intrinsic<intrinsic::nearbyint>(m_Value(unrounded));
+  const bool is_single = x->getType()->getScalarType()->isFloatTy();
+  const bool has_zero = is_single && match(x, m_FAdd(rounding, m_APFloat(added))) &&
+                        added->isInteger() && std::abs(added->convertToFloat()) <= UINT16_MAX;
+  const bool rounds = has_zero || (is_single && match(x, rounding));
+  const auto zero = static_cast<int64_t>(has_zero ? added->convertToFloat() : 0);
+  if (rounds) x = unrounded;
+
+  const auto less_zero = [&](int64_t code) { return real(x, static_cast<double>(code - zero)); };
+  Value* least = less_zero(lowest(to).integer_value());
+  Value* most = less_zero(highest(to).integer_value());
+  if (is_signed_integer(to)) x = b_.CreateSelect(b_.CreateFCmpORD(x, x), x, less_zero(0));
   x = b_.CreateSelect(b_.CreateFCmpOGT(x, least), x, least);
   x = b_.CreateSelect(b_.CreateFCmpOLT(x, most), x, most);
-  return b_.CreateTrunc(b_.CreateFPToSI(x, shaped(b_.getInt32Ty(), x)),
-                        shaped(register_type(to), x));
+  // Floats of this size are 1 apart, so the sum has the nearest integer in its low bits.
+  Value* whole = rounds ? bits_of(b_.CreateFAdd(x, real(x, 0x1.8p23)))
+                        : b_.CreateFPToSI(x, shaped(b_.getInt32Ty(), x));
+  return b_.CreateTrunc(b_.CreateAdd(whole, integer(whole, zero)), shaped(register_type(to), x));
 }
 
 Value* MathEmitter::apply_float(Fn fn, std::span<Value* const> x) {

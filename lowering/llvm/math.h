@@ -46,6 +46,7 @@ class MathEmitter {
   // Words, in words.cc.
   Value* parts_of(Value* words, DType part);
   Value* words_of(Value* parts, Value* like);
+  Value* pinned(Value* sum);
   Value* plus(Value* x, Value* addend);
   Value* call_instruction(const Instruction& instruction, Value* a, Value* b, Value* addend);
   Value* emulate(const Instruction& instruction, Value* a, Value* b);

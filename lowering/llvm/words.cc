@@ -2,6 +2,7 @@
 // at a time as that takes. Without one, it is spelled out in portable vector arithmetic.
 
 #include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/Module.h>
 
 #include "lowering/llvm/math.h"
@@ -35,7 +36,8 @@ Value* MathEmitter::apply_to_words(const Expr& node, std::span<Value* const> x, 
     return words_of(b_.CreateSExt(bytes, shaped(b_.getInt16Ty(), bytes)), x[0]);
   }
   if (node.is(Fn::AddPairs))
-    return words_of(b_.CreateAdd(parts_of(x[0], DType::I16), parts_of(x[1], DType::I16)), x[0]);
+    return pinned(
+        words_of(b_.CreateAdd(parts_of(x[0], DType::I16), parts_of(x[1], DType::I16)), x[0]));
 
   const unsigned width = count_elements(x[0]);
   const auto suits = [&](const Instruction* each) {
@@ -56,6 +58,20 @@ Value* MathEmitter::apply_to_words(const Expr& node, std::span<Value* const> x, 
     results.push_back(call_instruction(instruction, piece(x[0]), piece(x[1]), piece(addend)));
   }
   return results.size() == 1 ? results[0] : llvm::concatenateVectors(b_, results);
+}
+
+/// LLVM would regroup a tile's integer additions into trees, which need more registers than there
+/// are. It can't look through empty assembly.
+Value* MathEmitter::pinned(Value* sum) {
+  const auto fills_register = [&](const Instruction* each) {
+    return each->sum == DType::I16 && each->lanes == count_elements(sum);
+  };
+  if (std::ranges::none_of(instructions_, fills_register)) return sum;
+  auto* type = llvm::FunctionType::get(sum->getType(), {sum->getType()}, false);
+  llvm::CallInst* call = b_.CreateCall(llvm::InlineAsm::get(type, "", "=v,0", false), {sum});
+  call->setDoesNotAccessMemory();
+  call->setDoesNotThrow();
+  return call;
 }
 
 Value* MathEmitter::plus(Value* x, Value* addend) {
@@ -83,8 +99,8 @@ Value* MathEmitter::call_instruction(const Instruction& instruction, Value* a, V
       args.insert(args.begin(), addend != nullptr ? addend : llvm::Constant::getNullValue(sums));
     for (unsigned i = 0; i < args.size(); ++i)
       args[i] = b_.CreateBitCast(args[i], callee->getArg(i)->getType());
-    return plus(b_.CreateBitCast(b_.CreateCall(callee, args), sums),
-                accumulates ? nullptr : addend);
+    Value* result = b_.CreateBitCast(b_.CreateCall(callee, args), sums);
+    return accumulates || addend == nullptr ? result : pinned(plus(result, addend));
   };
   if (instruction.upper_intrinsic.empty()) return call(instruction.intrinsic);
 

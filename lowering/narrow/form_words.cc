@@ -7,13 +7,15 @@
 //                                                      j]))
 //
 // The instruction is the first in the table that takes these types. One that sums pairs in 16 bits
-// is used only if the weights show that it can't saturate, and it stays in 16 bits for as many
-// steps as they allow. Rows whose depth is not contiguous, or no multiple of a word, are copied.
+// stays in 16 bits for as many steps as the weights allow. If it could saturate, each term gets a
+// test of its row against bounds on the panel's weights, and an exact form for when that fails.
+// Rows whose depth is not contiguous, or no multiple of a word, are copied.
 
 #include <algorithm>
 
 #include "ir/ops/memory.h"
 #include "ir/rewriter.h"
+#include "lowering/cpu/schedules.h"
 #include "lowering/kernels/instructions.h"
 #include "lowering/kernels/rearranger.h"
 #include "lowering/narrow/coded_sum.h"
@@ -54,6 +56,7 @@ class WordFormer {
     const Expr columns = cast(wide, c_.columns[0]);
     const Expr& term = c_.product.inner.values()[0];
     if (term != rows * columns && term != columns * rows) return std::nullopt;
+    width_ = cpu::choose_tile(target, c_.dtype(), compute_.shape[c_.column_axis]).columns();
     for (const Instruction* instruction : instructions_of(target)) {
       if (takes(*instruction)) return form_for(*instruction);
     }
@@ -67,6 +70,7 @@ class WordFormer {
     const auto constant = b_.constant_value(args_[c_.columns[0].source()]);
     const DType wide = is_float(instruction.sum) ? DType::F32 : DType::I32;
     if (!takes_words(instruction.fn) || wide != c_.product.inner.dtype()) return false;
+    has_risk_ = false;
     widens_columns_ = instruction.second == DType::I16 && columns == DType::I8;
     columns_first_ = rows != instruction.first;
     const bool matches =
@@ -76,13 +80,45 @@ class WordFormer {
     widens_columns_ = widens_columns_ && !columns_first_;
     if (instruction.sum != DType::I16) return true;
     const CodeRange range = constant ? CodeRange::of(*constant) : CodeRange::of(columns);
-    safe_steps_ = INT64_MAX;
-    for (const Expr& read : c_.columns) {
-      const ByteWeights weights{read, compute_.shape, c_.depth, c_.depth_extents, constant,
-                                0,    range};
-      safe_steps_ = std::min(safe_steps_, count_safe_steps(rows, weights));
+    weights_.clear();
+    for (const Expr& read : c_.columns)
+      weights_.push_back({read, compute_.shape, c_.depth, c_.depth_extents, constant, 0, range});
+    safe_steps_ = count_safe_steps(rows, weights_[0]);
+    if (safe_steps_ > 0) return true;
+    if (columns_first_) return false;
+    for (const ByteWeights& each : weights_) {
+      const std::optional<double> unsafe = share_of_unsafe_pairs(each);
+      if (!unsafe) return false;
+      has_risk_ = has_risk_ || *unsafe > 0;
     }
-    return safe_steps_ > 0;
+    return !has_risk_ || (!c_.is_in_blocks() && length_.constant() >= least_tested_depth &&
+                          c_.batch_axes == batch_axes_of(c_.columns[0]));
+  }
+
+  std::vector<int64_t> batch_axes_of(const Expr& read) const {
+    std::vector<int64_t> axes = c_.batch_axes;
+    std::erase_if(axes, [&](int64_t axis) { return !read.uses(axis_symbol(axis)); });
+    return axes;
+  }
+
+  /// The exact term of sum number `sum`: from one instruction where the bounds show that it does
+  /// not saturate, and else from two, with one byte of each pair at a time.
+  Expr guarded_term(const Expr& rows, const Expr& columns, int64_t bounds, int64_t sum) const {
+    Index at{sum};
+    for (int64_t axis = 0; axis < std::ssize(compute_.shape); ++axis) {
+      const Dim index = axis_symbol(axis);
+      at.push_back(axis == c_.column_axis ? index / width_ : c_.columns[0].uses(index) ? index : 0);
+    }
+    at.insert(at.end(), c_.depth.begin(), c_.depth.end());
+    const auto masked = [](const Expr& word, uint32_t mask) {
+      return call(Fn::And, {word, integer_literal(DType::U32, mask)});
+    };
+    const auto dot = [&](const Expr& bytes) {
+      return add_halves(call(Fn::PairsU8I8, {bytes, columns}));
+    };
+    const Expr risk = masked(call(Fn::PairsU8I8, {rows, load(DType::U32, bounds, at)}), risk_bits);
+    return where(call(Fn::Equal, {risk, literal(DType::U32, 0)}), dot(rows),
+                 dot(masked(rows, 0x00ff00ff)) + dot(masked(rows, 0xff00ff00)));
   }
 
   std::optional<Exprs> form_for(const Instruction& instruction) {
@@ -99,6 +135,9 @@ class WordFormer {
     Expr rows = row_words(load_in(c_.rows), *row_axis);
     if (is_padded) rows = guard(c_.rows.condition(), rows, literal(rows.dtype(), 0));
     const int64_t packed = copy_words(c_.columns[0], *column_axis, false);
+    const int64_t bounds = std::ssize(args_);
+    if (has_risk_)
+      args_.push_back(b_.constant(bound_unsafe_pairs(weights_, c_.column_axis, width_)));
 
     Exprs sums;
     for (size_t i = 0; i < c_.sums.size(); ++i) {
@@ -108,7 +147,8 @@ class WordFormer {
       const Expr product =
           call(instruction.fn, columns_first_ ? Exprs{columns, rows} : Exprs{rows, columns});
       const Expr inner = match_product(c_.sums[i], sources_of(b_, args_)).value().inner;
-      const Expr words = sum_words(inner, product);
+      const Expr words =
+          sum_words(inner, has_risk_ ? guarded_term(rows, columns, bounds, i) : product);
       sums.push_back(replace({c_.sums[i]},
                              [&](const Expr& node) { return node == inner ? words : Expr(); })[0]);
     }
@@ -214,12 +254,17 @@ class WordFormer {
   Vars& args_;
   Dim k_;
   Dim length_;
+  /// Of a panel.
+  int64_t width_ = 0;
 
   // How the chosen instruction takes the operands.
   int64_t depth_ = 1;
   bool columns_first_ = false;
   bool widens_columns_ = false;
   int64_t safe_steps_ = 0;
+  /// Whether some bytes of the rows would saturate it.
+  bool has_risk_ = false;
+  std::vector<ByteWeights> weights_;
 };
 
 }  // namespace

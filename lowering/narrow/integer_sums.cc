@@ -133,7 +133,18 @@ class IntegerSum {
                               s_.depth_extents,      constant, types.shift,
                               weights_ - types.shift};
     types.longest_run = count_safe_steps(types.rows, weights) * instruction.depth;
-    return types.longest_run > 0 ? std::optional(types) : std::nullopt;
+    if (types.longest_run > 0) return types;
+    const auto unsafe = types.rows == DType::U8 ? share_of_unsafe_pairs(weights) : std::nullopt;
+    return unsafe && *unsafe <= most_unsafe_share() ? std::optional(types) : std::nullopt;
+  }
+
+  /// Where pairs could saturate, the kernel tests each row and repairs it. That pays if few rows
+  /// need it: if the weights have few such pairs, or the rows are mostly small, as after a ReLU.
+  double most_unsafe_share() const {
+    if (s_.depth_extents.back().constant().value_or(0) < least_tested_depth) return 0;
+    const int64_t lowest_code = CodeRange::of(rows_.codes.dtype()).low;
+    const bool are_small = s_.tracer.range_of(rows_.zero).high - lowest_code <= 32;
+    return are_small ? 0.1 : 0.002;
   }
 
   std::optional<OperandTypes> choose_types(const Target& target) const {

@@ -5,6 +5,7 @@
 #include "transforms/analysis/access.h"
 #include "transforms/analysis/constants.h"
 
+/// `vpmaddubsw` sums the products of two neighbouring bytes in 16 bits, and saturates.
 namespace supple {
 
 /// The weights of a sum of products of bytes.
@@ -22,8 +23,22 @@ struct ByteWeights {
   CodeRange range;
 };
 
-/// How many steps of `vpmaddubsw` can add up in 16 bits, whatever the other factor's bytes of that
-/// type are. It is 0 if even one step could saturate.
+/// How many steps can add up in 16 bits, by the range of the weights alone, whatever the other
+/// factor's bytes of that type are.
 int64_t count_safe_steps(DType other, const ByteWeights& weights);
+
+/// The share of the pairs of signed weights that some unsigned bytes would saturate. Nothing unless
+/// the weights are known.
+std::optional<double> share_of_unsafe_pairs(const ByteWeights& weights);
+
+/// A sum of fewer products along its last index is too short to test a vector of them at a time.
+inline constexpr int64_t least_tested_depth = 32;
+/// The bits of `pairs_u8_i8(bytes, bounds)` that are set if the bytes may saturate in that panel.
+inline constexpr uint32_t risk_bits = 0x40004000;
+
+/// The words of bounds for each panel of `width` columns, as [sum, the result's axes, depth...],
+/// where the column axis counts panels. A bound is half the largest magnitude of the panel's
+/// weights that belong to unsafe pairs. There is one ByteWeights for each sum.
+Tensor bound_unsafe_pairs(const std::vector<ByteWeights>& sums, int64_t column_axis, int64_t width);
 
 }  // namespace supple

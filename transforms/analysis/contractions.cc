@@ -58,6 +58,14 @@ Expr multiplication_in(const Expr& term) {
   return term.is(Fn::Multiply) || is_dot ? term : Expr();
 }
 
+/// For an integer term `risk == 0 ? fast : exact`, the risk. Null for any other.
+Expr risk_in(const Expr& term) {
+  if (!term.is(Fn::Select) || term.dtype() != DType::I32) return {};
+  const Expr& test = term.operands()[0];
+  return test.is(Fn::Equal) && test.operands()[1] == literal(DType::U32, 0) ? test.operands()[0]
+                                                                            : Expr();
+}
+
 const Expr& without_casts(const Expr& factor) {
   return factor.is(Fn::Cast) || factor.is(Fn::WidenPair) ? without_casts(factor.operands()[0])
                                                          : factor;
@@ -135,7 +143,10 @@ bool steps_along(const Expr& factor, const Dim& axis) {
 std::optional<Product> match_product(const Expr& sum, const Sources& sources) {
   if (!has_micro_kernels(sum.dtype()) || !is_sum(sum)) return std::nullopt;
   const Expr inner = inner_sum(sum);
-  const Expr multiplication = inner ? multiplication_in(inner.values()[0]) : Expr();
+  if (!inner) return std::nullopt;
+  const Expr risk = inner == sum ? risk_in(sum.values()[0]) : Expr();
+  const Expr& term = risk ? sum.values()[0].operands()[1] : inner.values()[0];
+  const Expr multiplication = multiplication_in(term);
   if (!multiplication) return std::nullopt;
   Expr rows = multiplication.operands()[0];
   Expr columns = multiplication.operands()[1];
@@ -150,7 +161,11 @@ std::optional<Product> match_product(const Expr& sum, const Sources& sources) {
     return std::nullopt;
   const auto steps = [&](const Dim& index) { return load_in(columns).uses(index); };
   if (inner != sum && !std::ranges::all_of(sum.bound(), steps)) return std::nullopt;
-  return Product{inner, rows, columns};
+  const auto without_rows = [&](const Expr& node) {
+    return node == rows ? literal(rows.dtype(), 0) : Expr();
+  };
+  if (risk && !is_formula(replace({sum.values()[0]}, without_rows)[0])) return std::nullopt;
+  return Product{inner, rows, columns, term, risk};
 }
 
 const Expr& load_in(const Expr& factor) {
@@ -217,6 +232,10 @@ std::optional<Contraction> match_contraction(const Shape& shape, const Exprs& va
     return refuse("M is too small to repay packing B");
   }
   return found;
+}
+
+bool is_uniform_in_panels(const Exprs& values, const Dim& column, int64_t width) {
+  return substitute(values, {{column.name(), column / width * width}}) == values;
 }
 
 std::optional<Gemm> find_gemm(const Shape& shape, const Exprs& values) {

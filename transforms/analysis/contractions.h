@@ -26,6 +26,10 @@ struct Product {
   Expr rows;
   /// The whole of the other factor. Its first load has the weights, and any others are constants.
   Expr columns;
+  /// The term of the inner sum. If there is a `risk`, which is a word, the true term is this only
+  /// where that is 0.
+  Expr term;
+  Expr risk;
 };
 /// The columns are the constant factor if there is just one, and else the second.
 std::optional<Product> match_product(const Expr& sum, const Sources& sources);
@@ -63,6 +67,9 @@ struct Contraction {
 std::optional<Contraction> match_contraction(const Shape& shape, const Exprs& values,
                                              const Sources& sources,
                                              std::string_view* why_not = nullptr);
+
+/// Whether `values` stay the same throughout each panel of `width` columns.
+bool is_uniform_in_panels(const Exprs& values, const Dim& column, int64_t width);
 
 /// A sum that does a GEMM's work, whether or not it is a contraction: each of two factors is reused
 /// along axes on which only the other depends. A depthwise convolution is none. In a type without

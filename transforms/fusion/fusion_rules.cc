@@ -15,6 +15,8 @@ namespace {
 constexpr size_t most_nodes_per_kernel = 400;
 /// A row kernel such as layer norm passes over its row this often.
 constexpr double most_cheap_repeats = 3;
+/// A reduction of fewer terms is over before a second thread would be of use.
+constexpr double least_shared_terms = 1 << 15;
 
 bool has_reduction(const Exprs& values) {
   return !nodes_of_kind(values, Expr::Kind::Reduce).empty();
@@ -71,6 +73,20 @@ bool reorders_reduction(const Tabulation& producer, int64_t source, const Tabula
          stride_of(moved, axis_symbol(*axis), sources).value_or(1) != 1 &&
          element_count(consumer.shape) == element_count(producer.shape) &&
          !match_contraction(producer.shape, producer.values, sources);
+}
+
+/// Whether a large reduction that threads could share would become part of a single one.
+bool serializes_reduction(const Tabulation& producer, const Tabulation& consumer,
+                          const SizeHints& hints) {
+  const auto is_single = [](const Expr& sum) { return count_axes_used(sum) == 0; };
+  if (element_count(consumer.shape).constant().value_or(INT64_MAX) > 2 ||
+      std::ranges::all_of(nodes_of_kind(producer.values, Expr::Kind::Reduce), is_single)) {
+    return false;
+  }
+  return std::ranges::any_of(
+      nodes_of_kind(producer.values, Expr::Kind::Reduce), [&](const Expr& sum) {
+        return hints.large(producer.shape) * hints.large(sum.extents()) >= least_shared_terms;
+      });
 }
 
 /// A reduction under a guard can't move out of the loops that it doesn't depend on.
@@ -132,6 +148,8 @@ std::variant<Exprs, std::string_view> inline_producer(const Tabulation& producer
     return Reason("the consumer would compute each element several times");
   if (has_reduction({value}) && is_read_conditionally(source, consumer.values))
     return Reason("it is a reduction, and the consumer pads, concatenates or gathers it");
+  if (serializes_reduction(producer, consumer, hints))
+    return Reason("the consumer is tiny, so one thread would do the whole reduction");
   if (reorders_reduction(producer, source, consumer, sources))
     return Reason("the consumer is a transpose, which would make the reduction's loads strided");
 

@@ -1,6 +1,6 @@
 // Turns the column side of a contraction, with its decode expression, into loads from its panels.
 
-#include "lowering/cpu/panel.h"
+#include "lowering/cpu/contraction/panel.h"
 
 #include <algorithm>
 
@@ -26,9 +26,12 @@ Expr Panel::read(const Expr& part, const Dim& sum, Substitution at) const {
     if (node.kind() != Expr::Kind::Load) return Expr();
     const auto reads =
         std::ranges::find_if(c_->panels, [&](const Exprs& each) { return each[0] == node; });
+    const bool varies = reads != c_->panels.end() &&
+                        !is_uniform_in_panels(*reads, axis_symbol(c_->column_axis), width_);
     return load(node.dtype(), node.source(),
-                {reads == c_->panels.end() ? offset_of(node, *sources_).substitute(at)
-                                           : offset(*reads, sum).substitute(at) + column_symbol()});
+                {(reads == c_->panels.end() ? offset_of(node, *sources_) : offset(*reads, sum))
+                     .substitute(at) +
+                 (varies ? column_symbol() : 0)});
   })[0];
 }
 

@@ -8,8 +8,8 @@ namespace supple::cpu {
 class Panel {
  public:
   /// `start` has the batch indices and the panel's first column.
-  Panel(const Contraction& contraction, const Sources& sources, Substitution start)
-      : c_(&contraction), sources_(&sources), start_(std::move(start)) {}
+  Panel(const Contraction& contraction, const Sources& sources, int64_t width, Substitution start)
+      : c_(&contraction), sources_(&sources), width_(width), start_(std::move(start)) {}
 
   /// What the results of `read` have in place of the position within the panel.
   static Dim column_symbol() { return symbol("_column"); }
@@ -24,6 +24,7 @@ class Panel {
 
   const Contraction* c_;
   const Sources* sources_;
+  int64_t width_;
   Substitution start_;
 };
 

@@ -1,0 +1,96 @@
+// Runs a contraction whose terms have a fast form that is right for nearly all rows.
+//
+//   sum(k, risk(a, k) == 0 ? fast : exact)   =>   sums = sum(k, fast)
+//                                                 if any risk in the tile:
+//                                                   where there is one: sums += exact - fast
+//
+// The risk is the same for a whole panel, so it is tested with vectors along K, at a small part of
+// the cost of the products. form-words makes such terms, for `vpmaddubsw`, which saturates.
+
+#include "lowering/cpu/contraction/schedule.h"
+
+namespace supple::cpu {
+
+Expr ContractionSchedule::read_term(const Expr& part, const Place& place, const Row& row,
+                                    const RowReader& reader, const Index& position) {
+  const Expr element = variable(c_.rows.dtype(), "row");
+  const auto with = [](const Expr& whole, const Expr& old, const Expr& value) {
+    return replace({whole}, [&](const Expr& node) { return node == old ? value : Expr(); })[0];
+  };
+  Substitution at = depth_at(place.pass, position);
+  at.insert(row.at.begin(), row.at.end());
+  return with(reader_->read(with(part, c_.rows, element), place.sum, at), element,
+              reader(position.back()));
+}
+
+void ContractionSchedule::note_risks(const Place& place, const std::vector<Row>& rows,
+                                     const std::vector<RowReader>& readers, const Index& run) {
+  const int64_t found = b_.local("found", DType::U32, tile_.lanes);
+  each_element(1, [&](const Dim& lane) { b_.store(found, lane, b_.read(risks_, lane)); });
+  const auto test = [&](const Dim& first, const Dim& count) {
+    b_.vector_loop(count, tile_.lanes, [&](const Dim& lane) {
+      Index position = run;
+      position.push_back(first + lane);
+      Expr bits;
+      for (size_t r = 0; r < rows.size(); ++r) {
+        const Expr own = read_term(c_.product.risk, place, rows[r], readers[r], position);
+        bits = bits ? call(Fn::Or, {bits, own}) : own;
+      }
+      b_.store(found, lane, call(Fn::Or, {b_.read(found, lane), bits}));
+    });
+  };
+  const Dim extent = pass_extents().back();
+  b_.loop(Kind::Serial, "k", extent / tile_.lanes,
+          [&](const Dim& k) { test(k * tile_.lanes, tile_.lanes); });
+  if (extent % tile_.lanes != 0) test(extent / tile_.lanes * tile_.lanes, extent % tile_.lanes);
+  each_element(1, [&](const Dim& lane) { b_.store(risks_, lane, b_.read(found, lane)); });
+}
+
+void ContractionSchedule::if_any_lane(int64_t buffer, const std::function<void()>& body) {
+  for (int64_t half = tile_.lanes / 2; half >= 1; half /= 2) {
+    b_.vector_loop(half, half, [&](const Dim& lane) {
+      b_.store(buffer, lane, call(Fn::Or, {b_.read(buffer, lane), b_.read(buffer, lane + half)}));
+    });
+  }
+  const Dim any = b_.look_up(cast(DType::I64, cast(DType::Bool, b_.read(buffer, 0))), 2);
+  b_.branch(ne(any, 0), body);
+}
+
+void ContractionSchedule::repair_tile(const Place& place, const Dim& height) {
+  const int64_t found = b_.local("found", DType::U32, tile_.lanes);
+  const Expr error = c_.product.inner.values()[0] - c_.product.term;
+  const Dim extent = pass_extents().back();
+  const auto repair_run = [&](const Row& row, const Dim& sums, const Index& run) {
+    const RowReader reader = read_run(row, place.pass, run);
+    b_.loop(Kind::Serial, "k", ceil_div(extent, tile_.lanes), [&](const Dim& k) {
+      const Dim count =
+          extent % tile_.lanes == 0 ? tile_.lanes : min(extent - k * tile_.lanes, tile_.lanes);
+      const auto read = [&](const Expr& part, const Dim& step) {
+        Index position = run;
+        position.push_back(k * tile_.lanes + step);
+        return read_term(part, place, row, reader, position);
+      };
+      each_element(1, [&](const Dim& lane) { b_.store(found, lane, literal(DType::U32, 0)); });
+      b_.vector_loop(count, tile_.lanes,
+                     [&](const Dim& lane) { b_.store(found, lane, read(c_.product.risk, lane)); });
+      if_any_lane(found, [&] {
+        b_.loop(Kind::Serial, "k", count, [&](const Dim& step) {
+          const Expr missed = read(error, step);
+          each_element(tile_.vectors, [&](const Dim& column) {
+            b_.store(sums_buffer_, sums + column,
+                     b_.read(sums_buffer_, sums + column) + at_column(missed, column));
+          });
+        });
+      });
+    });
+  };
+  if_any_lane(risks_, [&] {
+    b_.loop(Kind::Serial, "r", height, [&](const Dim& r) {
+      const Row row = rows_from(place.row + r, 1)[0];
+      each_run(
+          [&](const Index& run) { repair_run(row, place.sums_offset + r * tile_.columns(), run); });
+    });
+  });
+}
+
+}  // namespace supple::cpu
