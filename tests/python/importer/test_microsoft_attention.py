@@ -71,38 +71,41 @@ def check(model, feeds, **options):
 
 
 def check_steps(model, steps, **options):
-    check(model, [step_inputs(model, *step) for step in steps], **options)
+    """The unused slots of the past hold NaN, which must reach no result."""
+    feeds = [step_inputs(model, *step) for step in steps]
+    for feed, (tokens, _, lengths) in zip(feeds, steps, strict=True):
+        for name in {"past_k", "past_v"} & set(feed):
+            for row, length in enumerate(lengths):
+                feed[name][row, :, max(length - tokens, 0) :] = np.nan
+    check(model, feeds, **options)
 
 
-@pytest.mark.parametrize(
-    "model",
-    [
-        gqa(PACKED + PAST, "do_rotary=1, scale=0.3, smooth_softmax=-1", **ROTARY),
-        gqa(SEPARATE + PAST + BIAS, "local_window_size=3, softcap=1.5, smooth_softmax=1"),
-        gqa(SEPARATE + PAST + IDS, "do_rotary=1, rotary_interleaved=1", sinks=(4,), **ROTARY),
-        gqa(PACKED + PAST, "causal=0"),
-    ],
-    ids=["packed and rotary", "window, cap and bias", "ids and sinks", "bidirectional"],
-)
-def test_group_query_attention(model):
-    check_steps(model, STEPS)
+WITH_SCORES = "y, yk, yv, ys"
+GQA_CASES = {
+    "packed and rotary": gqa(PACKED + PAST, "do_rotary=1, scale=0.3, smooth_softmax=-1", **ROTARY),
+    "window, cap and bias": gqa(
+        SEPARATE + PAST + BIAS,
+        "local_window_size=3, softcap=1.5, smooth_softmax=1, qk_output=1",
+        WITH_SCORES,
+    ),
+    "ids, sinks and half a head rotated": gqa(
+        "float[b,s,256] q" + PAST.replace("16", "32") + IDS,
+        "do_rotary=1, rotary_interleaved=1",
+        sinks=(4,),
+        **ROTARY,
+    ),
+    "bidirectional": gqa(PACKED + PAST, "causal=0, qk_output=2", WITH_SCORES),
+}
+
+
+@pytest.mark.parametrize("name", GQA_CASES)
+def test_group_query_attention(name):
+    check_steps(GQA_CASES[name], STEPS)
 
 
 def test_group_query_attention_without_a_past():
-    check_steps(gqa(SEPARATE, "do_rotary=1", **ROTARY), [PROMPT, PADDED_PROMPTS])
-
-
-@pytest.mark.parametrize("interleaved", [0, 1])
-def test_a_part_of_each_head_is_rotated(interleaved):
-    inputs = "float[b,s,256] q" + PAST.replace("16", "32")
-    model = gqa(inputs, f"do_rotary=1, rotary_interleaved={interleaved}", **ROTARY)
-    check_steps(model, [PADDED_PROMPTS, RAGGED_TOKENS])
-
-
-@pytest.mark.parametrize("form", [1, 2])
-def test_scores_as_an_output(form):
-    model = gqa(PACKED + PAST + BIAS, f"qk_output={form}, local_window_size=4", "y, yk, yv, ys")
-    check_steps(model, [PADDED_PROMPTS, RAGGED_TOKENS, SECOND_PROMPT])
+    model = gqa("float[b,s,256] q", "do_rotary=1", **ROTARY)
+    check_steps(model, [PROMPT, PADDED_PROMPTS])
 
 
 def test_a_layer_that_shares_a_cache():
@@ -110,17 +113,6 @@ def test_a_layer_that_shares_a_cache():
     model = gqa(inputs, "do_rotary=1", **ROTARY)
     steps = [(5, 5, [5]), (1, 9, [9, 4]), (3, 12, [8])]
     check(model, [step_inputs(model, *step, n=0) for step in steps])
-
-
-def test_unused_slots_of_the_past_reach_no_result():
-    model = gqa(PACKED + PAST)
-    vm, session = engines(model)
-    feed = step_inputs(model, *RAGGED_TOKENS)
-    expected = session.run(None, feed)
-    for row, last in enumerate(feed["last"]):
-        feed["past_k"][row, :, last:] = feed["past_v"][row, :, last:] = np.nan
-    for pair in zip(vm.run(feed), expected, strict=True):
-        models.assert_close(*pair)
 
 
 def test_float16():
