@@ -46,9 +46,10 @@ void verify_kernels(const Function& function) {
 void refuse_late_options(const Function& function, const CompileOptions& options) {
   const bool offloads = options.offload && !options.offload->empty();
   if (level_of(function) > Level::Values &&
-      (!options.ranges.empty() || !options.buckets.sizes.empty() || offloads)) {
+      (!options.ranges.empty() || !options.buckets.sizes.empty() || offloads ||
+       !options.quantize.empty())) {
     fail(
-        "the function is lowered too far for ranges, buckets or offloading\n"
+        "the function is lowered too far for ranges, buckets, offloading or quantizing\n"
         "note: give those flags to the command that lowers it");
   }
 }
@@ -145,7 +146,9 @@ Function run_passes(const Function& function, const std::vector<Pass>& passes,
       });
       current = std::move(next);
     });
-    if (checker) with_context(blame, [&] { checker->check(current); });
+    if (!checker) continue;
+    with_context(blame,
+                 [&] { pass.changes_results ? checker->adopt(current) : checker->check(current); });
   }
   return current;
 }

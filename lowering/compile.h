@@ -36,6 +36,9 @@ struct CompileOptions {
   std::optional<std::vector<std::string>> offload;
   /// Lets those libraries round the factors of f32 products to TF32, which has 10 bits of fraction.
   bool tf32 = false;
+  /// "int8" or "int4" rounds the constant weights of large GEMMs and convolutions to that type, and
+  /// their activations to int8, which changes the results. No back end is then used by default.
+  std::string quantize;
   /// Files that `supple tune` wrote. Their records are merged.
   std::vector<std::string> tuning;
   /// Runs in place of `Pipeline::standard()`.

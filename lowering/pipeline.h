@@ -47,6 +47,8 @@ struct Pass {
   /// Without it there would be no code, or the options would not be met. It can be replaced, but
   /// not removed.
   bool required = false;
+  /// It changes the results on purpose, so `verify_each` compares later passes with what it gives.
+  bool changes_results = false;
   /// If this is given, the pass runs only where it holds.
   std::function<bool(const PassContext&)> applies;
 };

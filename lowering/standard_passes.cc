@@ -40,6 +40,7 @@ void append(std::vector<Pass>& passes, Level level, std::vector<Pass> more) {
 bool is_for_gpu(Context c) { return c.target.has_gpu(); }
 bool is_for_cpu(Context c) { return !c.target.has_gpu(); }
 bool has_backends(Context c) { return !choose_backends(c.options).backends.empty(); }
+bool quantizes(Context c) { return !c.options.quantize.empty(); }
 /// A tile would mix padding, which may hold anything, into the true results.
 bool allows_winograd(Context c) { return is_for_cpu(c) && !c.options.buckets.pad; }
 
@@ -78,6 +79,16 @@ Function offload_to_backends(const Function& f, Context c) {
   options.hints = c.hints;
   options.remarks = c.remarks;
   return offload(f, options);
+}
+
+Pass quantize() {
+  const auto run = [](const Function& f, Context c) {
+    return quantize_weights(f, {weight_format_named(c.options.quantize), c.options.buckets.pad},
+                            c.remarks);
+  };
+  Pass pass{"quantize-weights", run, "Rounds large products' factors, as --quantize asks"};
+  pass.changes_results = true;
+  return pass;
 }
 
 Function place(const Function& f) { return eliminate_dead_code(place_on_devices(f)); }
@@ -128,6 +139,7 @@ std::vector<Pass> standard_passes() {
           only_if(is_for_cpu, {"tabulate-products", tabulate_products,
                                "CPU: turns a product with a table's rows into a lookup"}),
           {"merge-sibling-products", merge_sibling_products, "Joins the products of one value"},
+          only_if(quantizes, required(quantize())),
           only_if(is_for_gpu, {"sort-by-networks", sort_by_networks, "GPU: sorts on the device"}),
           required({"expand-definitions", expand_definitions, "Turns operators into computes"}),
           only_if(is_for_cpu, {"narrow-products", in_context(narrow_products),

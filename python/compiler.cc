@@ -144,6 +144,8 @@ void define_job(nb::module_& module) {
             job.options.tf32 = tf32;
           },
           nb::arg("names").none(), nb::arg("tf32"))
+      .def("set_quantize",
+           [](Job& job, std::string format) { job.options.quantize = std::move(format); })
       .def("set_passes",
            [](Job& job, std::string cpu, bool prove, std::vector<std::string> disabled) {
              job.options.cpu = std::move(cpu);

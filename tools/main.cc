@@ -156,6 +156,9 @@ void add_plugins(CLI::App& app) {
 void add_model_options(CLI::App& app, CompileCommand& command, const std::string& dim_help) {
   add_plugins(app);
   add_target_options(app, command);
+  app.add_option("--quantize", command.quantize,
+                 "Round the weights of large products to this type, which changes the results")
+      ->check(CLI::IsMember({"int8", "int4"}));
   add_assignments(
       app, "--shape", "INPUT=DIM,DIM,...", "Replace an input's shape, as in image=batch,3,h,w",
       [&](const std::string& name, const std::string& value) {

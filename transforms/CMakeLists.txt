@@ -1,4 +1,5 @@
 supple_layer(transforms PUBLIC supple_ir)
 
-# It scans weights, of any size.
-supple_source_options("-O2;-ftree-vectorize;-fvect-cost-model=cheap" analysis/constants.cc)
+# These scan weights, of any size.
+supple_source_options("-O2;-ftree-vectorize;-fvect-cost-model=cheap" analysis/constants.cc
+                      simplify/weight_codes.cc)

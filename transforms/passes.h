@@ -29,6 +29,19 @@ Function merge_sibling_products(const Function& function);
 /// Defines a constant that several blocks have just once, at the start of the function.
 Function share_constants(const Function& function);
 
+enum class WeightFormat : uint8_t { Int8, Int4 };
+/// Throws Error unless `name` is "int8" or "int4".
+WeightFormat weight_format_named(const std::string& name);
+struct QuantizeOptions {
+  WeightFormat format = WeightFormat::Int8;
+  /// Whether tensors may have been padded to a bucket.
+  bool pads = false;
+};
+/// Rounds the constant weights of large products, and their activations. Unlike the other passes,
+/// it changes the results.
+Function quantize_weights(const Function& function, const QuantizeOptions& options,
+                          const Remarks& remarks = {});
+
 // loops/
 
 /// Turns an array that a loop fills and that is then stacked into a stacked result of that loop.

@@ -67,7 +67,9 @@ void check_backend_target(const std::string& name, const std::string& target) {
 
 OffloadOptions choose_backends(const CompileOptions& options) {
   using Names = std::vector<std::string>;
-  const Names usual = options.target == "cuda" ? Names{"cudnn", "cublas"} : Names();
+  // The libraries multiply floats, and would take the products that are to be quantized.
+  const Names usual =
+      options.target == "cuda" && options.quantize.empty() ? Names{"cudnn", "cublas"} : Names();
   const Names names = backend_names();
   const std::scoped_lock lock(registry().mutex);
   const std::vector<Backend>& known = registry().known;

@@ -63,6 +63,7 @@ def compile(
     arch: str | None = None,
     offload: Iterable[str] | str | None = None,
     tf32: bool = False,
+    quantize: str | None = None,
     tuning: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None = None,
     pipeline: Pipeline | None = None,
     verify_each: bool = False,
@@ -102,6 +103,9 @@ def compile(
             `["onednn"]`, or "none". By default the CPU uses none, and CUDA uses cuDNN for
             convolutions and cuBLAS for large GEMMs.
         tf32: Lets cuBLAS and cuDNN round the operands of float32 GEMMs and convolutions to TF32.
+        quantize: "int8" or "int4" rounds the constant weights of large GEMMs and convolutions to
+            that type, and their activations to int8. It changes the results. CUDA then uses no
+            library by default.
         tuning: A file that `supple tune` wrote, or several, whose records are merged.
         pipeline: The passes to run, in place of the standard ones.
         verify_each: Verifies and interprets the model after each pass, and names the first pass
@@ -121,6 +125,8 @@ def compile(
         raise Error('arch needs target="cuda"')
     if tf32 and target != "cuda":
         raise Error('tf32 needs target="cuda"')
+    if quantize not in (None, "int8", "int4"):
+        raise Error(f'quantize takes "int8", "int4" or None, not {quantize!r}')
     if pipeline is not None and not isinstance(pipeline, Pipeline):
         raise Error(f"pipeline takes a supple.Pipeline, not {pipeline!r}")
     for file in _as_paths("plugin", plugin):
@@ -144,6 +150,7 @@ def compile(
     job = Job()
     job.set_target(target, arch)
     job.set_offload(libraries, bool(tf32))
+    job.set_quantize(quantize or "")
     for name, dims in (shape or {}).items():
         job.set_shape(name, _dims_as_text(dims))
     if trust_shape:
@@ -209,7 +216,8 @@ def from_torch(
             default, Supple enlarges each axis of the example, and keeps those that the model
             accepts.
         example_kwargs: Keyword arguments of the example, if it also has positional ones.
-        options: Keyword arguments of `compile`.
+        options: Keyword arguments of `compile`. They apply after the comparison with PyTorch, which
+            is therefore of the float model even with `quantize`.
 
     Returns:
         The compiled model, which runs without PyTorch.

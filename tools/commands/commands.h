@@ -22,6 +22,7 @@ struct CompileCommand {
   std::string arch;  ///< empty for the default
   std::optional<std::vector<std::string>> offload;
   bool tf32 = false;
+  std::string quantize;
   std::map<std::string, std::vector<std::string>> shapes;
   bool trust_shapes = false;
   Ranges ranges;

@@ -71,6 +71,7 @@ CompileOptions options_of(const CompileCommand& command, const Function& functio
   if (!command.arch.empty()) options.arch = command.arch;
   options.offload = command.offload;
   options.tf32 = command.tf32;
+  options.quantize = command.quantize;
   options.ranges = command.ranges;
   options.buckets = command.buckets;
   if (!command.shape_log.empty()) {

@@ -57,6 +57,7 @@ void warn_of_idle_flags(const OptCommand& command, const PassContext& context) {
   needs(!options.ranges.empty() && !options.verify_each, "--dim", "declare-ranges");
   needs(!options.buckets.sizes.empty(), "--buckets", "add-buckets");
   needs(options.offload && !options.offload->empty(), "--offload", "offload");
+  needs(!options.quantize.empty(), "--quantize", "quantize-weights");
   needs(!options.tuning.empty(), "--tuning", "schedule");
 }
 

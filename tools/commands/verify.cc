@@ -3,6 +3,7 @@
 #include "tools/commands/compile.h"
 #include "tools/commands/inputs.h"
 #include "tools/reports/differences.h"
+#include "tools/reports/float_distance.h"
 #include "transforms/checking/sampling.h"
 #include "vm/machine/inputs.h"
 
@@ -48,8 +49,8 @@ void execute(const VerifyCommand& command) {
   refuse_randomness(model);
   CompileOptions options = options_of(call.model, model);
   const VMOptions vm_options{.threads = call.threads, .device = call.device};
-  VM vm(compile_showing_progress(model, options), vm_options);
-  const vm::Program& program = vm.executable().program();
+  Subject subject(model, options, vm_options, compile_showing_progress);
+  const vm::Program& program = subject.vm.executable().program();
   vm::check_only_tensors(program);
 
   const std::map<std::string, Tensor> given = read_inputs(program.inputs, call);
@@ -58,6 +59,7 @@ void execute(const VerifyCommand& command) {
   SizeDrawer drawer(options.ranges, options.buckets, command.seed);
   int64_t agreed = 0;
   std::string refusal;
+  std::vector<FloatDistance> distances(program.outputs.size());
   constexpr int64_t most_refusals = 100;
   for (int64_t attempt = 0; agreed < trials && attempt - agreed < most_refusals; ++attempt) {
     SymbolValues sizes = drawer.draw(symbols);
@@ -67,7 +69,7 @@ void execute(const VerifyCommand& command) {
     const std::vector<Tensor> inputs = vm::order_inputs(program.inputs, named);
     const std::string where = sizes_text(program, inputs);
 
-    const Comparison result = compare(model, vm, inputs, command.tolerance);
+    const Comparison result = compare(subject, inputs, command.tolerance);
     if (!result.difference.empty()) {
       options.prove = false;
       const auto culprit = find_culprit(model, options, vm_options, inputs, command.tolerance);
@@ -81,7 +83,11 @@ void execute(const VerifyCommand& command) {
     }
     if (result.refusal.empty()) {
       ++agreed;
-      fmt::print("{}: agree, to {:.1e} of the largest value\n", where, result.error);
+      for (size_t i = 0; i < result.float_results.size(); ++i)
+        distances[i].add(result.quantized_results[i], result.float_results[i]);
+      fmt::print(
+          "{}: agree, to {:.1e} of the largest value{}\n", where, result.error,
+          result.is_within_noise ? ", which is within the noise of rounding activations" : "");
       std::fflush(stdout);
     } else {
       refusal = fmt::format("at {}: {}", where, result.refusal);
@@ -95,6 +101,10 @@ void execute(const VerifyCommand& command) {
   if (agreed < trials) warn(fmt::format("the model refused most inputs, as {}", refusal));
   fmt::print("the compiled model agrees with the interpreter in {} trial{}\n", agreed,
              agreed == 1 ? "" : "s");
+  if (!subject.quantizing) return;
+  fmt::print("distance from the float model:\n");
+  for (size_t i = 0; i < distances.size(); ++i)
+    fmt::print("  {}: {}\n", program.outputs[i].name, distances[i].to_string());
 }
 
 }  // namespace supple::tools

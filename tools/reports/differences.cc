@@ -2,11 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <unordered_set>
 
 #include "ir/interpreter.h"
 #include "ir/interpreter/compare.h"
 #include "ir/rewriter.h"
+#include "transforms/checking/rounding_noise.h"
 
 namespace supple::tools {
 namespace {
@@ -46,23 +48,65 @@ Function beginning_of(const Function& model, size_t count) {
   return builder.finish(results);
 }
 
-}  // namespace
+CompileOptions noting_quantizing(CompileOptions options, const Function& model,
+                                 std::optional<Subject::Quantizing>& noted) {
+  if (options.quantize.empty()) return options;
+  options.after_pass = [&noted, last = model, report = options.after_pass](const std::string& pass,
+                                                                           const Function& result,
+                                                                           double seconds) mutable {
+    if (pass == "quantize-weights") noted = {last, result};
+    last = result;
+    if (report) report(pass, result, seconds);
+  };
+  return options;
+}
 
-Comparison compare(const Function& model, VM& compiled, const std::vector<Tensor>& inputs,
-                   double tolerance) {
-  const Outcome expected([&] { return interpret(model, inputs); });
-  const Outcome got([&] { return compiled.run(inputs); });
+/// `expected` is what the interpreter gives for `reference`.
+Comparison compare_outcomes(const Outcome& got, const Outcome& expected, const Function& reference,
+                            const std::vector<Tensor>& inputs, double tolerance) {
   if (!expected.refusal.empty() && !got.refusal.empty()) return {.refusal = expected.refusal};
   if (!expected.refusal.empty()) return {"only the interpreter fails: " + expected.refusal};
   if (!got.refusal.empty()) return {"only the compiled code fails: " + got.refusal};
-  double error = 0;
+  RoundingNoise noise(reference, {inputs.begin(), inputs.end()});
+  Comparison result;
   for (size_t i = 0; i < got.results.size(); ++i) {
     const TensorDifference one =
         compare_tensors(got.results[i], expected.results[i], tolerance, "compiled", "interpreted");
-    if (!one.description.empty()) return {.difference = one.description, .output = i};
-    error = std::max(error, one.error);
+    if (!one.description.empty()) {
+      if (!noise.explains(got.results[i], expected.results[i], i))
+        return {.difference = one.description, .output = i};
+      result.is_within_noise = true;
+    }
+    if (std::isfinite(one.error)) result.error = std::max(result.error, one.error);
   }
-  return {.error = error};
+  return result;
+}
+
+}  // namespace
+
+Subject::Subject(const Function& model, const CompileOptions& options, const VMOptions& vm_options,
+                 const Compile& compile)
+    : model(model), vm(compile(model, noting_quantizing(options, model, quantizing)), vm_options) {}
+
+Comparison compare(Subject& subject, const std::vector<Tensor>& inputs, double tolerance) {
+  const auto interpreted = [&](const Function& function) {
+    return Outcome([&] { return interpret(function, inputs); });
+  };
+  const Outcome expected = interpreted(subject.model);
+  const Outcome got([&] { return subject.vm.run(inputs); });
+  if (!subject.quantizing) return compare_outcomes(got, expected, subject.model, inputs, tolerance);
+
+  const auto& [before, after] = *subject.quantizing;
+  Comparison result =
+      compare_outcomes(interpreted(before), expected, subject.model, inputs, tolerance);
+  if (!result.difference.empty()) {
+    result.difference += ", even before quantizing";
+    return result;
+  }
+  result = compare_outcomes(got, interpreted(after), after, inputs, tolerance);
+  result.quantized_results = got.results;
+  result.float_results = expected.results;
+  return result;
 }
 
 std::optional<Culprit> find_culprit(const Function& model, const CompileOptions& options,
@@ -74,9 +118,8 @@ std::optional<Culprit> find_culprit(const Function& model, const CompileOptions&
   size_t differs = bindings.size() + 1;
   while (differs - agrees > 1) {
     const size_t count = (agrees + differs) / 2;
-    const Function beginning = beginning_of(model, count);
-    VM vm(compile(beginning, options), vm_options);
-    const std::string difference = compare(beginning, vm, inputs, tolerance).difference;
+    Subject beginning(beginning_of(model, count), options, vm_options, compile);
+    const std::string difference = compare(beginning, inputs, tolerance).difference;
     (difference.empty() ? agrees : differs) = count;
     if (difference.empty()) continue;
     const Binding& last = bindings[count - 1];

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +11,24 @@
 /// Compares compiled code with the interpreter.
 namespace supple::tools {
 
+/// A model, compiled.
+struct Subject {
+  using Compile = std::function<Executable(const Function&, const CompileOptions&)>;
+  /// The function before and after `quantize-weights`. The interpreter can't tell from the model
+  /// alone what that pass should give, since earlier ones change the weights.
+  struct Quantizing {
+    Function before;
+    Function after;
+  };
+
+  Subject(const Function& model, const CompileOptions& options, const VMOptions& vm_options,
+          const Compile& compile);
+
+  Function model;
+  std::optional<Quantizing> quantizing;
+  VM vm;
+};
+
 struct Comparison {
   /// How the two differ; empty if they don't.
   std::string difference;
@@ -19,11 +38,16 @@ struct Comparison {
   double error = 0;
   /// Which output differs, if one does.
   std::optional<size_t> output;
+  /// Whether they agree only because quantized activations may round either way.
+  bool is_within_noise = false;
+  /// If a quantized model agrees: its results, and the float model's unless that refuses.
+  std::vector<Tensor> quantized_results;
+  std::vector<Tensor> float_results;
 };
 
 /// Floats agree up to an error of `tolerance`, or of their type's rounding. All else must be equal.
-Comparison compare(const Function& model, VM& compiled, const std::vector<Tensor>& inputs,
-                   double tolerance);
+/// Where activations are quantized, results may also differ by the noise of that rounding.
+Comparison compare(Subject& subject, const std::vector<Tensor>& inputs, double tolerance);
 
 struct Culprit {
   std::string origin;

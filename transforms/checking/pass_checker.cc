@@ -1,7 +1,8 @@
 // Finds the pass that miscompiles a model, by differential testing. It interprets the original
 // once, on random inputs at a few small sizes, including 0 where the model allows it. After each
 // pass that changes the function, it verifies the IR, interprets it on the same inputs and compares
-// the outputs. The outputs of a model that draws random numbers are not compared.
+// the outputs. The outputs of a model that draws random numbers are not compared. Those of one that
+// quantizes activations may differ by the noise of that rounding.
 
 #include "transforms/checking/pass_checker.h"
 
@@ -63,16 +64,10 @@ Datum random_input(const Type& type, const SymbolValues& sizes, Spread spread,
   return std::vector{make(element), make(element), make(element)};
 }
 
-std::vector<Tensor> tensors_of(const Datum& datum) {
-  if (const auto* tensor = std::get_if<Tensor>(&datum)) return {*tensor};
-  const auto* list = std::get_if<std::vector<Tensor>>(&datum);
-  return list != nullptr ? *list : std::vector<Tensor>();
-}
-
 int64_t count_nans(const std::vector<Datum>& results) {
   int64_t count = 0;
   for (const Datum& result : results) {
-    for (const Tensor& tensor : tensors_of(result)) {
+    for (const Tensor& tensor : tensors_in(result)) {
       for (int64_t i = 0; i < tensor.size(); ++i) count += std::isnan(tensor.float_at(i)) ? 1 : 0;
     }
   }
@@ -191,7 +186,7 @@ void PassChecker::check(const Function& function) {
   std::string text = identity_of(function);
   if (text == last_text_) return;
   verify(function);
-  for (const Sample& sample : samples_) {
+  for (Sample& sample : samples_) {
     with_context("at " + sample.label,
                  [&] { compare(sample, interpret_data(function, sample.inputs)); });
   }
@@ -199,19 +194,32 @@ void PassChecker::check(const Function& function) {
   last_text_ = std::move(text);
 }
 
-void PassChecker::compare(const Sample& sample, const std::vector<Datum>& results) const {
+void PassChecker::adopt(const Function& function) {
+  verify(function);
+  for (Sample& sample : samples_) {
+    with_context("at " + sample.label,
+                 [&] { sample.results = interpret_data(function, sample.inputs); });
+    sample.noise.reset();
+  }
+  original_ = last_ = function;
+  last_text_ = identity_of(function);
+}
+
+void PassChecker::compare(Sample& sample, const std::vector<Datum>& results) const {
   // Two runs draw other numbers, and even shapes may depend on those.
   if (is_random_) return;
+  if (!sample.noise) sample.noise.emplace(original_, sample.inputs);
   for (size_t i = 0; i < results.size(); ++i) {
     const std::string& name = original_.result_names[i];
-    const std::vector<Tensor> got = tensors_of(results[i]);
-    const std::vector<Tensor> expected = tensors_of(sample.results[i]);
+    const std::vector<Tensor> got = tensors_in(results[i]);
+    const std::vector<Tensor> expected = tensors_in(sample.results[i]);
     if (got.size() != expected.size())
       fail("output \"{}\" has {} tensors now, but {} at first", name, got.size(), expected.size());
     for (size_t j = 0; j < got.size(); ++j) {
       const std::string difference =
           compare_tensors(got[j], expected[j], tolerance, "now", "at first").description;
-      if (!difference.empty()) fail("output \"{}\": {}", name, difference);
+      if (!difference.empty() && !sample.noise->explains(got[j], expected[j], i, j))
+        fail("output \"{}\": {}", name, difference);
     }
   }
 }

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "ir/function.h"
 #include "transforms/buckets.h"
+#include "transforms/checking/rounding_noise.h"
 
 namespace supple {
 
@@ -17,17 +19,21 @@ class PassChecker {
 
   /// Throws Error if `function` breaks a rule of the IR, or gives other results.
   void check(const Function& function);
+  /// Makes `function` the original, after a pass that changes the results on purpose. Throws Error
+  /// if it breaks a rule of the IR, or fails on the inputs.
+  void adopt(const Function& function);
 
  private:
   struct Sample {
     std::string label;
     std::vector<Datum> inputs;
     std::vector<Datum> results;
+    std::optional<RoundingNoise> noise;
   };
 
   /// Adds a sample at these sizes. Gives the model's error if it refuses them, or an empty string.
   std::string try_sizes(const SymbolValues& sizes);
-  void compare(const Sample& sample, const std::vector<Datum>& results) const;
+  void compare(Sample& sample, const std::vector<Datum>& results) const;
 
   Function original_;
   bool is_random_ = false;

@@ -514,3 +514,12 @@ def test_tensors_cross_without_a_copy():
 
     (result,) = supple.VM(supple.compile(models.identity("float"))).run([x.float()])
     assert torch.from_dlpack(result).data_ptr() == result.ctypes.data
+
+
+@pytest.mark.parametrize(("quantize", "most_error"), [("int8", 0.02), ("int4", 0.15)])
+def test_quantizing_follows_the_comparison_with_pytorch(quantize, most_error):
+    model = nn.Sequential(nn.Linear(64, 96), nn.GELU(), nn.Linear(96, 48))
+    executable = supple.from_torch(model, torch.randn(3, 64), [{0: "n"}], quantize=quantize)
+    x = torch.randn(9, 64)
+    got, expected = torch.from_numpy(supple.VM(executable).run([x])[0]), model(x).detach()
+    assert most_error / 10 < (got - expected).norm() / expected.norm() < most_error
