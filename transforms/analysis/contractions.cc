@@ -168,6 +168,14 @@ std::optional<Product> match_product(const Expr& sum, const Sources& sources) {
   return Product{inner, rows, columns, term, risk};
 }
 
+Expr multiplication_of(const Expr& sum) {
+  if (!is_sum(sum)) return {};
+  const Expr& term = sum.values()[0];
+  // The terms of a sum in blocks are not its products.
+  if (!nodes_of_kind({term}, Expr::Kind::Reduce).empty()) return {};
+  return multiplication_in(risk_in(term) ? term.operands()[1] : term);
+}
+
 const Expr& load_in(const Expr& factor) {
   return is_load(factor) ? factor : load_in(factor.operands()[0]);
 }

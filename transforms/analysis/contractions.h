@@ -33,6 +33,8 @@ struct Product {
 };
 /// The columns are the constant factor if there is just one, and else the second.
 std::optional<Product> match_product(const Expr& sum, const Sources& sources);
+/// The node that multiplies the factors in each term of a sum, or null if there is none.
+Expr multiplication_of(const Expr& sum);
 /// The first load in a factor.
 const Expr& load_in(const Expr& factor);
 

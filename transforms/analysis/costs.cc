@@ -12,6 +12,7 @@
 #include "ir/ops/memory.h"
 #include "ir/ops/ordered.h"
 #include "ir/ops/staged.h"
+#include "transforms/analysis/contractions.h"
 #include "transforms/analysis/rare_forms.h"
 
 namespace supple {
@@ -25,6 +26,15 @@ Cost operator+(const Cost& a, const Cost& b) {
 
 Cost either(const Cond& condition, const Cost& a, const Cost& b) {
   return {select(condition, a.operations, b.operations), select(condition, a.bytes, b.bytes)};
+}
+
+/// What each term of a sum of products adds to its floating-point operations, so that a GEMM counts
+/// the same in every type.
+int64_t count_narrow_operations(const Expr& sum) {
+  const Expr product = multiplication_of(sum);
+  if (!product) return 0;
+  if (product.is(Fn::Multiply)) return is_float(product.dtype()) ? 0 : 2;
+  return is_float(product.dtype()) ? 2 : product.is(Fn::DotI16) ? 4 : 8;
 }
 
 /// Each node counts once for each setting of the indices that it depends on.
@@ -102,6 +112,7 @@ class ExprCounter {
     }
     const Exprs merging = post_order({reduction.combiners().begin(), reduction.combiners().end()});
     operations_ = operations_ + steps * std::ranges::count_if(merging, loops::is_arithmetic);
+    operations_ = operations_ + steps * count_narrow_operations(reduction);
     for (const Expr& value : reduction.values()) visit(value);
   }
 

@@ -18,7 +18,6 @@
 namespace supple::cpu {
 namespace {
 
-constexpr int64_t cache_line_bytes = 64;
 /// Where the columns stay in cache anyway, a block of rows is what stays in the first-level cache.
 constexpr int64_t small_block_bytes = 16 << 10;
 constexpr int64_t tiles_per_large_block = 16;

@@ -5,6 +5,7 @@
 // A sum in blocks keeps its inner sums in the registers, and adds each block to the local buffer.
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "lowering/cpu/contraction/schedule.h"
 
@@ -17,9 +18,20 @@ constexpr int64_t busy_accumulators = 8;
 constexpr int64_t steps_per_trip = 4;
 /// An inner sum of no more steps is unrolled whole.
 constexpr int64_t most_unrolled_block = 8;
+/// About what one core reads from memory while a request is under way.
+constexpr int64_t streamed_bytes_ahead = 1536;
 
 Expr with_part(const Expr& whole, const Expr& part, const Expr& value) {
   return replace({whole}, [&](const Expr& node) { return node == part ? value : Expr(); })[0];
+}
+
+/// Whether a part of what `Panel::read` gives comes from the panel alone.
+bool is_of_columns(const Expr& value) {
+  return value.uses(Panel::column_symbol()) &&
+         std::ranges::all_of(post_order({value}), [](const Expr& node) {
+           return node.kind() == Expr::Kind::Load ? node.uses(Panel::column_symbol())
+                                                  : node.kind() != Expr::Kind::Variable;
+         });
 }
 
 Index followed_by(Index run, const Dim& last) {
@@ -82,10 +94,19 @@ void ContractionSchedule::multiply_blocks(const Place& place, int64_t height,
   each_run([&](const Index& run) {
     each_element(size, [&](const Dim& i) { b_.store(accumulators, i, literal(inner.dtype(), 0)); });
     accumulate(place, rows, run, accumulators, 1);
+    // The stores below would keep LLVM from loading each scale just once.
+    std::unordered_map<Expr, Expr> held;
+    const auto hold = [&](const Expr& node) {
+      if (node.kind() != Expr::Kind::Load && !is_of_columns(node)) return Expr();
+      Expr& value = held[node];
+      if (!value) value = is_of_columns(node) ? hold_columns(node) : b_.declare(node);
+      return value;
+    };
     for (int64_t r = 0; r < height; ++r) {
       Substitution at = depth_at(place.pass, run);
       at.insert(rows[r].at.begin(), rows[r].at.end());
-      const Expr in_row = simplify({reader_->read(term, place.sum, at)}, b_.facts())[0];
+      const Expr in_row =
+          replace(simplify({reader_->read(term, place.sum, at)}, b_.facts()), hold)[0];
       each_element(tile_.vectors, [&](const Dim& column) {
         const Dim i = r * tile_.columns() + column;
         const Expr value =
@@ -131,6 +152,13 @@ Expr ContractionSchedule::at_column(const Expr& value, const Dim& column) const 
   return substitute(value, {{Panel::column_symbol().name(), column}});
 }
 
+Expr ContractionSchedule::hold_columns(const Expr& value) {
+  const int64_t held = b_.local("held", value.dtype(), tile_.columns());
+  each_element(tile_.vectors,
+               [&](const Dim& column) { b_.store(held, column, at_column(value, column)); });
+  return b_.read(held, Panel::column_symbol());
+}
+
 ContractionSchedule::RowReader ContractionSchedule::read_run(const Row& row, const Dim& pass,
                                                              const Index& run) {
   const int64_t source = load_in(c_.rows).source();
@@ -166,12 +194,10 @@ void ContractionSchedule::accumulate(const Place& place, const std::vector<Row>&
     // The indices that unpack bits become constants of the unrolled loop.
     if (decodes_ && place.weights != Weights::Kept) columns = simplify({columns}, b_.facts())[0];
     if (place.weights == Weights::Keeping) {
-      const int64_t held = b_.local("weights", columns.dtype(), tile_.columns());
+      columns = hold_columns(columns);
       each_element(tile_.vectors, [&](const Dim& column) {
-        b_.store(held, column, at_column(columns, column));
-        b_.store(*decoded_, kept + column, b_.read(held, column));
+        b_.store(*decoded_, kept + column, at_column(columns, column));
       });
-      columns = b_.read(held, Panel::column_symbol());
     }
     for (size_t r = 0; r < rows.size(); ++r) {
       const Expr factor = readers[r](inner);
@@ -195,6 +221,8 @@ void ContractionSchedule::accumulate(const Place& place, const std::vector<Row>&
       b_.loop(Kind::Unrolled, "k", ceil_div(steps, 2), [&](const Dim& i) {
         prefetch_next_pass(place, followed_by(run, k * steps + i * 2));
       });
+    } else if (prefetches_ && sources_[c_.columns[0].source()].constant) {
+      prefetch_stream(place, followed_by(run, k * steps), steps);
     }
     b_.loop(Kind::Unrolled, "k", steps / splits, [&](const Dim& i) {
       for (int64_t split = 0; split < splits; ++split) step(k * steps + i * splits + split, split);
@@ -215,6 +243,19 @@ int64_t ContractionSchedule::count_unrolled_steps(const Place& place, int64_t he
   // Weights of 2 bits unpack with constant shifts only in whole trips.
   const bool decodes = decodes_ && place.weights != Weights::Kept;
   return std::max(splits, is_tall(height) || decodes ? steps_per_trip : 2);
+}
+
+/// A low tile reads each weight once, faster than the processor's own prefetching supplies them.
+void ContractionSchedule::prefetch_stream(const Place& place, const Index& position,
+                                          int64_t steps) {
+  const int64_t element = size_of(c_.columns[0].dtype());
+  const int64_t trip_bytes =
+      steps * tile_.columns() * element / group_size(c_.columns, c_.depth.back());
+  const Dim here =
+      b_.facts().simplify(reader_->weights_offset(place.sum, depth_at(place.pass, position)));
+  for (int64_t bytes = 0; bytes < trip_bytes; bytes += cache_line_bytes)
+    b_.append(
+        loops::Prefetch{c_.columns[0].source(), here + (streamed_bytes_ahead + bytes) / element});
 }
 
 /// The weights of the next pass follow these in memory. Each tile fetches a share of them, so that

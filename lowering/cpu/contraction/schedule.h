@@ -23,6 +23,7 @@ class ContractionSchedule {
 
  private:
   using Kind = LoopBuilder::Kind;
+  static constexpr int64_t cache_line_bytes = 64;
 
   /// Where a micro-kernel gets narrow weights.
   enum class Weights : uint8_t {
@@ -84,11 +85,14 @@ class ContractionSchedule {
   void each_element(int64_t vectors, const std::function<void(const Dim&)>& body);
   /// An expression of `Panel::read` at one column.
   Expr at_column(const Expr& value, const Dim& column) const;
+  /// Evaluates such an expression into registers, and gives the expression that reads those.
+  Expr hold_columns(const Expr& value);
   RowReader read_run(const Row& row, const Dim& pass, const Index& run);
   void accumulate(const Place& place, const std::vector<Row>& rows, const Index& run,
                   int64_t accumulators, int64_t splits);
   int64_t count_unrolled_steps(const Place& place, int64_t height, int64_t splits,
                                bool is_unguarded) const;
+  void prefetch_stream(const Place& place, const Index& position, int64_t steps);
   void prefetch_next_pass(const Place& place, const Index& position);
 
   // Terms that the fast instruction may get wrong, in risks.cc.
