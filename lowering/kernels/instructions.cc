@@ -24,7 +24,7 @@ constexpr Instruction instruction_table[] = {
   {"pmaddwd",    I16,  I16,  I32,  4, 2, "x86_64",     DotI16,    "x86.sse2.pmadd.wd"},
   {"vdpbf16ps",  BF16, BF16, F32, 16, 2, "avx512bf16", DotBF16,   "x86.avx512bf16.dpbf16ps.512"},
   {"vcvtph2ps",  F32,  F16,  F32,  8, 1, "f16c",       Multiply},
-  {"pslld",      F32,  BF16, F32,  4, 1, "x86_64",     Multiply},
+  {"punpcklwd",  F32,  BF16, F32,  4, 1, "x86_64",     Multiply},
 
   {"sdot",       I8,   I8,   I32,  4, 4, "dotprod",    DotI8,     "aarch64.neon.sdot"},
   {"usdot",      U8,   I8,   I32,  4, 4, "i8mm",       DotU8I8,   "aarch64.neon.usdot"},
