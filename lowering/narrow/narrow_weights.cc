@@ -48,6 +48,14 @@ struct Encoding {
   }
 };
 
+bool holds_words(const Tensor& constant) {
+  return constant.dtype() == DType::U16 || constant.dtype() == DType::U32;
+}
+
+bool is_worth_narrowing(const Tensor& constant) {
+  return (holds_words(constant) ? constant.bytes() : constant.size()) >= least_narrowed_elements;
+}
+
 std::span<uint8_t> bytes_of(const Tensor& tensor) {
   return {reinterpret_cast<uint8_t*>(tensor.data()), static_cast<size_t>(tensor.bytes())};
 }
@@ -75,13 +83,13 @@ std::optional<Encoding> encode(const Tensor& constant, const Target& target) {
     if (widens_cheaply(target, half) && is_exact_in(half, constant))
       return Encoding{halved(half, constant)};
   }
-  const bool holds_words = dtype == DType::U16 || dtype == DType::U32;
-  if (constant.rank() < 2 || (!holds_words && dtype != DType::U8 && dtype != DType::I8))
+  const bool is_words = holds_words(constant);
+  if (constant.rank() < 2 || (!is_words && dtype != DType::U8 && dtype != DType::I8))
     return std::nullopt;
-  const CodeRange range = CodeRange::of(
-      holds_words ? Tensor(DType::U8, {constant.bytes()}, constant.data()) : constant);
+  const CodeRange range =
+      CodeRange::of(is_words ? Tensor(DType::U8, {constant.bytes()}, constant.data()) : constant);
   for (const int64_t bits : {2, 4}) {
-    const int64_t bias = holds_words || (range.low >= 0 && range.high < 1 << bits) ? 0 : range.low;
+    const int64_t bias = is_words || (range.low >= 0 && range.high < 1 << bits) ? 0 : range.low;
     if (range.high - bias < 1 << bits && constant.shape().end()[-2] > 1)
       return Encoding{overlay_lines(constant, bits, bias), bits, bias};
   }
@@ -112,7 +120,7 @@ std::unordered_set<Var> find_fixed_values(const Block& body, const Dataflow& flo
   std::unordered_set<Var> fixed(body.results.begin(), body.results.end());
   const auto is_large_constant = [&](const Var& value) {
     const Tensor* constant = flow.constant(value);
-    return constant != nullptr && constant->size() >= least_narrowed_elements;
+    return constant != nullptr && is_worth_narrowing(*constant);
   };
   for_each_binding(body, [&](const Binding& binding) {
     for (const auto& block : binding.blocks)
@@ -134,7 +142,7 @@ Function narrow_weights(const Function& function, const Target& target) {
   std::unordered_map<Var, Encoding> encodings;
   for_each_binding(*function.body, [&](const Binding& binding) {
     const auto* constant = binding.op.as<ops::Constant>();
-    if (constant == nullptr || constant->value.size() < least_narrowed_elements ||
+    if (constant == nullptr || !is_worth_narrowing(constant->value) ||
         fixed.contains(binding.results[0]) || flow.users(binding.results[0]).empty()) {
       return;
     }
