@@ -1,7 +1,11 @@
+add_library(test_emulator STATIC emulator.cc)
+target_link_libraries(test_emulator PUBLIC supple_vm)
+target_compile_options(test_emulator PRIVATE -O0)
+
 add_library(random_trials OBJECT
-  contraction_steps.cc control_steps.cc emulator.cc maker.cc tensor_steps.cc trial.cc)
+  contraction_steps.cc control_steps.cc maker.cc narrow_steps.cc tensor_steps.cc trial.cc)
 supple_unity(random_trials)
-target_link_libraries(random_trials PUBLIC test_devices supple_lowering supple_frontends)
+target_link_libraries(random_trials PUBLIC test_devices test_emulator supple_lowering supple_frontends)
 target_compile_options(random_trials PRIVATE -O0)
 target_compile_definitions(random_trials INTERFACE
   SUPPLE_RANDOM_FINDINGS="${CMAKE_CURRENT_SOURCE_DIR}/findings")
@@ -28,7 +32,7 @@ if(AARCH64_CXX AND QEMU_AARCH64 AND NOT SUPPLE_SANITIZERS)
     CMAKE_ARGS -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_CXX_COMPILER=${AARCH64_CXX}
                -DCMAKE_CXX_COMPILER_LAUNCHER=${launcher} -DHOST_HEADERS=${XXHASH_INCLUDE_DIR}
     BUILD_ALWAYS ON INSTALL_COMMAND "")
-  add_dependencies(random_trials one_call_aarch64)
+  add_dependencies(test_emulator one_call_aarch64)
   set(command "'${QEMU_AARCH64}' -L /usr/aarch64-linux-gnu '${folder}/one_call'")
 elseif(NOT SUPPLE_SANITIZERS)
   message(NOTICE "Found no qemu-aarch64 or aarch64-linux-gnu-g++: code for AArch64 is not run")

@@ -43,7 +43,7 @@ int run(int argc, char** argv) {
       ->check(CLI::ExistingDirectory);
   app.add_option("--builds", builds, "Try each program in these, instead of the usual ones")
       ->delimiter(',')
-      ->check(CLI::IsMember({"cpu", "buckets", "cuda", "aarch64"}));
+      ->check(CLI::IsMember({"cpu", "buckets", "cuda", "aarch64", "foreign"}));
   CLI11_PARSE(app, argc, argv);
   warm_up();
 

@@ -34,6 +34,7 @@ Maker::Maker(const Recipe& recipe) : recipe_(recipe), scope_{.id = mix(recipe.se
   learn(tensor_steps());
   learn(control_steps());
   if (one_in(2)) learn(contraction_steps());  // which take LLVM most of the time
+  if (one_in(3)) learn(narrow_steps());
   repertoire_.push_back(tensor_steps()[0]);
 }
 

@@ -98,5 +98,6 @@ class Maker {
 std::span<const Maker::Step> tensor_steps();
 std::span<const Maker::Step> contraction_steps();
 std::span<const Maker::Step> control_steps();
+std::span<const Maker::Step> narrow_steps();
 
 }  // namespace supple::testing

@@ -67,13 +67,18 @@ Function overstate_work(const Function& function) {
       });
 }
 
+std::string target_of(const std::string& build, uint64_t seed) {
+  const std::vector<std::string> cpus = runnable_cpus();
+  if (build == "cpu") return cpus[seed % cpus.size()];
+  // These two builds usually get every eighth seed.
+  if (build == "aarch64") return std::array{"neoverse-n1", "neoverse-v1"}[seed / 8 % 2];
+  if (build == "foreign") return std::array{"alderlake", "x86-64-v4", "cooperlake"}[seed / 8 % 3];
+  return build == "cuda" ? build : "";
+}
+
 CompileOptions options_of(const Trial& trial, const std::string& build, const Function& function) {
   const uint64_t seed = trial.recipe.seed;
-  const std::vector<std::string> cpus = runnable_cpus();
-  CompileOptions options = options_for(build == "cuda"      ? build
-                                       : build == "aarch64" ? "neoverse-n1"
-                                       : build == "cpu"     ? cpus[seed % cpus.size()]
-                                                            : "");
+  CompileOptions options = options_for(target_of(build, seed));
   options.pipeline = trial.pipeline;
   if (build != "cuda")
     options.pipeline->insert_after("schedule", {"overstate-work", overstate_work});
@@ -126,8 +131,11 @@ void carry_out(const Trial& trial, Report& report) {
     const std::string& build = trial.builds[report.build];
     report.size = -1;
     std::optional<Executable> executable;
-    const std::string refusal =
-        error_of([&] { executable = compile(function, options_of(trial, build, function)); });
+    const std::string refusal = error_of([&] {
+      const CompileOptions options = options_of(trial, build, function);
+      executable =
+          build == "foreign" ? compile(optimize(function, options)) : compile(function, options);
+    });
     if (!executable) {
       // A pass may find that the program, or its bucket, can only fail.
       const bool is_right = build == "buckets" ? !expected[0].results : report.compared == 0;
@@ -152,6 +160,7 @@ void carry_out(const Trial& trial, Report& report) {
 Trial usual_trial(uint64_t seed) {
   Trial trial{{seed}, {"cpu", "buckets"}};
   if (runnable_targets().back() == "cuda") trial.builds.emplace_back("cuda");
+  if (seed % 8 == 3) trial.builds.emplace_back("foreign");
   if (can_run_aarch64() && seed % 8 == 7) trial.builds.emplace_back("aarch64");
 
   std::mt19937_64 bits(seed);

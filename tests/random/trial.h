@@ -13,7 +13,8 @@ namespace supple::testing {
 /// A program, and how it is to be tried.
 struct Trial {
   Recipe recipe;
-  /// Of "cpu", "buckets", "cuda" and "aarch64".
+  /// Of "cpu", "buckets", "cuda", "aarch64" and "foreign". The last is scheduled for a processor
+  /// with other instructions, which the code for this one then emulates.
   std::vector<std::string> builds;
   std::vector<SymbolValues> sizes;
   Pipeline pipeline = Pipeline::standard();
