@@ -15,6 +15,8 @@ Function narrow_products(const Function& function, const Target& target);
 Function fold_scales(const Function& function);
 /// For a CPU, makes contractions read narrow operands in the words that its instructions take.
 Function form_words(const Function& function, const Target& target);
+/// Drops each table whose lookups can read the packed weights of a GEMM instead.
+Function share_tables(const Function& function);
 /// Stores large constants in 16, 4 or 2 bits where that is exact.
 Function narrow_weights(const Function& function, const Target& target);
 

@@ -158,6 +158,7 @@ std::vector<Pass> standard_passes() {
           hoist,
           prune,
           merge,
+          {"share-tables", share_tables, "Looks tied embeddings up in the packed weights"},
           only_if(is_for_cpu, {"narrow-weights", in_context(narrow_weights),
                                "Stores constants in fewer bits where that is exact"}),
           only_if(is_for_cpu, {"fuse-stages", fuse_stages_for_target,

@@ -11,11 +11,11 @@
 
 #include <algorithm>
 #include <numeric>
-#include <unordered_map>
 #include <unordered_set>
 
-#include "ir/rewriter.h"
+#include "ir/ops/core.h"
 #include "lowering/kernels/instructions.h"
+#include "lowering/narrow/substitute_constants.h"
 #include "lowering/passes.h"
 #include "transforms/analysis/constants.h"
 #include "transforms/analysis/contractions.h"
@@ -32,8 +32,9 @@ struct Encoding {
   /// The least code, which is stored as 0.
   int64_t bias = 0;
 
-  /// What `read` gave, when its source has become `source`.
-  Expr decode(const Expr& read, int64_t source) const {
+  /// What `read` gave, when its source has become `stored`.
+  Expr decode(const Expr& read) const {
+    const int64_t source = read.source();
     if (bits == 0) return cast(read.dtype(), load(stored.dtype(), source, read.index()));
     const auto word = [](int64_t number) { return integer_literal(DType::U32, number); };
     Index index = read.index();
@@ -109,9 +110,10 @@ Exprs find_hot_loads(const ops::Compute& compute, const Sources& sources) {
     // Each lane would need another shift.
     const bool crosses_lines = is_integer(read.dtype()) && read.index().size() > 1 && innermost &&
                                read.index().end()[-2].uses(axis_symbol(*innermost).name());
-    const bool is_looked_up = std::ranges::any_of(read.symbols(), is_bound_symbol);
-    if (crosses_lines && (contraction || !is_looked_up)) hot.push_back(read);
+    if (crosses_lines) hot.push_back(read);
   }
+  // A lookup reads only a small part of its table.
+  for (const Expr& read : looked_up_loads(compute.values)) std::erase(hot, read);
   return hot;
 }
 
@@ -139,38 +141,19 @@ std::unordered_set<Var> find_fixed_values(const Block& body, const Dataflow& flo
 Function narrow_weights(const Function& function, const Target& target) {
   const Dataflow flow(*function.body);
   const std::unordered_set<Var> fixed = find_fixed_values(*function.body, flow);
-  std::unordered_map<Var, Encoding> encodings;
+  SubstituteConstants substitutes;
   for_each_binding(*function.body, [&](const Binding& binding) {
     const auto* constant = binding.op.as<ops::Constant>();
     if (constant == nullptr || !is_worth_narrowing(constant->value) ||
         fixed.contains(binding.results[0]) || flow.users(binding.results[0]).empty()) {
       return;
     }
-    if (auto encoding = encode(constant->value, target))
-      encodings.emplace(binding.results[0], *std::move(encoding));
-  });
-  if (encodings.empty()) return function;
-
-  std::unordered_map<Var, Var> stored;
-  return rewrite(function, [&](Rewriter& rewriter, const Call& call) -> Replacement {
-    BlockBuilder& b = rewriter.builder();
-    const Vars& old = call.original.args;
-    if (call.op.is<ops::Constant>() && encodings.contains(call.original.results[0])) {
-      const Var& constant = call.original.results[0];
-      stored[constant] = b.constant(encodings.at(constant).stored);
-      return Vars(1);
+    if (const auto encoding = encode(constant->value, target)) {
+      substitutes[binding.results[0]] = {encoding->stored,
+                                         std::bind_front(&Encoding::decode, *encoding)};
     }
-    if (std::ranges::none_of(old, [&](const Var& arg) { return encodings.contains(arg); }))
-      return unchanged;
-    const ops::Compute& compute = *call.op.as<ops::Compute>();
-    Vars args = call.args;
-    const Exprs values = transform(compute.values, [&](const Expr& node) {
-      if (node.kind() != Expr::Kind::Load || !encodings.contains(old[node.source()])) return node;
-      args[node.source()] = stored.at(old[node.source()]);
-      return encodings.at(old[node.source()]).decode(node, node.source());
-    });
-    return emit_compute(b, compute.shape, values, args);
   });
+  return substitutes.empty() ? function : substitute_constants(function, substitutes);
 }
 
 }  // namespace supple
