@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "lowering/cpu/schedules.h"
+#include "lowering/gpu/schedules.h"
 #include "lowering/passes.h"
 #include "transforms/analysis/contractions.h"
 #include "transforms/analysis/rare_forms.h"
@@ -35,7 +36,9 @@ std::string why_not_tiled(const ops::Compute& compute, const Gemm& gemm, const S
     if (has_micro_kernels(gemm.dtype)) return std::string(mismatch);
     return fmt::format("it sums in {}, and only f32, f64 and i32 have micro-kernels", gemm.dtype);
   }
-  if (target.has_gpu()) return "";
+  if (target.has_gpu())
+    return gpu::can_tile(*contraction) ? ""
+                                       : "only a CPU tiles sums in blocks and products of words";
   const cpu::Tile tile =
       cpu::choose_tile(target, contraction->dtype(), compute.shape[contraction->column_axis]);
   if (cpu::has_tiled_columns(*contraction, compute.shape, sources, tile)) return "";

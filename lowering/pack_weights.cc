@@ -230,10 +230,10 @@ Exprs pack(BlockBuilder& b, Rearranger& rearranger, const ops::Compute& compute,
   }
   if (target.has_gpu()) {
     // A GPU reads any columns in place sooner than it would launch a kernel to pack them.
-    if (!contraction->is_plain() || !has_fixed_columns(*contraction, compute.shape, sources))
+    if (!gpu::can_tile(*contraction) || !has_fixed_columns(*contraction, compute.shape, sources))
       return compute.values;
-    const int64_t width =
-        gpu::panel_width(contraction->dtype(), *compute.shape[contraction->column_axis].constant());
+    const int64_t width = gpu::panel_width(contraction->columns[0].dtype(),
+                                           *compute.shape[contraction->column_axis].constant());
     return pack_columns(b, rearranger, compute, *contraction, width, args);
   }
   const cpu::Tile tile =

@@ -16,7 +16,10 @@
 /// may have more outputs than its operator has results: those come last, and are scratch memory.
 namespace supple::gpu {
 
-/// A contraction's constant columns are packed as one panel, padded to this width.
+/// Whether `schedule_contraction` takes it: sums in blocks, and products of words, are for CPUs.
+bool can_tile(const Contraction& contraction);
+
+/// A contraction's constant columns, of that type, are packed as one panel, padded to this width.
 int64_t panel_width(DType dtype, int64_t columns);
 
 /// Tiles in shared memory and registers, with a variant for one or a few rows.

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "ir/precision.h"
+
 namespace supple {
 namespace {
 
@@ -50,6 +52,8 @@ std::vector<const Instruction*> instructions_of(const Target& target) {
 }
 
 bool widens_cheaply(const Target& target, DType dtype) {
+  // A GPU converts f16 in one instruction, and shifts bf16 in one.
+  if (target.has_gpu()) return is_half(dtype);
   return std::ranges::any_of(instructions_of(target), [&](const Instruction* each) {
     return each->fn == Fn::Multiply && each->second == dtype;
   });

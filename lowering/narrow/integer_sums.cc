@@ -60,6 +60,8 @@ class IntegerSum {
 
   Var emit(const Target& target) {
     if (!can_move_parameters() || !fits_in_32_bits()) return {};
+    // A GPU has no tiles for sums in blocks.
+    if (block_ > 0 && target.has_gpu()) return {};
     std::optional<OperandTypes> types = choose_types(target);
     if (!types && is_float(s_.dtype)) return {};
     if (!types) types = {rows_.codes.dtype(), columns_.codes.dtype()};

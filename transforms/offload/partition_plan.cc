@@ -1,5 +1,6 @@
 // Offers each chain that matches a pattern to its back end, the longest first. It keeps those whose
-// work repays the call and the changes of layout, and remarks on the others.
+// work repays the call and the changes of layout, and remarks on the others. By default it also
+// leaves quantized weights to Supple's own kernels, since a library would need them as floats.
 
 #include "transforms/offload/partition_plan.h"
 
@@ -9,6 +10,7 @@
 
 #include "ir/ops/core.h"
 #include "transforms/analysis/access.h"
+#include "transforms/analysis/constants.h"
 #include "transforms/dataflow.h"
 
 namespace supple {
@@ -112,8 +114,27 @@ class Planner {
         visit(*inner, in_loop || !branch);
         facts_ = outside;
       }
+      trace_constants(binding);
       if (!taken_.contains(&binding) && !offer_to_all(block, binding, in_loop)) follow(binding);
     }
+  }
+
+  /// Constant folding has left what decodes quantized weights as it is.
+  void trace_constants(const Binding& binding) {
+    bool has_codes = false;
+    if (const auto* constant = binding.op.as<ops::Constant>()) {
+      const Tensor& value = constant->value;
+      has_codes = (value.dtype() == DType::U8 || value.dtype() == DType::I8) &&
+                  value.size() >= least_narrowed_elements;
+    } else if (binding.args.empty() || !binding.blocks.empty()) {
+      return;
+    }
+    for (const Var& arg : binding.args) {
+      if (!from_constants_.contains(arg)) return;
+      has_codes = has_codes || from_codes_.contains(arg);
+    }
+    from_constants_.insert(binding.results.begin(), binding.results.end());
+    if (has_codes) from_codes_.insert(binding.results.begin(), binding.results.end());
   }
 
   bool offer_to_all(const Block& block, const Binding& first, bool in_loop) {
@@ -195,6 +216,9 @@ class Planner {
       if (const auto* refusal = std::get_if<Refusal>(&answer)) return *refusal;
       partition.offer = std::get<Offer>(std::move(answer));
     }
+    const auto is_quantized = [&](const Var& input) { return from_codes_.contains(input); };
+    if (!chain.requested && std::ranges::any_of(partition.inputs, is_quantized))
+      return Refusal{"by default, quantized weights stay narrow, and it takes only floats"};
     Offer& offer = partition.offer;
     if (offer.input_orders.size() > chain.inputs.size()) fail("there are more orders than inputs");
     offer.input_orders.resize(chain.inputs.size());
@@ -263,6 +287,9 @@ class Planner {
   std::vector<Partition> partitions_;
   std::unordered_set<const Binding*> taken_;
   std::unordered_map<Var, Offer::Order> orders_;
+  /// The values that depend on constants alone, and those of them that depend on quantized weights.
+  std::unordered_set<Var> from_constants_;
+  std::unordered_set<Var> from_codes_;
 };
 
 }  // namespace

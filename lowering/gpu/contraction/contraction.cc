@@ -1,5 +1,5 @@
 // The GPU schedule for GEMMs and convolutions. A thread block computes one tile of the result, and
-// branches on the sizes, which the host evaluates, pick the tile. For f32:
+// branches on the sizes, which the host evaluates, pick the tile. For f32 and i32:
 //
 //   M <= 8                              up to 4 rows, with B streamed straight into registers
 //   M > 64, and at least 96 such tiles  128 rows by 16 to 64 columns, through shared memory
@@ -26,8 +26,8 @@ constexpr int64_t streaming_threads = 256;
 constexpr int64_t streaming_rows = 4;
 /// Beyond this, reading the columns again for each few rows costs more than an emptier GPU.
 constexpr int64_t most_streamed_rows = 2 * streaming_rows;
-/// Global memory is read in pieces of two vectors.
-constexpr int64_t sector_vectors = 2;
+/// Global memory is read in pieces of this size.
+constexpr int64_t sector_bytes = 32;
 
 /// The least power of two that `size` is known not to exceed, within the limits.
 int64_t covering(const Dim& size, int64_t least, int64_t most) {
@@ -63,7 +63,8 @@ Tile small_tile(const Products& p) {
 Tile streaming_tile(const Products& p, const SizeHints& hints) {
   const double all_vectors =
       hints.nominal(p.batch_extents) * hints.nominal(p.column_count * p.slots) / p.lanes;
-  int64_t vectors = sector_vectors * p.slots;
+  const int64_t sector = sector_bytes / size_of(p.columns.stored_dtype());
+  int64_t vectors = std::max<int64_t>(sector / p.lanes, 1) * p.slots;
   const int64_t most_vectors = covering(ceil_div(p.column_count, p.lanes) * p.slots, 1, 16);
   while (vectors < most_vectors && all_vectors >= 2 * vectors * busy_blocks) vectors *= 2;
   const int64_t rows = covering(p.row_count, 1, streaming_rows);
@@ -77,8 +78,12 @@ Tile streaming_tile(const Products& p, const SizeHints& hints) {
 
 }  // namespace
 
+bool can_tile(const Contraction& contraction) {
+  return !contraction.is_in_blocks() && contraction.sums[0].values()[0].is(Fn::Multiply);
+}
+
 int64_t panel_width(DType dtype, int64_t columns) {
-  const int64_t sector = sector_vectors * lanes_of(dtype);
+  const int64_t sector = sector_bytes / size_of(dtype);
   return (std::max<int64_t>(columns, 1) + sector - 1) / sector * sector;
 }
 
@@ -110,7 +115,7 @@ loops::Kernel schedule_contraction(const ops::Compute& compute, const Contractio
 loops::Kernel schedule_compute(const ops::Compute& compute, const Sources& sources,
                                const Placement& placement, const SizeHints& hints) {
   const auto contraction = match_contraction(compute.shape, compute.values, sources);
-  if (contraction && contraction->is_plain()) {
+  if (contraction && can_tile(*contraction)) {
     return schedule_contraction(compute, *contraction, sources, placement, hints);
   }
   return schedule_loop_nest(compute, sources, placement);

@@ -44,8 +44,8 @@ struct Patch {
   }
 };
 
-/// The rows or the columns of a contraction as a matrix, which is read where it lies, and is zero
-/// beyond its edges.
+/// The rows or the columns of a contraction as a matrix in the type of the sums. It is read where
+/// it lies and decoded on the way, and is zero beyond its edges.
 class Operand {
  public:
   static Operand rows_of(const Contraction& contraction, const Shape& shape,
@@ -54,6 +54,9 @@ class Operand {
   static Operand columns_of(const Contraction& contraction, const Shape& shape,
                             const Sources& sources);
   static Dim sum_symbol() { return symbol("_sum"); }
+
+  /// The type in which the matrix lies in memory.
+  DType stored_dtype() const { return load_in(element_).dtype(); }
 
   /// The longest run in that direction.
   Run run(Along along) const;
@@ -70,14 +73,15 @@ class Operand {
     Shape extents;
   };
 
-  Operand(const Expr& load, Dim offset, Cond valid, Axes across, const Expr& sum);
+  Operand(Expr element, Cond valid, Axes across, const Expr& sum);
   const Axes& axes(Along along) const { return axes_[static_cast<size_t>(along)]; }
+  /// Of the first load. The others are of scales and zero points.
+  const Dim& offset() const { return load_in(element_).index()[0]; }
   void merge_even_axes(Axes& axes);
   double stride(Along along) const;
 
-  int64_t source_;
-  DType dtype_;
-  Dim offset_;
+  /// With flat loads.
+  Expr element_;
   Cond valid_;
   std::array<Axes, 2> axes_;
 };

@@ -1,5 +1,7 @@
 // Contractions on the simulated GPU: each variant at its edges, and how it uses memory.
 
+#ifdef SUPPLE_GPU_SIM
+
 #include <cmath>
 
 #include "tests/gpu_sim/simulator.h"
@@ -206,3 +208,5 @@ TEST(GpuContraction, GatesShareOneLaunch) {
 
 }  // namespace
 }  // namespace supple::testing
+
+#endif
