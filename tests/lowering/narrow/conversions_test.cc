@@ -103,6 +103,17 @@ TEST(Conversions, QuantizingTakesAnyFloat) {
     EXPECT_TRUE(is_right_for(function, inputs, {.cpu = cpu}, 0));
 }
 
+TEST(Conversions, TheFirstOfAShortRowMayBeItsLargest) {
+  // The loop over so few is unrolled, which leaves `max(0, abs(x))` for LLVM to simplify.
+  const Function function = parse_function(R"(fn main(x: f32[n, 3]) {
+    codes, scales = quantize_rows(x)
+    zero = constant(value=f32[]{0})  size = abs(x)  same = maximum(zero, size)
+    return codes, scales, same })");
+  const Tensor x = Tensor::of<float>({2, 3}, {-4, 1, 3, NAN, -1, 0});
+  for (const std::string& target : runnable_targets())
+    EXPECT_TRUE(is_right_for(function, {x}, options_for(target), 0)) << target;
+}
+
 TEST(Conversions, ANanOrAnInfinitySpoilsOnlyItsOwnRowOfAProduct) {
   const Function function = model_with({{"w", random_codes(DType::I8, {40, 16}, -63, 63)},
                                         {"zero", Tensor::scalar<int8_t>(0)},
