@@ -185,8 +185,10 @@ class WordFormer {
       args_.push_back(b_.emit(ops::View{DType::U32, shape}, args_[read.source()]));
       return load(DType::U32, std::ssize(args_) - 1, index);
     }
-    std::rotate(index.begin() + axis, index.begin() + axis + 1, index.end());
-    return load(DType::U32, copy_words(read, axis, true), index);
+    // The few channels of an image stay in planes, which are copied with whole vectors.
+    const bool moves_axis = length_.constant().value_or(INT64_MAX) >= cpu::short_loop;
+    if (moves_axis) std::rotate(index.begin() + axis, index.begin() + axis + 1, index.end());
+    return load(DType::U32, copy_words(read, axis, moves_axis), index);
   }
 
   /// Adds a copy of the source of `read` to the arguments, with words along `axis`. That axis may

@@ -183,14 +183,23 @@ void ContractionSchedule::accumulate(const Place& place, const std::vector<Row>&
   std::vector<RowReader> readers;
   for (const Row& row : rows) readers.push_back(read_run(row, place.pass, run));
   const Fn add = *c_.product.inner.simple_combiner();
+  const Dim step_symbol = symbol("_step");
+  Expr decoded = reader_->read(c_.product.columns, place.sum,
+                               depth_at(place.pass, followed_by(run, step_symbol)));
+  if (c_.panels.size() > 1 && place.weights != Weights::Kept) {
+    // Scales and zero points are decoded once for the whole run.
+    decoded = replace({decoded}, [&](const Expr& node) {
+      const bool is_invariant = !node.uses(step_symbol) && is_of_columns(node);
+      return is_invariant ? hold_columns(simplify({node}, b_.facts())[0]) : Expr();
+    })[0];
+  }
 
   auto step = [&](const Dim& inner, int64_t split) {
     const Index position = followed_by(run, inner);
     const Dim kept = flat_offset(position, pass_extents()) * tile_.columns();
-    Expr columns =
-        place.weights == Weights::Kept
-            ? b_.read(*decoded_, kept + Panel::column_symbol())
-            : reader_->read(c_.product.columns, place.sum, depth_at(place.pass, position));
+    Expr columns = place.weights == Weights::Kept
+                       ? b_.read(*decoded_, kept + Panel::column_symbol())
+                       : substitute(decoded, {{step_symbol.name(), inner}});
     // The indices that unpack bits become constants of the unrolled loop.
     if (decodes_ && place.weights != Weights::Kept) columns = simplify({columns}, b_.facts())[0];
     if (place.weights == Weights::Keeping) {
