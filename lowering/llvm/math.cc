@@ -156,7 +156,7 @@ Value* MathEmitter::apply_float(Fn fn, std::span<Value* const> x) {
 }
 
 /// The first select is one instruction, and keeps a NaN in `a`. The second folds if `b` is
-/// constant. If both chose `b`, LLVM 19 would merge them, and take `|x| > 0` for `x > 0` as it did.
+/// constant. If both chose `b`, LLVM 19 would merge them, and mistake `|x| > 0` for `x > 0`.
 Value* MathEmitter::extreme(bool largest, Value* a, Value* b) {
   Value* chosen = b_.CreateSelect(largest ? b_.CreateFCmpOGT(b, a) : b_.CreateFCmpOLT(b, a), b, a);
   return b_.CreateSelect(b_.CreateFCmpUNO(b, b), llvm::ConstantFP::getNaN(b->getType()), chosen);

@@ -13,6 +13,10 @@ struct NarrowCase {
   /// Of a model with so many rows, which may be a symbol.
   Function (*make)(const std::string& rows);
   DType input;
+
+  friend std::ostream& operator<<(std::ostream& out, const NarrowCase& each) {
+    return out << each.name;
+  }
 };
 
 constexpr int64_t case_depth = 160;
@@ -135,7 +139,7 @@ TEST_P(NarrowPipeline, TunedSettingsGetTheSameAnswer) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Models, NarrowPipeline, ::testing::ValuesIn(narrow_cases),
-                         [](const auto& info) { return std::string(info.param.name); });
+                         ::testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace supple::testing
