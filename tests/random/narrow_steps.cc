@@ -61,7 +61,7 @@ Tensor any_codes(Maker& m, const Sizes& shape) {
 Var zero_points(Maker& m, DType dtype, const CodeRange& range, const Sizes& shape) {
   switch (m.below(4)) {
     case 0: return m.number(dtype, std::max<int64_t>(range.low, 0));
-    case 1: return m.number(dtype, (range.low + range.high + 1) / 2);
+    case 1: return m.number(dtype, std::ceil((range.low + range.high) / 2.0));
     case 2: return m.b.constant(random_codes(dtype, {}, range.low, range.high, any_seed(m)));
     default: return m.b.constant(random_codes(dtype, shape, range.low, range.high, any_seed(m)));
   }

@@ -131,7 +131,8 @@ TEST(NarrowWeights, BlocksOfFewBitsStaySmallInAProduct) {
                                             {"none", Tensor::scalar<int8_t>(0)}},
                                            "x: f32[7, 250]",
                                            fmt::format(R"(
-            codes, scales = quantize_rows(x, block=32)  a = dequantize(codes, scales, none, block=32)
+            codes, scales = quantize_rows(x, block=32)
+            a = dequantize(codes, scales, none, block=32)
             b = dequantize(w, scale, zero, axis=0, block=32)  y = matmul({}, b)  return y)",
                                                        quantizes_rows ? "a" : "x"));
       EXPECT_LE(constant_bytes(function), 256 * 48 * bits / 8 + 8 * 48 * 5 + 1);
