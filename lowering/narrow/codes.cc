@@ -69,7 +69,13 @@ std::optional<Coded> CodeTracer::trace_operation(const Expr& value, int64_t dept
   }
   if (!value.is(Fn::Cast) && !value.is(Fn::Subtract)) return std::nullopt;
   std::optional<Coded> coded = trace(operands[0], depth);
-  if (!coded || coded->zero || coded->scale) return std::nullopt;
+  if (!coded || coded->scale) return std::nullopt;
+  if (coded->zero) {
+    // A small difference of integers is the same number in every wide type.
+    const bool is_small = is_integer(coded->zero.dtype()) && size_of(coded->zero.dtype()) <= 4 &&
+                          range_of(coded->zero).fits(DType::I16);
+    return value.is(Fn::Cast) && is_small ? coded : std::nullopt;
+  }
   if (value.is(Fn::Cast))
     return is_half(coded->codes.dtype()) && value.dtype() != DType::F32 ? std::nullopt : coded;
   if (coded->inside != Cond(true) || is_half(coded->codes.dtype())) return std::nullopt;

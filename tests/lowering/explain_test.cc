@@ -60,9 +60,9 @@ int64_t points_chosen(const Function& function, CompileOptions options) {
 
 TEST(Explain, AnUntiledGemmIsOneWarningOnEachTarget) {
   for (const char* target : {"", "cuda"}) {
-    EXPECT_THAT(warnings_from(two_gemms("i32", "n", 64), options_for(target)),
+    EXPECT_THAT(warnings_from(two_gemms("i64", "n", 64), options_for(target)),
                 ElementsAre("first runs as a plain loop nest, often ten times slower than a tiled "
-                            "GEMM: it sums in i32, and only f32 and f64 have micro-kernels "
+                            "GEMM: it sums in i64, and only f32, f64 and i32 have micro-kernels "
                             "(likewise 1 more node)"));
     EXPECT_EQ(remarks_from("schedule", two_gemms("f32", "n", 64), options_for(target)), "");
   }
@@ -70,26 +70,26 @@ TEST(Explain, AnUntiledGemmIsOneWarningOnEachTarget) {
 
 TEST(Explain, WarningsGoToStderrByDefault) {
   ::testing::internal::CaptureStderr();
-  optimize(two_gemms("i32", "n", 64));
+  optimize(two_gemms("i64", "n", 64));
   EXPECT_THAT(::testing::internal::GetCapturedStderr(), HasSubstr("warning: first runs as"));
 }
 
 TEST(Explain, IntegerGemmsOfFewRowsAndGroupedConvolutionsAreWarnings) {
   for (const char* rows : {"1", "4"})
-    EXPECT_THAT(warnings_from(two_gemms("i32", rows, 1024)), ElementsAre(HasSubstr("in i32")));
+    EXPECT_THAT(warnings_from(two_gemms("i64", rows, 1024)), ElementsAre(HasSubstr("in i64")));
   const auto grouped = [](int64_t groups) {
-    return model(fmt::format(R"(fn main(x: i32[n, 64, h, w], const_w: i32[64, {}, 3, 3]) {{
+    return model(fmt::format(R"(fn main(x: i64[n, 64, h, w], const_w: i64[64, {}, 3, 3]) {{
       y = conv(x, const_w, groups={})  return y }})",
                              64 / groups, groups));
   };
-  EXPECT_THAT(warnings_from(grouped(2)), ElementsAre(HasSubstr("in i32")));
+  EXPECT_THAT(warnings_from(grouped(2)), ElementsAre(HasSubstr("in i64")));
   EXPECT_THAT(warnings_from(grouped(64)), IsEmpty());
 }
 
 TEST(Explain, WhatTilesWouldNotSpeedUpIsNoWarning) {
   EXPECT_THAT(warnings_from(two_gemms("f32", "1", 1024)), IsEmpty());
-  EXPECT_THAT(warnings_from(two_gemms("i32", "8", 8)), IsEmpty());
-  EXPECT_THAT(remarks_from("schedule", two_gemms("i32", "8", 8)), HasSubstr("it sums in i32"));
+  EXPECT_THAT(warnings_from(two_gemms("i64", "8", 8)), IsEmpty());
+  EXPECT_THAT(remarks_from("schedule", two_gemms("i64", "8", 8)), HasSubstr("it sums in i64"));
   EXPECT_THAT(warnings_from(filter_layer("n, 64, h, w", "64, 1, 3, 3", "groups=64")), IsEmpty());
   EXPECT_THAT(warnings_from(filter_layer("n, 64, h, w", "64, 64, 3, 3")), IsEmpty());
 }

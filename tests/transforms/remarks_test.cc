@@ -103,7 +103,7 @@ TEST(Remarks, OfAProducerThatIsNotFused) {
 TEST(Remarks, OfAConvolutionThatKeepsChannelsFirst) {
   constexpr auto convolution = R"(fn main(x: {0}[n, 8, 9, 9], w: {0}[8, 8, 3, 3]) {{
     y = conv(x, w) @ "filter"  return y }})";
-  EXPECT_THAT(layout_and_fusion_remarks(fmt::format(convolution, "i32")),
+  EXPECT_THAT(layout_and_fusion_remarks(fmt::format(convolution, "i64")),
               HasSubstr("layout: filter keeps the model's layout: only convolutions"));
   EXPECT_THAT(layout_and_fusion_remarks(fmt::format(convolution, "f32")),
               ::testing::Not(HasSubstr("layout:")));

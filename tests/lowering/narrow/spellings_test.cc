@@ -37,6 +37,9 @@ constexpr const char* spelling_prelude = R"(
   kernels = dequantize(filter, scale, none) )";
 
 constexpr Spelling spellings[] = {
+    {"CentredInIntegers", "u8[5, 64]",
+     "wide = cast(x, to=i32)  z = cast(three, to=i32)  centred = subtract(wide, z) "
+     "steps = cast(centred, to=f32)  a = multiply(steps, scale)  y = matmul(a, w)"},
     {"WeightsOnTheLeft", "u8[80, 5]", "a = dequantize(x, scale, three)  y = matmul(w, a)"},
     {"CodedBlocksOnTheLeft", "u8[256, 5]",
      "a = dequantize(x, scale, three)  t = transpose(blocks, order=[1, 0])  y = matmul(t, a)"},

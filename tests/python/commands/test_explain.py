@@ -24,9 +24,9 @@ def exp_then_gemm():
 
 def integer_gemm():
     return models.parse(
-        "(int32[n,64] x) => (int32[n,64] y)",
+        "(int64[n,64] x) => (int64[n,64] y)",
         "product = MatMul(x, w)  y = Identity(product)",
-        w=np.ones((64, 64), np.int32),
+        w=np.ones((64, 64), np.int64),
     )
 
 
@@ -78,7 +78,7 @@ def test_an_untiled_gemm_is_a_warning_by_default():
     assert done.stderr.startswith('warning: node "product" (MatMul)')
     assert UNTILED in done.stderr
     assert done.stderr.count("\n") == 1
-    with pytest.warns(supple.PerformanceWarning, match=f"{UNTILED}.*i32"):
+    with pytest.warns(supple.PerformanceWarning, match=f"{UNTILED}.*i64"):
         supple.compile("m.onnx")
 
 

@@ -1,7 +1,5 @@
 // The com.microsoft operators that ONNX Runtime's optimizer leaves in BERT and its relatives.
 
-#include <limits>
-
 #include "frontends/activations.h"
 #include "frontends/onnx/converters.h"
 #include "frontends/onnx/converters/formulas/formulas.h"
@@ -108,19 +106,8 @@ Values fused_attention(Node& node) {
     values = concat({past->take(0, 1).widened(), values}, 2);
   }
 
-  Value scores = attention_scores(queries, keys, node.real("scale", 0));
-  if (const auto bias = node.optional_input(5)) {
-    scores = scores + stretched(bias->widened(), scores.shape(), "attention_bias");
-  }
-  const double filter = node.real("mask_filter_value", -10000);
-  if (const auto mask = node.optional_input(3)) {
-    scores = scores + where(visible_keys(*mask, scores), scores.scalar(0), scores.scalar(filter));
-  }
-  if (node.flag("unidirectional")) {
-    const Value key = positions_below(node.builder(), keys.dim(2));
-    const Value query = key.slice(0, keys.dim(2) - queries.dim(2), queries.dim(2)).unsqueeze(1);
-    scores = where(query < key, scores.scalar(std::numeric_limits<float>::lowest()), scores);
-  }
+  const Value scores = masked_scores(node, attention_scores(queries, keys, node.real("scale", 0)),
+                                     node.optional_input(3), node.optional_input(5));
   Values outputs{merge_heads(matmul(scores.apply(ops::Softmax{3}), values)).cast(dtype)};
   if (node.has_output(1)) {
     outputs.push_back(concat({keys.unsqueeze(0), values.unsqueeze(0)}, 0).cast(dtype));

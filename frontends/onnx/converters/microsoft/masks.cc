@@ -5,9 +5,11 @@
 #include "frontends/onnx/converters/formulas/formulas.h"
 
 namespace supple::onnx {
+namespace {
 
 using namespace formulas;
 
+/// Which keys mask_index lets each query see. It broadcasts to `scores`.
 Value visible_keys(const Value& mask, const Value& scores) {
   const Dim batch = scores.dim(0);
   if (mask.rank() == 2) {
@@ -30,6 +32,8 @@ Value visible_keys(const Value& mask, const Value& scores) {
                     {call(Fn::LessEqual, {start, key}), call(Fn::Less, {key, in[0]({at[0]})})});
       });
 }
+
+}  // namespace
 
 Value masked_scores(Node& node, Value scores, const std::optional<Value>& mask,
                     const std::optional<Value>& bias) {
