@@ -112,6 +112,10 @@ Exprs replace(const Exprs& roots, const std::function<Expr(const Expr&)>& replac
   });
 }
 
+Expr replace(const Expr& root, const Expr& part, const Expr& value) {
+  return replace({root}, [&](const Expr& node) { return node == part ? value : Expr(); })[0];
+}
+
 Exprs map_dims(const Exprs& roots, const DimMap& change) {
   return transform(roots, [&](const Expr& expr) { return map_own_dims(expr, change); });
 }

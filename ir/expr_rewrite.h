@@ -19,6 +19,8 @@ Exprs nodes_of_kind(const Exprs& roots, Expr::Kind kind);
 Exprs transform(const Exprs& roots, const std::function<Expr(const Expr&)>& change);
 /// Puts what `replacement` gives in place of a node, unless that is null, and does not look inside.
 Exprs replace(const Exprs& roots, const std::function<Expr(const Expr&)>& replacement);
+/// Puts `value` in place of `part`.
+Expr replace(const Expr& root, const Expr& part, const Expr& value);
 
 /// Applies `change` to every index, extent and compared value.
 Exprs map_dims(const Exprs& roots, const DimMap& change);

@@ -107,8 +107,8 @@ Exprs pack_panels(BlockBuilder& b, Rearranger& rearranger, const Contraction& co
                   Vars& args) {
   const Dim column = axis_symbol(contraction.column_axis);
   const Dim& columns = extents[contraction.column_axis];
-  // The bounds of a risk come in panels already.
-  if (contraction.product.risk && is_uniform_in_panels(reads, column, width)) return reads;
+  // What a whole panel shares needs no vector, as the bounds of a risk or a block along N.
+  if (reads != contraction.columns && is_uniform_in_panels(reads, column, width)) return reads;
 
   Shape shape;
   Index read_at;

@@ -10,7 +10,7 @@ namespace supple {
 
 /// Makes the GEMMs and convolutions of dequantized tensors read the codes: in integers where both
 /// factors are codes and that is faster on the target, and else by decoding the weights.
-Function narrow_products(const Function& function, const Target& target);
+Function narrow_products(const Function& function, const Target& target, const Remarks& remarks);
 /// Merges the scales in the fused epilogue of each integer contraction.
 Function fold_scales(const Function& function);
 /// For a CPU, makes contractions read narrow operands in the words that its instructions take.

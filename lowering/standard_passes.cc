@@ -66,6 +66,10 @@ Function fuse_stages_for_target(const Function& f, Context c) {
   return fuse_stages(f, c.target, c.hints, c.remarks);
 }
 
+Function narrow_products_for_target(const Function& f, Context c) {
+  return narrow_products(f, c.target, c.remarks);
+}
+
 Function declare_given_ranges(const Function& f, Context c) {
   return declare_ranges(f, c.options.ranges);
 }
@@ -142,7 +146,7 @@ std::vector<Pass> standard_passes() {
           only_if(quantizes, required(quantize())),
           only_if(is_for_gpu, {"sort-by-networks", sort_by_networks, "GPU: sorts on the device"}),
           required({"expand-definitions", expand_definitions, "Turns operators into computes"}),
-          {"narrow-products", in_context(narrow_products),
+          {"narrow-products", narrow_products_for_target,
            "Multiplies the codes of quantized tensors"},
           fold,
           {"choose-layouts", in_context(choose_layouts), "Chooses the order of each tensor's axes"},

@@ -36,7 +36,8 @@ struct CodedSum {
 inline Dim block_symbol() { return symbol("_kblock"); }
 
 /// The sum of `rows * columns`, on their codes and in i32. Null where that would be inexact, or no
-/// faster on the target.
-Var sum_integers(const CodedSum& sum, Coded rows, Coded columns, const Target& target);
+/// faster on the target, and then `why_not` has the reason.
+Var sum_integers(const CodedSum& sum, Coded rows, Coded columns, const Target& target,
+                 std::string_view& why_not);
 
 }  // namespace supple

@@ -1,5 +1,5 @@
-// Finds the codes, the zero point and the scale behind a value, however the model spelled them out,
-// and through any transposes, slices, reshapes and padding.
+// Finds the codes, the zero point and the scale behind a value, whether the model has one operator
+// for them or spells them out, and through any transposes, slices, reshapes and padding.
 
 #include "lowering/narrow/codes.h"
 
@@ -27,8 +27,9 @@ Expr as_integer(const Expr& value) {
     const Expr inner = as_integer(value.operands()[0]);
     if (is_integer(inner.dtype()) && size_of(inner.dtype()) <= 2) return inner;
   }
-  if (value.kind() != Expr::Kind::Literal || !is_float(value.dtype())) return value;
-  const double number = value.float_value();
+  if (value.kind() != Expr::Kind::Literal) return value;
+  const double number =
+      is_float(value.dtype()) ? value.float_value() : static_cast<double>(value.integer_value());
   return std::abs(number) <= INT16_MAX && number == std::round(number) ? literal(DType::I16, number)
                                                                        : value;
 }
@@ -39,8 +40,23 @@ Expr Coded::centred(DType dtype) const {
   return zero ? cast(dtype, codes) - cast(dtype, zero) : cast(dtype, codes);
 }
 
+Expr Coded::decoded(DType dtype) const {
+  const Expr scaled = scale ? centred(dtype) * scale : centred(dtype);
+  return offset ? scaled + offset : scaled;
+}
+
 std::optional<Coded> CodeTracer::trace(const Expr& value, int64_t depth) {
   if (depth > most_traced_steps) return std::nullopt;
+  if (is_half(value.dtype())) {
+    // Both 16-bit floats hold every 8-bit integer.
+    const Expr inner = value.kind() == Expr::Kind::Load ? element_of(value)
+                       : value.is(Fn::Cast)             ? value.operands()[0]
+                                                        : Expr();
+    const std::optional<Coded> coded = inner ? trace(inner, depth + 1) : std::nullopt;
+    if (coded && is_integer(coded->codes.dtype()) && !coded->zero && !coded->scale &&
+        !coded->offset)
+      return coded;
+  }
   if (value.kind() == Expr::Kind::Load && holds_codes(value.dtype())) return Coded{value};
   if (!is_wide(value.dtype())) return std::nullopt;
   if (value.kind() == Expr::Kind::Load) {
@@ -55,21 +71,33 @@ std::optional<Coded> CodeTracer::trace(const Expr& value, int64_t depth) {
   return coded;
 }
 
-std::optional<Coded> CodeTracer::trace_operation(const Expr& value, int64_t depth) {
-  const Exprs& operands = value.operands();
-  if (value.is(Fn::Multiply)) {
-    for (const int side : {0, 1}) {
-      std::optional<Coded> coded = trace(operands[side], depth);
-      if (!coded || coded->inside != Cond(true)) continue;
-      const Expr scale = parameter(operands[1 - side]);
-      coded->scale = coded->scale ? coded->scale * scale : scale;
+std::optional<Coded> CodeTracer::trace_affine(const Expr& value, int64_t depth) {
+  for (int side = 0; side < (value.is(Fn::Divide) ? 1 : 2); ++side) {
+    const Expr& other = value.operands()[1 - side];
+    // An addend or a divisor that is no constant leads to no weights.
+    if (!value.is(Fn::Multiply) && (!is_float(value.dtype()) || !is_constant(parameter(other))))
+      continue;
+    std::optional<Coded> coded = trace(value.operands()[side], depth);
+    if (!coded || coded->inside != Cond(true) || coded->offset) continue;
+    if (value.is(Fn::Add)) {
+      coded->offset = parameter(other);
       return coded;
     }
-    return std::nullopt;
+    const Expr one = literal(value.dtype(), 1);
+    const Expr factor = value.is(Fn::Divide) ? one / parameter(other) : parameter(other);
+    coded->scale = coded->scale ? coded->scale * factor : factor;
+    return coded;
   }
+  return std::nullopt;
+}
+
+std::optional<Coded> CodeTracer::trace_operation(const Expr& value, int64_t depth) {
+  const Exprs& operands = value.operands();
+  if (value.is(Fn::Multiply) || value.is(Fn::Divide) || value.is(Fn::Add))
+    return trace_affine(value, depth);
   if (!value.is(Fn::Cast) && !value.is(Fn::Subtract)) return std::nullopt;
   std::optional<Coded> coded = trace(operands[0], depth);
-  if (!coded || coded->scale) return std::nullopt;
+  if (!coded || coded->scale || coded->offset) return std::nullopt;
   if (coded->zero) {
     // A small difference of integers is the same number in every wide type.
     const bool is_small = is_integer(coded->zero.dtype()) && size_of(coded->zero.dtype()) <= 4 &&

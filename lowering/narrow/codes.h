@@ -7,17 +7,23 @@
 
 namespace supple {
 
-/// A value as `(codes - zero) * scale` where `inside` holds, and as 0 elsewhere.
+inline Expr i32(int64_t number) { return integer_literal(DType::I32, number); }
+inline Expr i32(const Expr& integer) { return cast(DType::I32, integer); }
+
+/// A value as `(codes - zero) * scale + offset` where `inside` holds, and as 0 elsewhere.
 struct Coded {
   /// A load of 8-bit integers or 16-bit floats.
   Expr codes;
   /// Each of these is null if there is none. A zero point is an integer if it is known to be one.
   Expr zero;
   Expr scale;
+  Expr offset;
   Cond inside;
 
   /// `codes - zero`, in that type.
   Expr centred(DType dtype) const;
+  /// The whole formula, in that type.
+  Expr decoded(DType dtype) const;
 };
 
 /// Looks through the computes that made a compute's arguments, for the codes that they decode.
@@ -37,6 +43,7 @@ class CodeTracer {
  private:
   std::optional<Coded> trace(const Expr& value, int64_t depth);
   std::optional<Coded> trace_operation(const Expr& value, int64_t depth);
+  std::optional<Coded> trace_affine(const Expr& value, int64_t depth);
   /// The element that a load reads, if an elementwise compute makes it. Null otherwise.
   Expr element_of(const Expr& read);
   /// A scale or a zero point, without the broadcasts and casts that stand between.

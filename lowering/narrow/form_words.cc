@@ -1,10 +1,9 @@
 // Makes a contraction of narrow operands read them a word at a time, as the target's
 // multiply-accumulate instruction does.
 //
-//   y = sum(k < K, i32(a[i, k]) * i32(w[k, j]))   =>   a4 = view(a) as u32[M, K / 4]
-//                                                      w4 = the bytes w[4 * k ...][j] as u32
-//                                                      y = sum(k < K / 4, dot_u8_i8(a4[i, k], w4[k,
-//                                                      j]))
+//   y = sum(k < K,                    a4 = view(a) as u32[M, K / 4]
+//     i32(a[i, k]) * i32(w[k, j]))    w4 = each four rows of w, as one of u32
+//                               =>    y = sum(k < K / 4, dot_u8_i8(a4[i, k], w4[k, j]))
 //
 // The instruction is the first in the table that takes these types. One that sums pairs in 16 bits
 // stays in 16 bits for as many steps as the weights allow. If it could saturate, each term gets a
@@ -149,8 +148,7 @@ class WordFormer {
       const Expr inner = match_product(c_.sums[i], sources_of(b_, args_)).value().inner;
       const Expr words =
           sum_words(inner, has_risk_ ? guarded_term(rows, columns, bounds, i) : product);
-      sums.push_back(replace({c_.sums[i]},
-                             [&](const Expr& node) { return node == inner ? words : Expr(); })[0]);
+      sums.push_back(replace(c_.sums[i], inner, words));
     }
     return replace(compute_.values, [&](const Expr& node) {
       const auto found = std::ranges::find(c_.sums, node);

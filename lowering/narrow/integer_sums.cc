@@ -24,8 +24,6 @@ namespace {
 constexpr int64_t least_integer_block = 16;
 constexpr int64_t nibble_values = 16;
 
-Expr i32(int64_t number) { return integer_literal(DType::I32, number); }
-Expr i32(const Expr& integer) { return cast(DType::I32, integer); }
 Expr times(const Expr& a, const Expr& b) { return a && b ? a * b : a ? a : b; }
 
 Expr less(const Expr& zero, int64_t shift) {
@@ -58,24 +56,29 @@ class IntegerSum {
         block_(s_.block_size({rows_.zero, rows_.scale, columns_.zero, columns_.scale})),
         weights_(s_.tracer.range_of(columns_.codes)) {}
 
-  Var emit(const Target& target) {
-    if (!can_move_parameters() || !fits_in_32_bits()) return {};
-    // A GPU has no tiles for sums in blocks.
-    if (block_ > 0 && target.has_gpu()) return {};
+  Var emit(const Target& target, std::string_view& why_not) {
+    const auto refuse = [&](std::string_view reason) {
+      why_not = reason;
+      return Var();
+    };
+    if (!can_move_parameters())
+      return refuse("its scales, zero points or offsets can't move out of the sum");
+    if (!fits_in_32_bits()) return refuse("K is not known to be short enough for a sum in i32");
+    if (block_ > 0 && target.has_gpu()) return refuse("a GPU has no tiles for sums in blocks");
     std::optional<OperandTypes> types = choose_types(target);
-    if (!types && is_float(s_.dtype)) return {};
+    if (!types && is_float(s_.dtype)) return refuse("the target multiplies integers no faster");
     if (!types) types = {rows_.codes.dtype(), columns_.codes.dtype()};
     if (block_ > 0 && types->longest_run >= least_integer_block)
       block_ = std::gcd<int64_t>(block_, std::bit_floor<uint64_t>(types->longest_run));
     convert_rows(types->rows);
     convert_codes(columns_, types->columns, types->shift);
-    if (!pad()) return {};
+    if (!pad()) return refuse("its padding has no single code");
     return block_ > 0 ? emit_blocks() : emit_whole();
   }
 
  private:
   bool can_move_parameters() const {
-    if (columns_.inside != Cond(true)) return false;
+    if (columns_.inside != Cond(true) || rows_.offset || columns_.offset) return false;
     for (const Expr& zero : {rows_.zero, columns_.zero}) {
       if (zero && (!is_integer(zero.dtype()) || size_of(zero.dtype()) > 4)) return false;
     }
@@ -289,8 +292,9 @@ class IntegerSum {
 
 }  // namespace
 
-Var sum_integers(const CodedSum& sum, Coded rows, Coded columns, const Target& target) {
-  return IntegerSum(sum, std::move(rows), std::move(columns)).emit(target);
+Var sum_integers(const CodedSum& sum, Coded rows, Coded columns, const Target& target,
+                 std::string_view& why_not) {
+  return IntegerSum(sum, std::move(rows), std::move(columns)).emit(target, why_not);
 }
 
 }  // namespace supple

@@ -6,8 +6,8 @@
 // If both factors are codes and the target multiplies those faster than floats, or if the sum is of
 // integers, the products are summed in i32: see integer_sums.cc. Otherwise constant codes are
 // decoded within the sum, as above. Two factors of 16-bit floats stay so where the target has an
-// instruction for them. A lookup in a dequantized table decodes just what it reads. A depthwise
-// convolution has no reuse to repay decoding, so constant folding widens its weights.
+// instruction for them. Other readers of a dequantized table decode just what they read. A
+// depthwise convolution has no reuse to repay decoding, so constant folding widens its weights.
 
 #include <algorithm>
 
@@ -32,16 +32,16 @@ bool are_weights(const std::optional<Coded>& coded, const CodeTracer& tracer, co
   if (!has_integer_codes(coded) || coded->inside != Cond(true)) return false;
   const auto codes = b.constant_value(args[coded->codes.source()]);
   return codes && codes->size() >= least_narrowed_elements && tracer.is_constant(coded->zero) &&
-         tracer.is_constant(coded->scale);
+         tracer.is_constant(coded->scale) && tracer.is_constant(coded->offset);
 }
 
 /// The sum of `rows` times the decoded weights, in the sum's own type.
 Var sum_decoded(CodedSum sum, Expr rows, Coded weights) {
   const Dim k = sum.depth.back();
   const Dim length = sum.depth_extents.back();
-  const bool scales_terms = sum.varies_with_depth(weights.scale);
+  const bool scales_terms = weights.offset || sum.varies_with_depth(weights.scale);
   // With an index for the block, its scale is loaded once and stored once.
-  const int64_t block = sum.block_size({weights.zero, weights.scale});
+  const int64_t block = sum.block_size({weights.zero, weights.scale, weights.offset});
   if (block > 1 && length.constant()) {
     if (length % block != 0) {
       const bool is_padded = rows.kind() == Expr::Kind::Guard;
@@ -52,15 +52,14 @@ Var sum_decoded(CodedSum sum, Expr rows, Coded weights) {
     const Dim start = block_symbol() * block;
     for (Expr* whole : {&rows, &weights.codes})
       *whole = substitute(*whole, {{k.name(), start + k}});
-    for (Expr* shared : {&weights.zero, &weights.scale}) {
+    for (Expr* shared : {&weights.zero, &weights.scale, &weights.offset}) {
       if (*shared) *shared = substitute(*shared, {{k.name(), start}});
     }
     sum.depth.insert(sum.depth.end() - 1, block_symbol());
     sum.depth_extents.back() = ceil_div(length, block);
     sum.depth_extents.emplace_back(block);
   }
-  const Expr centred = weights.centred(sum.dtype);
-  const Expr term = rows * (scales_terms ? centred * weights.scale : centred);
+  const Expr term = rows * (scales_terms ? weights.decoded(sum.dtype) : weights.centred(sum.dtype));
   return sum.finish(
       reduce(simple_reducer(Fn::Add, sum.dtype), sum.depth, sum.depth_extents, {term}),
       std::identity(), scales_terms ? Expr() : weights.scale);
@@ -70,11 +69,12 @@ Var sum_decoded(CodedSum sum, Expr rows, Coded weights) {
 Var sum_halves(const CodedSum& sum, const Coded& rows, const Expr& columns,
                const std::optional<Coded>& coded_columns, const Target& target) {
   const DType half = rows.codes.dtype();
-  if (rows.scale || std::ranges::count(instructions_of(target), half, &Instruction::first) == 0)
+  if (rows.scale || rows.offset ||
+      std::ranges::count(instructions_of(target), half, &Instruction::first) == 0)
     return {};
   Expr narrow;
   if (coded_columns && coded_columns->codes.dtype() == half && !coded_columns->scale &&
-      coded_columns->inside == Cond(true)) {
+      !coded_columns->offset && coded_columns->inside == Cond(true)) {
     narrow = coded_columns->codes;
   } else if (const auto weights = sum.builder.constant_value(sum.args[columns.source()]);
              weights && is_exact_in(half, *weights)) {
@@ -97,7 +97,9 @@ bool reuses_rows(const Shape& shape, const Expr& rows, const Expr& columns) {
   });
 }
 
-Var narrow_product(BlockBuilder& b, const ops::Compute& compute, Vars args, const Target& target) {
+/// Null if the product stays as it is. If it has codes but multiplies floats, `why_not` says why.
+Var narrow_product(BlockBuilder& b, const ops::Compute& compute, Vars args, const Target& target,
+                   std::string_view& why_not) {
   const Expr& total = compute.values[0];
   std::optional<Product> product = match_product(total, sources_of(b, args));
   if (!product || total.values()[0].operands()[0].dtype() != product->rows.dtype() ||
@@ -119,29 +121,33 @@ Var narrow_product(BlockBuilder& b, const ops::Compute& compute, Vars args, cons
     std::swap(rows, columns);
     std::swap(product->rows, product->columns);
   }
-  if (!reuses_rows(compute.shape, product->rows, product->columns)) return {};
+  if (!reuses_rows(compute.shape, product->rows, product->columns)) {
+    if (has_constant_codes(columns)) why_not = "it is depthwise, so its weights are widened too";
+    return {};
+  }
 
   const CodedSum sum{b, args, tracer, compute.shape, total.dtype(), total.bound(), total.extents()};
   // Between two activations, floats need no packing into words, and attention stays one kernel.
   if (has_integer_codes(rows) && has_integer_codes(columns) &&
       (has_constant_codes(columns) || !is_float(total.dtype()))) {
-    if (Var result = sum_integers(sum, *rows, *columns, target)) return result;
+    if (Var result = sum_integers(sum, *rows, *columns, target, why_not)) return result;
+  } else if (has_integer_codes(columns)) {
+    why_not = has_integer_codes(rows) ? "neither operand is a constant"
+                                      : "only one operand is made of 8-bit codes";
   }
   if (are_weights(columns, tracer, b, args)) return sum_decoded(sum, product->rows, *columns);
   if (!rows || !is_half(rows->codes.dtype())) return {};
   return sum_halves(sum, *rows, product->columns, columns, target);
 }
 
-Var narrow_lookups(BlockBuilder& b, const ops::Compute& compute, Vars args) {
-  const Exprs looked_up =
-      nodes_of_kind(nodes_of_kind(compute.values, Expr::Kind::Lookup), Expr::Kind::Load);
+/// For a compute that reads each element about once, as a lookup, a slice or an addition does.
+Var narrow_tables(BlockBuilder& b, const ops::Compute& compute, Vars args) {
   CodeTracer tracer(b, args, within(compute.shape, {}));
   const Exprs values = replace(compute.values, [&](const Expr& node) {
-    if (std::ranges::count(looked_up, node) == 0 || size_of(node.dtype()) == 1) return Expr();
+    if (node.kind() == Expr::Kind::Reduce) return node;
+    if (node.kind() != Expr::Kind::Load || size_of(node.dtype()) == 1) return Expr();
     const std::optional<Coded> table = tracer.trace(node);
-    if (!are_weights(table, tracer, b, args)) return Expr();
-    const Expr centred = table->centred(node.dtype());
-    return table->scale ? centred * table->scale : centred;
+    return are_weights(table, tracer, b, args) ? table->decoded(node.dtype()) : Expr();
   });
   return values == compute.values ? Var() : emit_compute(b, compute.shape, values, args)[0];
 }
@@ -159,15 +165,18 @@ bool has_narrow_tensors(const Function& function) {
 
 }  // namespace
 
-Function narrow_products(const Function& function, const Target& target) {
+Function narrow_products(const Function& function, const Target& target, const Remarks& remarks) {
   if (!has_narrow_tensors(function)) return function;
-  const Function narrowed = rewrite<ops::Compute>(
-      function, [&](BlockBuilder& b, const ops::Compute& compute, const Vars& args) -> Replacement {
-        if (compute.values.size() != 1) return unchanged;
-        Var result = narrow_product(b, compute, args, target);
-        if (!result) result = narrow_lookups(b, compute, args);
-        return result ? Replacement(Vars{result}) : unchanged;
-      });
+  const Remarks in_floats = remarks.with_outcome("does not multiply codes");
+  const Function narrowed = rewrite(function, [&](Rewriter& r, const Call& call) -> Replacement {
+    const auto* compute = call.op.as<ops::Compute>();
+    if (compute == nullptr || compute->values.size() != 1) return unchanged;
+    std::string_view why_not;
+    Var result = narrow_product(r.builder(), *compute, call.args, target, why_not);
+    if (!why_not.empty()) in_floats.declined(call, why_not);
+    if (!result) result = narrow_tables(r.builder(), *compute, call.args);
+    return result ? Replacement(Vars{result}) : unchanged;
+  });
   // Products that share their rows have each converted them, and fusion must see one conversion.
   return eliminate_common_subexpressions(eliminate_dead_code(narrowed));
 }

@@ -7,7 +7,7 @@
 // Codes of 4 or 2 bits share their bytes with their neighbours along the last axis but one, so a
 // vector along the last is still one load. The same goes for each byte of a word. It applies where
 // every reader is a compute, and none would decode it more than once in a tile: so not to the
-// weights of a depthwise convolution. Results do not change.
+// weights of a depthwise convolution. No weight changes its value.
 
 #include <algorithm>
 #include <numeric>

@@ -8,6 +8,7 @@
 
 #include "ir/interpreter.h"
 #include "ir/ops/core.h"
+#include "lowering/narrow/codes.h"
 
 namespace supple {
 namespace {
@@ -15,19 +16,17 @@ namespace {
 /// Times 255, this fits. So does a pair of opposite signs, since the other bytes are unsigned.
 constexpr int64_t largest_safe_pair = 128;
 
-Expr int32(int64_t number) { return integer_literal(DType::I32, number); }
-
 /// The weight at a position along the last index, and 0 past its end.
 Expr weight_at(const ByteWeights& weights, const Dim& position) {
   const Expr read = load(weights.read.dtype(), 0, weights.read.index());
   const Expr code = cast(DType::I32, substitute(read, {{weights.depth.back().name(), position}}));
   return guard(lt(position, weights.depth_extents.back()),
-               weights.shift == 0 ? code : code - int32(weights.shift), int32(0));
+               weights.shift == 0 ? code : code - i32(weights.shift), i32(0));
 }
 
 Expr is_unsafe(const ByteWeights& weights, const Dim& pair) {
   const Expr sum = weight_at(weights, 2 * pair) + weight_at(weights, 2 * pair + 1);
-  return call(Fn::Less, {int32(largest_safe_pair), call(Fn::Abs, {sum})});
+  return call(Fn::Less, {i32(largest_safe_pair), call(Fn::Abs, {sum})});
 }
 
 /// The result's shape, with 1 for each axis along which the weights stay the same.
@@ -88,10 +87,10 @@ Tensor bound_unsafe_pairs(const std::vector<ByteWeights>& sums, int64_t column_a
   for (const ByteWeights& weights : sums) {
     const Dim& k = weights.depth.back();
     const Expr size =
-        where(is_unsafe(weights, k / 2), call(Fn::Abs, {weight_at(weights, k)}), int32(0));
+        where(is_unsafe(weights, k / 2), call(Fn::Abs, {weight_at(weights, k)}), i32(0));
     const Expr largest = reduce(simple_reducer(Fn::Max, DType::I32), {lane}, {width},
-                                {guard(lt(column, columns), substitute(size, at), int32(0))});
-    const Expr half = cast(DType::U8, (largest + int32(1)) / int32(2));
+                                {guard(lt(column, columns), substitute(size, at), i32(0))});
+    const Expr half = cast(DType::U8, (largest + i32(1)) / i32(2));
     const Tensor bytes = evaluate(compute_of(shape, half), {weights.constant.value()})[0];
     next = std::copy_n(bytes.data(), bytes.bytes(), next);
   }

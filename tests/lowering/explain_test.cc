@@ -68,6 +68,14 @@ TEST(Explain, AnUntiledGemmIsOneWarningOnEachTarget) {
   }
 }
 
+TEST(Explain, AQuantizedGemmThatMultipliesFloatsSaysWhy) {
+  const Function function = model(R"(fn main(x: u8[n, 64], const_w: i8[64, 64], s: f32[], z: u8[]) {
+    a = dequantize(x, s, z)  b = dequantize(const_w, s, z)  y = matmul(a, b)  return y })");
+  EXPECT_EQ(remarks_from("narrow-products", function, {.cpu = "x86-64-v3"}), "");
+  EXPECT_THAT(remarks_from("narrow-products", function, {.cpu = "cortex-a53"}),
+              HasSubstr("does not multiply codes: the target multiplies integers no faster"));
+}
+
 TEST(Explain, WarningsGoToStderrByDefault) {
   ::testing::internal::CaptureStderr();
   optimize(two_gemms("i64", "n", 64));

@@ -98,9 +98,7 @@ Expr inner_sum(const Expr& sum) {
   const Exprs within = nodes_of_kind({sum.values()[0]}, Expr::Kind::Reduce);
   if (within.empty()) return sum;
   const Expr& inner = within[0];
-  const Expr around = replace({sum.values()[0]}, [&](const Expr& node) {
-    return node == inner ? variable(node.dtype(), "inner") : Expr();
-  })[0];
+  const Expr around = replace(sum.values()[0], inner, variable(inner.dtype(), "inner"));
   const bool is_block = within.size() == 1 && is_sum(inner) && size_of(inner.dtype()) == 4 &&
                         is_integer(inner.dtype()) && inner.bound().size() == 1 &&
                         inner.extents()[0].constant() && is_formula(around);
@@ -161,10 +159,8 @@ std::optional<Product> match_product(const Expr& sum, const Sources& sources) {
     return std::nullopt;
   const auto steps = [&](const Dim& index) { return load_in(columns).uses(index); };
   if (inner != sum && !std::ranges::all_of(sum.bound(), steps)) return std::nullopt;
-  const auto without_rows = [&](const Expr& node) {
-    return node == rows ? literal(rows.dtype(), 0) : Expr();
-  };
-  if (risk && !is_formula(replace({sum.values()[0]}, without_rows)[0])) return std::nullopt;
+  if (risk && !is_formula(replace(sum.values()[0], rows, literal(rows.dtype(), 0))))
+    return std::nullopt;
   return Product{inner, rows, columns, term, risk};
 }
 

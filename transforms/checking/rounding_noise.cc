@@ -3,11 +3,13 @@
 // A sum in another order changes an activation in its last bit, which may tip its code to the next
 // one. That error tips more codes in the next layer, and so on, until two correct runs differ by as
 // much as rounding the activations changes the results at all. No fixed tolerance suits that, so it
-// is measured: the function is interpreted again with its activations on slightly coarser grids.
+// is measured: the function is interpreted again with its activations moved by a part of a step.
 // The weights keep their codes, so their error, which is far larger with int4, excuses nothing.
 
 #include "transforms/checking/rounding_noise.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "ir/interpreter.h"
@@ -15,45 +17,64 @@
 #include "ir/ops.h"
 #include "ir/ops/quantization.h"
 #include "ir/rewriter.h"
+#include "transforms/dataflow.h"
+#include "transforms/passes.h"
 
 namespace supple {
 namespace {
 
-/// One grid says little of a result with few elements, which may stay in place by chance.
-constexpr size_t other_grids = 8;
+/// In steps of a code. One says little of a result with few elements, which may stay in place by
+/// chance.
+constexpr std::array dithers{0.25F, -0.25F, 0.2F, -0.2F, 0.15F, -0.15F, 0.1F, -0.1F};
 constexpr double noise_margin = 2;
 
-/// The activations from which the arguments of a Dequantize were computed, or null.
-Var unrounded(const BlockBuilder& b, const Vars& args) {
-  const Binding* maker = b.producer(args[0]);
-  if (maker == nullptr) return {};
-  if (maker->op.is<ops::QuantizeRows>() || maker->op.is<ops::QuantizeTensor>())
-    return maker->results[1] == args[1] ? maker->args[0] : Var();
-  const Binding* round =
-      maker->op.is<ops::Cast>() ? b.producer<ops::Round>(maker->args[0]) : nullptr;
-  const Binding* ratio = round != nullptr ? b.producer<ops::Divide>(round->args[0]) : nullptr;
-  return ratio != nullptr && ratio->args[1] == args[1] ? ratio->args[0] : Var();
+Var number_like(BlockBuilder& b, const Var& x, float number) {
+  return b.emit(ops::Cast{x.tensor().dtype}, b.constant(Tensor::scalar(number)));
 }
 
-/// The function with steps `factor` times as large between the levels of its activations. Nothing
-/// if it quantizes none.
-std::optional<Function> on_coarser_grid(const Function& function, float factor) {
+/// For an operator that finds its own scales.
+Vars quantize_dithered(BlockBuilder& b, const Call& call, float dither) {
+  const Var& x = call.args[0];
+  const auto* rows = call.op.as<ops::QuantizeRows>();
+  const ops::Dequantize spread{-1, rows != nullptr ? std::max<int64_t>(rows->block, 1) : 1};
+  const Var ones = b.emit(ops::Expand{b.shape_of(x)}, b.integer(1));
+  const Var step = b.emit(spread, ones, b.emit_all(call.op, call.args)[1], b.integer(0));
+  const Var moved = b.emit(ops::Add{}, x, b.emit(ops::Multiply{}, step, number_like(b, x, dither)));
+  // Zero has a code of its own, and a tensor of zeros no meaningful step.
+  const Var is_zero = b.emit(ops::Equal{}, x, number_like(b, x, 0));
+  return b.emit_all(call.op, {b.emit(ops::Where{}, is_zero, x, moved)});
+}
+
+/// Whether the result of a Round becomes codes, perhaps with a zero point added and a clamp.
+bool becomes_codes(const Var& value, const Dataflow& flow, int64_t steps = 0) {
+  constexpr int64_t most_steps = 3;
+  return std::ranges::any_of(flow.users(value), [&](const Binding* user) {
+    if (user == nullptr) return false;
+    if (const auto* cast = user->op.as<ops::Cast>())
+      return is_integer(cast->to) && size_of(cast->to) <= 2;
+    const Op& op = user->op;
+    return steps < most_steps &&
+           (op.is<ops::Add>() || op.is<ops::Minimum>() || op.is<ops::Maximum>()) &&
+           becomes_codes(user->results[0], flow, steps + 1);
+  });
+}
+
+/// The function with `dither` steps added to each activation before it is rounded to a code.
+/// Nothing if it quantizes none.
+std::optional<Function> dithered(const Function& function, float dither) {
+  const Function folded = fold_constants(function);
+  const Dataflow flow(*folded.body);
   bool quantizes = false;
-  const Function result = rewrite<ops::Dequantize>(
-      function, [&](BlockBuilder& b, const ops::Dequantize& op, const Vars& args) -> Replacement {
-        const Var x = unrounded(b, args);
-        if (!x) return unchanged;
-        quantizes = true;
-        const ops::Cast to_real{x.tensor().dtype};
-        const Var ones = b.emit(ops::Expand{b.shape_of(args[0])}, b.integer(1));
-        const Var usual = b.emit(op, ones, args[1], b.integer(0));
-        const Var step =
-            b.emit(ops::Multiply{}, usual, b.emit(to_real, b.constant(Tensor::scalar(factor))));
-        // The cast makes 0 of the NaN that a row of zeros gives.
-        const Var codes =
-            b.emit(ops::Cast{DType::I32}, b.emit(ops::Round{}, b.emit(ops::Divide{}, x, step)));
-        return Vars{b.emit(ops::Multiply{}, b.emit(to_real, codes), step)};
-      });
+  const Function result = rewrite(folded, [&](Rewriter& rewriter, const Call& call) -> Replacement {
+    BlockBuilder& b = rewriter.builder();
+    const bool rounds = call.op.is<ops::Round>() && becomes_codes(call.original.results[0], flow);
+    if (!rounds && !call.op.is<ops::QuantizeRows>() && !call.op.is<ops::QuantizeTensor>())
+      return unchanged;
+    quantizes = true;
+    if (!rounds) return quantize_dithered(b, call, dither);
+    const Var& x = call.args[0];
+    return Vars{b.emit(call.op, b.emit(ops::Add{}, x, number_like(b, x, dither)))};
+  });
   return quantizes ? std::optional(result) : std::nullopt;
 }
 
@@ -81,9 +102,9 @@ RoundingNoise::RoundingNoise(Function function, std::vector<Datum> inputs)
 bool RoundingNoise::explains(const Tensor& got, const Tensor& expected, size_t output,
                              size_t part) {
   const double distance = distance_between(got, expected);
-  for (size_t grid = 0; grid < other_grids; ++grid) {
-    if (grid == runs_.size()) {
-      const auto other = on_coarser_grid(function_, 1.05F + 0.06F * static_cast<float>(grid));
+  for (size_t run = 0; run < dithers.size(); ++run) {
+    if (run == runs_.size()) {
+      const auto other = dithered(function_, dithers[run]);
       if (!other) return false;
       try {
         runs_.push_back(interpret_data(*other, inputs_));
@@ -91,8 +112,8 @@ bool RoundingNoise::explains(const Tensor& got, const Tensor& expected, size_t o
         runs_.emplace_back();
       }
     }
-    if (runs_[grid].empty()) continue;
-    const std::vector<Tensor> moved = tensors_in(runs_[grid][output]);
+    if (runs_[run].empty()) continue;
+    const std::vector<Tensor> moved = tensors_in(runs_[run][output]);
     if (part < moved.size() && distance <= noise_margin * distance_between(moved[part], expected))
       return true;
   }

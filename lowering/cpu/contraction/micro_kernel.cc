@@ -21,10 +21,6 @@ constexpr int64_t most_unrolled_block = 8;
 /// About what one core reads from memory while a request is under way.
 constexpr int64_t streamed_bytes_ahead = 1536;
 
-Expr with_part(const Expr& whole, const Expr& part, const Expr& value) {
-  return replace({whole}, [&](const Expr& node) { return node == part ? value : Expr(); })[0];
-}
-
 /// Whether a part of what `Panel::read` gives comes from the panel alone.
 bool is_of_columns(const Expr& value) {
   return value.uses(Panel::column_symbol()) &&
@@ -89,7 +85,7 @@ void ContractionSchedule::multiply_blocks(const Place& place, int64_t height,
     });
   });
   const Expr block_sum = variable(inner.dtype(), "block");
-  const Expr term = with_part(c_.sums[0].values()[0], inner, block_sum);
+  const Expr term = replace(c_.sums[0].values()[0], inner, block_sum);
   const std::vector<Row> rows = rows_from(place.row, height);
   each_run([&](const Index& run) {
     each_element(size, [&](const Dim& i) { b_.store(accumulators, i, literal(inner.dtype(), 0)); });
@@ -109,8 +105,7 @@ void ContractionSchedule::multiply_blocks(const Place& place, int64_t height,
           replace(simplify({reader_->read(term, place.sum, at)}, b_.facts()), hold)[0];
       each_element(tile_.vectors, [&](const Dim& column) {
         const Dim i = r * tile_.columns() + column;
-        const Expr value =
-            with_part(at_column(in_row, column), block_sum, b_.read(accumulators, i));
+        const Expr value = replace(at_column(in_row, column), block_sum, b_.read(accumulators, i));
         b_.store(sums_buffer_, place.sums_offset + i,
                  b_.read(sums_buffer_, place.sums_offset + i) + value);
       });
@@ -249,9 +244,10 @@ int64_t ContractionSchedule::count_unrolled_steps(const Place& place, int64_t he
   const int64_t extent = pass_extents().back().constant().value_or(INT64_MAX);
   if (has_short_loop() || (c_.is_in_blocks() && extent <= most_unrolled_block)) return extent;
   if (!is_unguarded) return splits;
-  // Weights of 2 bits unpack with constant shifts only in whole trips.
-  const bool decodes = decodes_ && place.weights != Weights::Kept;
-  return std::max(splits, is_tall(height) || decodes ? steps_per_trip : 2);
+  // Weights of under 8 bits unpack with constant shifts only in whole trips.
+  const int64_t shared =
+      place.weights == Weights::Kept ? 1 : group_size(c_.columns, c_.depth.back());
+  return std::max({splits, shared, is_tall(height) ? steps_per_trip : 2});
 }
 
 /// A low tile reads each weight once, faster than the processor's own prefetching supplies them.

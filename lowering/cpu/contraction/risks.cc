@@ -14,13 +14,10 @@ namespace supple::cpu {
 Expr ContractionSchedule::read_term(const Expr& part, const Place& place, const Row& row,
                                     const RowReader& reader, const Index& position) {
   const Expr element = variable(c_.rows.dtype(), "row");
-  const auto with = [](const Expr& whole, const Expr& old, const Expr& value) {
-    return replace({whole}, [&](const Expr& node) { return node == old ? value : Expr(); })[0];
-  };
   Substitution at = depth_at(place.pass, position);
   at.insert(row.at.begin(), row.at.end());
-  return with(reader_->read(with(part, c_.rows, element), place.sum, at), element,
-              reader(position.back()));
+  return replace(reader_->read(replace(part, c_.rows, element), place.sum, at), element,
+                 reader(position.back()));
 }
 
 void ContractionSchedule::note_risks(const Place& place, const std::vector<Row>& rows,

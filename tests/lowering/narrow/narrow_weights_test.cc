@@ -53,6 +53,21 @@ Tensor all_ids(int64_t count) {
   return ids;
 }
 
+TEST(NarrowWeights, CodesStayBytesHoweverTheyAreDecodedAndRead) {
+  for (const char* body : {
+           "h = cast(q, to=f16)  r = cast(h, to=f32)  w = multiply(r, s)  y = matmul(x, w)",
+           "r = cast(q, to=f32)  w = divide(r, s)  y = matmul(x, w)",
+           "r = cast(q, to=f32)  p = multiply(r, s)  w = add(p, s)  y = matmul(x, w)",
+           "w = dequantize(q, s, z)  t = slice(w, axis=0, start=0, count=n)  y = add(x, t)",
+       }) {
+    const Function function = model_with({{"q", random_bytes(DType::I8, {96, 96})},
+                                          {"s", random_scales({96}, 0.5)},
+                                          {"z", Tensor::scalar<int8_t>(3)}},
+                                         "x: f32[n, 96]", fmt::format("{}  return y", body));
+    EXPECT_LT(constant_bytes(function), 96 * 96 * 1.15) << body;
+  }
+}
+
 TEST(NarrowWeights, AProductWithHalvedWeightsHasTheSameBits) {
   const Function function = times_weights(random_halves(DType::F16, {129, 48}, 1));
   EXPECT_EQ(constant_bytes(function), 129 * 48 * 2);

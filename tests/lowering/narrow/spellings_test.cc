@@ -37,6 +37,15 @@ constexpr const char* spelling_prelude = R"(
   kernels = dequantize(filter, scale, none) )";
 
 constexpr Spelling spellings[] = {
+    {"ThroughHalves", "f32[5, 64]",
+     "h = cast(bytes, to=f16)  r = cast(h, to=f32)  v = multiply(r, scales)  y = matmul(x, v)"},
+    {"WithAnOffset", "f32[7, 64]",
+     "r = cast(bytes, to=f32)  s = multiply(r, scales)  v = add(s, scales)  y = matmul(x, v)"},
+    {"CodesWithAnOffset", "u8[7, 64]",
+     "a = dequantize(x, scale, three)  moved = add(a, scale)  y = matmul(moved, w)"},
+    {"Divided", "u8[7, 64]",
+     "a = dequantize(x, scale, three)  r = cast(bytes, to=f32)  v = divide(r, scales) "
+     "y = matmul(a, v)"},
     {"CentredInIntegers", "u8[5, 64]",
      "wide = cast(x, to=i32)  z = cast(three, to=i32)  centred = subtract(wide, z) "
      "steps = cast(centred, to=f32)  a = multiply(steps, scale)  y = matmul(a, w)"},

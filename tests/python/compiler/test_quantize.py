@@ -267,6 +267,28 @@ def test_verify_reports_the_distance_from_the_float_model():
     assert f"label: {(label != exact_label).sum()} of 400 elements differ" in report
 
 
+@pytest.mark.parametrize(
+    "rounding",
+    [
+        "q = QuantizeLinear(p, step)  y = DequantizeLinear(q, step)",
+        "q, s, z = DynamicQuantizeLinear(p)  i = MatMulInteger(q, codes, z)  y = Cast<to=1>(i)",
+    ],
+    ids=["static", "dynamic"],
+)
+def test_verify_allows_for_the_roundings_of_a_quantized_file(rounding):
+    content = models.parse(
+        "(float[n,512] x) => (float[n,80] y)",
+        f"p = MatMul(x, w)  {rounding}",
+        w=(512, 80),
+        step=np.float32(0.01),
+        codes=np.eye(80, dtype=np.int8),
+    )
+    Path("m.onnx").write_bytes(content)
+    np.save("x.npy", normal(2000, 512))
+    report = succeed("verify", "m.onnx", "--input", "x=x.npy")
+    assert "within the noise of rounding activations" in report
+
+
 def test_verify_still_finds_the_node_that_differs():
     content = models.parse(
         "(float[n,64] x, float[n,64] z) => (float[n,80] y)",

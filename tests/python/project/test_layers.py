@@ -31,7 +31,8 @@ ROOMS = {
     "frontends": "nn onnx/model onnx/graph onnx/converters/formulas onnx/converters/windows"
     " onnx/converters onnx/converters/microsoft onnx/axes",
     "transforms": "analysis simplify loops buckets offload fusion memory proofs schedule checking",
-    "lowering": "kernels cpu cpu/contraction cpu/winograd narrow gpu gpu/contraction bytecode llvm backends tuning",
+    "lowering": "kernels cpu cpu/contraction cpu/winograd narrow gpu gpu/contraction"
+    " bytecode llvm backends tuning",
     "vm": "format host memory cuda libraries machine",
     "tools": "tensor_files reports html commands",
 }

@@ -161,8 +161,7 @@ const Converter qlinear_table[] = {
     {"com.microsoft.QLinearAdd", 1, on_reals("Add", 2)},
     {"com.microsoft.QLinearAveragePool", 1, pooling_reals("AveragePool"),
      "The window must fit in the padded input. As in AveragePool, `count_include_pad` does not "
-     "count "
-     "the overhang of `ceil_mode`, though ONNX Runtime does."},
+     "count the overhang of `ceil_mode`, though ONNX Runtime does."},
     {"com.microsoft.QLinearConcat", 1, qlinear_concat},
     {"com.microsoft.QLinearConv", 1, qlinear_conv, window_must_fit},
     {"com.microsoft.QLinearGlobalAveragePool", 1, pooling_reals("GlobalAveragePool")},
