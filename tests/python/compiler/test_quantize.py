@@ -276,15 +276,18 @@ def test_verify_reports_the_distance_from_the_float_model():
     ids=["static", "dynamic"],
 )
 def test_verify_allows_for_the_roundings_of_a_quantized_file(rounding):
+    # Two large terms cancel, so the order of the sum moves many values across a tie.
+    x, w = normal(200, 512), normal(512, 80)
+    x[:, 0], x[:, 301], w[301] = 1e4, -1e4, w[0]
     content = models.parse(
         "(float[n,512] x) => (float[n,80] y)",
         f"p = MatMul(x, w)  {rounding}",
-        w=(512, 80),
-        step=np.float32(0.01),
+        w=w,
+        step=np.float32(0.25),
         codes=np.eye(80, dtype=np.int8),
     )
     Path("m.onnx").write_bytes(content)
-    np.save("x.npy", normal(2000, 512))
+    np.save("x.npy", x)
     report = succeed("verify", "m.onnx", "--input", "x=x.npy")
     assert "within the noise of rounding activations" in report
 
