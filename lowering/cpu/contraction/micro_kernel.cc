@@ -225,7 +225,7 @@ void ContractionSchedule::accumulate(const Place& place, const std::vector<Row>&
       b_.loop(Kind::Unrolled, "k", ceil_div(steps, 2), [&](const Dim& i) {
         prefetch_next_pass(place, followed_by(run, k * steps + i * 2));
       });
-    } else if (prefetches_ && sources_[c_.columns[0].source()].constant) {
+    } else if (prefetches_ && !c_.is_plain() && sources_[c_.columns[0].source()].constant) {
       prefetch_stream(place, followed_by(run, k * steps), steps);
     }
     b_.loop(Kind::Unrolled, "k", steps / splits, [&](const Dim& i) {
@@ -250,7 +250,8 @@ int64_t ContractionSchedule::count_unrolled_steps(const Place& place, int64_t he
   return std::max({splits, shared, is_tall(height) ? steps_per_trip : 2});
 }
 
-/// A low tile reads each weight once, faster than the processor's own prefetching supplies them.
+/// Decoding keeps a low tile from running far enough ahead of its loads. With f32 weights it does,
+/// and these hints would only slow it.
 void ContractionSchedule::prefetch_stream(const Place& place, const Index& position,
                                           int64_t steps) {
   const int64_t element = size_of(c_.columns[0].dtype());
