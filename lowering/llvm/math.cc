@@ -159,7 +159,9 @@ Value* MathEmitter::apply_float(Fn fn, std::span<Value* const> x) {
 /// constant. If both chose `b`, LLVM 19 would merge them, and mistake `|x| > 0` for `x > 0`.
 Value* MathEmitter::extreme(bool largest, Value* a, Value* b) {
   Value* chosen = b_.CreateSelect(largest ? b_.CreateFCmpOGT(b, a) : b_.CreateFCmpOLT(b, a), b, a);
-  return b_.CreateSelect(b_.CreateFCmpUNO(b, b), llvm::ConstantFP::getNaN(b->getType()), chosen);
+  // Choosing the NaN whose bits are all set takes just an `or` with the mask.
+  return b_.CreateSelect(b_.CreateFCmpUNO(b, b), llvm::Constant::getAllOnesValue(b->getType()),
+                         chosen);
 }
 
 Value* MathEmitter::apply_integer(Fn fn, bool is_signed, std::span<Value* const> x) {
