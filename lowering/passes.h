@@ -34,6 +34,9 @@ Function pack_weights(const Function& function, const Target& target);
 Function fuse_stages(const Function& function, const Target& target, const SizeHints& hints,
                      const Remarks& remarks);
 
+/// For a CPU, joins the Computes that find ranges and make codes to those that make their rows.
+Function fuse_rows(const Function& function, const Target& target, const SizeHints& hints);
+
 /// Replaces each SortRows, which is host code, with a loop of compare-and-exchange steps, or of
 /// reductions if it wants only a few rows.
 Function sort_by_networks(const Function& function);

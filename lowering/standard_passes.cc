@@ -66,6 +66,10 @@ Function fuse_stages_for_target(const Function& f, Context c) {
   return fuse_stages(f, c.target, c.hints, c.remarks);
 }
 
+Function fuse_rows_for_target(const Function& f, Context c) {
+  return fuse_rows(f, c.target, c.hints);
+}
+
 Function narrow_products_for_target(const Function& f, Context c) {
   return narrow_products(f, c.target, c.remarks);
 }
@@ -167,6 +171,8 @@ std::vector<Pass> standard_passes() {
            "Stores constants in fewer bits where that is exact"},
           only_if(is_for_cpu, {"fuse-stages", fuse_stages_for_target,
                                "CPU: runs several stages, as of attention, a tile at a time"}),
+          only_if(is_for_cpu, {"fuse-rows", fuse_rows_for_target,
+                               "CPU: quantizes each row in the kernel that makes it"}),
           only_if(is_for_gpu, required({"bind-threads", bind_threads,
                                         "GPU: binds hand-written kernels to threads"})),
           only_if(is_for_gpu,

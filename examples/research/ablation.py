@@ -13,9 +13,9 @@ import supple
 WIDTH = 128
 LEFT_OUT = {
     "all passes": [],
-    "no fusion": ["fuse", "fuse-stages"],
+    "no fusion": ["fuse", "fuse-stages", "fuse-rows"],
     "no memory planning": ["overwrite-dead-inputs", "plan-memory"],
-    "neither": ["fuse", "fuse-stages", "overwrite-dead-inputs", "plan-memory"],
+    "neither": ["fuse", "fuse-stages", "fuse-rows", "overwrite-dead-inputs", "plan-memory"],
 }
 
 

@@ -4,8 +4,9 @@
 
 namespace supple::ops {
 
-Staged Staged::of(const std::vector<Compute>& stages, std::vector<int64_t> tile) {
-  Staged staged{.tile = std::move(tile)};
+Staged Staged::of(const std::vector<Compute>& stages, std::vector<int64_t> tile,
+                  std::vector<int64_t> stored) {
+  Staged staged{.tile = std::move(tile), .stored = std::move(stored)};
   for (const Compute& stage : stages) {
     staged.ranks.push_back(std::ssize(stage.shape));
     staged.sizes.insert(staged.sizes.end(), stage.shape.begin(), stage.shape.end());
@@ -24,22 +25,29 @@ std::vector<Compute> Staged::stages() const {
     if (rank < 0 || rank > sizes.end() - next) fail("the sizes don't fit the ranks");
     const auto first = values.begin() + std::ssize(all);
     const bool is_last = all.size() + 1 == ranks.size();
-    if (!is_last && first->dtype() != DType::F32) fail("only f32 passes between stages");
     all.push_back({{next, next + rank}, {first, is_last ? values.end() : first + 1}});
     next += rank;
   }
   if (tile.size() != ranks.back() || std::ranges::any_of(tile, [](int64_t n) { return n < 0; })) {
     fail("the tile needs a size for each axis of the results");
   }
+  int64_t previous = -1;
+  for (const int64_t stage : stored) {
+    if (stage <= previous || stage + 1 >= std::ssize(all))
+      fail("the stored stages must be in order, and come before the last");
+    previous = stage;
+  }
   return all;
 }
 
 std::vector<Operand> Staged::define(Definition& d, std::vector<Operand> sources) const {
+  const size_t inputs = sources.size();
   std::vector<Operand> results;
   for (const Compute& stage : stages()) {
     results = stage.define(d, sources);
     sources.push_back(results[0]);
   }
+  for (const int64_t stage : stored) results.push_back(sources[inputs + stage]);
   return results;
 }
 

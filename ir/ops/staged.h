@@ -5,8 +5,8 @@
 namespace supple::ops {
 
 /// (inputs...): Computes that run in turn on one tile of the results at a time, so that what passes
-/// between them is never stored whole. Each but the last gives one f32 tensor, which is a further
-/// source for the later ones. The last gives the results.
+/// between them stays in the cache. Each but the last gives one tensor, which is a further source
+/// for the later ones. The results are those of the last, and then the `stored` tensors.
 struct Staged {
   static constexpr auto name = "staged";
   static constexpr size_t most_stages = 8;
@@ -14,14 +14,21 @@ struct Staged {
   std::vector<int64_t> ranks;
   Shape sizes;
   std::vector<Expr> values;
-  /// The most that a tile has along each axis of the results, or 0 for the whole axis.
+  /// The most that a tile has along each axis of the last stage, or 0 for the whole axis.
   std::vector<int64_t> tile;
+  /// The earlier stages that are results too, in order. Tiles cut them along the same axes.
+  std::vector<int64_t> stored;
 
-  static Staged of(const std::vector<Compute>& stages, std::vector<int64_t> tile);
+  static Staged of(const std::vector<Compute>& stages, std::vector<int64_t> tile,
+                   std::vector<int64_t> stored);
   std::vector<Compute> stages() const;
 
   Attributes attributes() {
-    return {{"ranks", &ranks}, {"sizes", &sizes}, {"tile", &tile}, {"values", &values}};
+    return {{"ranks", &ranks},
+            {"sizes", &sizes},
+            {"tile", &tile},
+            {"stored", &stored},
+            {"values", &values}};
   }
   std::vector<Operand> define(Definition& d, std::vector<Operand> sources) const;
 };

@@ -10,8 +10,6 @@
 // Attention repeats no work. Layers recompute the halo of each band, so a branch runs them apart on
 // small images.
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -23,6 +21,7 @@
 #include "ir/ops/staged.h"
 #include "ir/rewriter.h"
 #include "lowering/cpu/boxes.h"
+#include "lowering/cpu/joined_stages.h"
 #include "lowering/cpu/schedules.h"
 #include "lowering/passes.h"
 #include "transforms/analysis/contractions.h"
@@ -94,7 +93,6 @@ class GroupFinder {
   }
 
   const std::vector<Group>& groups() const { return groups_; }
-  const Vars& values() const { return values_; }
 
  private:
   void add_stage(const Binding& binding, const ops::Compute& compute) {
@@ -316,54 +314,21 @@ class GroupFinder {
 };
 
 struct Fused {
-  ops::Staged op;
-  Vars args;
-  /// Of each stage.
-  std::vector<std::string> origins;
+  cpu::JoinedStages joined;
   Cond pays;
 };
 
-Fused describe(const Group& group, const Vars& values) {
-  Fused fused{.pays = group.pays};
-  Vars made;
-  for (auto stage = group.stages.rbegin(); stage != group.stages.rend(); ++stage) {
-    const Binding& binding = *(*stage)->binding;
-    for (const Var& arg : binding.args) {
-      if (std::ranges::count(made, arg) + std::ranges::count(fused.args, arg) == 0)
-        fused.args.push_back(arg);
-    }
-    made.push_back(binding.results[0]);
-    fused.origins.push_back(binding.origin);
-  }
-  Vars sources = fused.args;
-  sources.insert(sources.end(), made.begin(), made.end());
-  std::vector<ops::Compute> stages;
-  for (auto stage = group.stages.rbegin(); stage != group.stages.rend(); ++stage) {
-    const ops::Compute& compute = (*stage)->compute;
-    stages.push_back({compute.shape, transform(compute.values, [&](const Expr& node) {
-                        if (node.kind() != Expr::Kind::Load) return node;
-                        return load(
-                            node.dtype(),
-                            std::ranges::find(sources, values[node.source()]) - sources.begin(),
-                            node.index());
-                      })});
-  }
-  fused.op = ops::Staged::of(stages, group.tile);
-  return fused;
+Fused describe(const Group& group) {
+  std::vector<const Binding*> bindings;
+  for (const Stage* stage : group.stages) bindings.insert(bindings.begin(), stage->binding);
+  return {cpu::JoinedStages::of(bindings, group.tile, {}), group.pays};
 }
 
-Vars emit_together(Rewriter& rewriter, const Fused& fused) {
-  std::vector<std::string> origins = fused.origins;
-  std::erase(origins, "");
-  rewriter.builder().set_origin(fmt::format("{}", fmt::join(origins, ", ")));
-  return rewriter.builder().emit_all(rewriter.map(Op(fused.op)), rewriter.map(fused.args));
-}
-
-Vars emit_apart(Rewriter& rewriter, const Fused& fused) {
-  const Op op = rewriter.map(Op(fused.op));
-  Vars sources = rewriter.map(fused.args);
+Vars emit_apart(Rewriter& rewriter, const cpu::JoinedStages& joined) {
+  const Op op = rewriter.map(Op(joined.op));
+  Vars sources = rewriter.map(joined.args);
   Vars results;
-  auto origin = fused.origins.begin();
+  auto origin = joined.origins.begin();
   for (const ops::Compute& stage : op.as<ops::Staged>()->stages()) {
     rewriter.builder().set_origin(*origin++);
     results = emit_compute(rewriter.builder(), stage.shape, stage.values, sources);
@@ -384,7 +349,7 @@ Function fuse_stages(const Function& function, const Target& target, const SizeH
     const GroupFinder finder(block, flow, target, hints, stores);
     for (const Group& group : finder.groups()) {
       for (const Stage* stage : group.stages) plan[stage->binding];
-      plan[group.stages[0]->binding] = describe(group, finder.values());
+      plan[group.stages[0]->binding] = describe(group);
     }
   };
   plan_block(*function.body);
@@ -399,8 +364,8 @@ Function fuse_stages(const Function& function, const Target& target, const SizeH
     const Fused& fused = *found->second;
     return rewriter.builder().if_else(
         fused.pays.map([&](const Dim& size) { return rewriter.map(size); }),
-        [&] { return emit_together(rewriter, fused); },
-        [&] { return emit_apart(rewriter, fused); });
+        [&] { return fused.joined.emit(rewriter); },
+        [&] { return emit_apart(rewriter, fused.joined); });
   });
 }
 

@@ -200,12 +200,31 @@ class LoopNest {
     inside = inside.substitute(indices(at));
     at.emplace_back();
     auto vectors = [&](const Exprs& values) {
-      b_.vector_loop(count, widen_for_latency(lanes_, values), [&](const Dim& lane) {
-        at.back() = start + lane;
-        store(at, values);
-      });
+      const int64_t width = widen_for_latency(lanes_, values);
+      const auto run = [&](const Dim& first, const Dim& length) {
+        b_.vector_loop(length, width, [&](const Dim& lane) {
+          at.back() = first + lane;
+          store(at, values);
+        });
+      };
+      const int64_t block = find_block(width);
+      if (block == 0) return run(start, count);
+      b_.loop(Kind::Serial, "block", count / block,
+              [&](const Dim& i) { run(start + i * block, block); });
     };
     b_.branch(inside, [&] { vectors(unguarded); }, [&] { vectors(nest_.values); });
+  }
+
+  /// If blocks of whole vectors along a row share a load, as of a scale: their size. Otherwise 0. A
+  /// loop over the blocks makes it one load, and no gather.
+  int64_t find_block(int64_t width) const {
+    for (const Expr& read : nodes_of_kind(nest_.values, Expr::Kind::Load)) {
+      const int64_t size = group_size({read}, nest_.axes.back());
+      if (size > 1 && size % width == 0 && row_piece % size == 0 &&
+          nest_.extents.back() % size == 0)
+        return size;
+    }
+    return 0;
   }
 
   static bool uses_bound_symbol(const Cond& condition) {

@@ -1,11 +1,11 @@
-// The CPU's schedule for a group of stages, which fuse-stages has made.
+// The CPU's schedule for a group of stages, which fuse-stages or fuse-rows has made.
 //
 //   staged(s = f(x), y = g(s))   =>   parallel band:
 //                                       local = f(x) on the box that g reads
 //                                       y[band] = g(local)
 //
-// Each stage gets its usual schedule, run by one thread. It costs each thread a buffer for each
-// box.
+// Each stage gets its usual schedule, run by one thread. A stored stage writes its box of an
+// output, where the later ones read it. Any other costs each thread a buffer for its box.
 
 #include <fmt/format.h>
 
@@ -21,7 +21,7 @@ namespace {
 using Kind = LoopBuilder::Kind;
 
 /// Threads share the tiles. For each, every stage runs its usual schedule on the box that the later
-/// ones need, and leaves it in the thread's own memory.
+/// ones need.
 class StagedSchedule {
  public:
   StagedSchedule(const ops::Staged& staged, const Sources& sources, const Placement& placement,
@@ -33,7 +33,13 @@ class StagedSchedule {
         target_(target),
         hints_(hints),
         b_(sources, placement.whole, stages_.back().values, 1),
-        boxes_(stages_.size()) {
+        boxes_(stages_.size()),
+        buffers_(stages_.size()),
+        stored_(staged.stored) {
+    for (const int64_t stage : stored_) {
+      buffers_[stage] =
+          b_.buffer("out", loops::Buffer::Role::Output, type_of(stage, stages_[stage].shape));
+    }
     for (int64_t& size : tile_) {
       if (size > 1) size = choices.pick("band", size, {(size + 1) / 2, size * 2, size * 4});
     }
@@ -80,12 +86,37 @@ class StagedSchedule {
       readers.push_back({&stages_[stage], boxes_[stage]});
       Box& box = boxes_[stage - 1] =
           box_read(readers, source_of(stage - 1), stages_[stage - 1].shape);
+      if (is_stored(stage - 1)) expect_own_share(stage - 1);
       for (size_t axis = 0; axis < box.size(); ++axis) {
-        if (box[axis] == Stretch::all_of(stages_[stage - 1].shape[axis])) continue;
+        // Under another name, a stretch of the tile itself could not be joined with it.
+        if (box[axis] == Stretch::all_of(stages_[stage - 1].shape[axis]) ||
+            (axis < tile_.size() && box[axis] == boxes_.back()[axis])) {
+          continue;
+        }
         box[axis].start = b_.let("from", box[axis].start);
         box[axis].count = b_.let("count", box[axis].count);
       }
     }
+  }
+
+  /// The tiles must write each element of a stored stage, and no two the same.
+  void expect_own_share(size_t stage) const {
+    const Shape& shape = stages_[stage].shape;
+    for (size_t axis = 0; axis < std::max(shape.size(), tile_.size()); ++axis) {
+      const bool is_cut = axis < tile_.size() && tile_[axis] > 0;
+      if (is_cut && (axis >= shape.size() || shape[axis] != stages_.back().shape[axis]))
+        fail("stored stage {} differs from the last along axis {}, which tiles cut", stage, axis);
+      if (axis >= shape.size()) continue;
+      const Stretch own = is_cut ? boxes_.back()[axis] : Stretch::all_of(shape[axis]);
+      if (boxes_[stage][axis] != own)
+        fail("along axis {}, a tile must read just its own part of stored stage {}", axis, stage);
+    }
+  }
+
+  bool is_stored(size_t stage) const { return std::ranges::count(stored_, stage) > 0; }
+
+  TensorType type_of(size_t stage, const Shape& shape) const {
+    return {stages_[stage].values[0].dtype(), shape};
   }
 
   int64_t source_of(size_t stage) const {
@@ -99,22 +130,22 @@ class StagedSchedule {
     std::vector<int64_t> buffers(sources.size());
     std::iota(buffers.begin(), buffers.end(), 0);
     for (size_t i = 0; i < stage; ++i) {
-      sources.push_back({f32(counts_of(boxes_[i]))});
-      buffers.push_back(locals_[i]);
+      sources.push_back({type_of(i, is_stored(i) ? stages_[i].shape : counts_of(boxes_[i]))});
+      buffers.push_back(buffers_[i]);
     }
 
-    Placement placement = Placement::all_of(counts);
-    if (stage + 1 < stages_.size()) {
-      locals_.push_back(
-          b_.buffer("stage", loops::Buffer::Role::Local, f32({element_count(bounds_of(box))})));
-      buffers.push_back(locals_.back());
-    } else {
-      placement = placement_;
+    const bool is_last = stage + 1 == stages_.size();
+    Placement placement =
+        is_last ? placement_ : Placement::all_of(is_stored(stage) ? stages_[stage].shape : counts);
+    if (is_last || is_stored(stage)) {
       for (size_t axis = 0; axis < box.size(); ++axis)
         placement.start[axis] = placement.start[axis] + box[axis].start;
-      for (size_t i = 0; i < stages_[stage].values.size(); ++i)
-        buffers.push_back(std::ssize(sources_) + i);
+    } else {
+      buffers_[stage] = b_.buffer("stage", loops::Buffer::Role::Local,
+                                  type_of(stage, {element_count(bounds_of(box))}));
     }
+    for (size_t i = 0; i < stages_[stage].values.size(); ++i)
+      buffers.push_back(is_last ? std::ssize(sources_) + i : buffers_[stage]);
     Choices usual;
     const ops::Compute part{counts, values_in_box(stage)};
     const loops::Kernel kernel = schedule_compute(part, sources, placement, target_, hints_, usual);
@@ -122,14 +153,16 @@ class StagedSchedule {
     b_.run_serially(kernel, buffers);
   }
 
-  /// With positions, its own and those in earlier stages, counted from the corners of the boxes.
+  /// With positions, its own and those in local buffers, counted from the corners of the boxes.
   Exprs values_in_box(size_t stage) const {
     Index at = axis_symbols(boxes_[stage].size());
     for (size_t axis = 0; axis < at.size(); ++axis) at[axis] = at[axis] + boxes_[stage][axis].start;
     const Exprs values =
         transform(substitute(stages_[stage].values, at_index(at)), [&](const Expr& node) {
           if (node.kind() != Expr::Kind::Load || node.source() < sources_.size()) return node;
-          const Box& box = boxes_[node.source() - sources_.size()];
+          const size_t earlier = node.source() - sources_.size();
+          if (is_stored(earlier)) return node;
+          const Box& box = boxes_[earlier];
           Index index = node.index();
           for (size_t axis = 0; axis < index.size(); ++axis)
             index[axis] = index[axis] - box[axis].start;
@@ -152,7 +185,9 @@ class StagedSchedule {
   const SizeHints& hints_;
   LoopBuilder b_;
   std::vector<Box> boxes_;
-  std::vector<int64_t> locals_;
+  /// Where each stage but the last leaves its results.
+  std::vector<int64_t> buffers_;
+  std::vector<int64_t> stored_;
   std::vector<std::string> schedules_;
 };
 

@@ -229,7 +229,10 @@ Cost cost_of(const Op& op, const std::vector<TensorType>& inputs) {
     const std::vector<ops::Compute> stages = staged->stages();
     ExprCounter counter(inputs);
     for (const ops::Compute& stage : stages) counter.add(stage.shape, stage.values);
-    return counter.total() + Cost{0, written_bytes(stages.back().shape, stages.back().values)};
+    Dim written = written_bytes(stages.back().shape, stages.back().values);
+    for (const int64_t stage : staged->stored)
+      written = written + written_bytes(stages[stage].shape, stages[stage].values);
+    return counter.total() + Cost{0, written};
   }
   // A Scan or a Scatter: the result is like the first input, and the last one is merged into it.
   Cost cost{0, inputs[0].bytes()};

@@ -1,0 +1,52 @@
+// Turns the computes that fuse-stages or fuse-rows has chosen into one `staged` operator.
+
+#include "lowering/cpu/joined_stages.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "transforms/analysis/access.h"
+
+namespace supple::cpu {
+
+JoinedStages JoinedStages::of(const std::vector<const Binding*>& stages, std::vector<int64_t> tile,
+                              std::vector<int64_t> stored) {
+  JoinedStages joined;
+  Vars made;
+  for (const Binding* stage : stages) {
+    for (const Var& arg : stage->args) {
+      if (std::ranges::count(made, arg) + std::ranges::count(joined.args, arg) == 0)
+        joined.args.push_back(arg);
+    }
+    made.push_back(stage->results[0]);
+    joined.origins.push_back(stage->origin);
+  }
+  for (const int64_t stage : stored) joined.stored.push_back(made[stage]);
+
+  Vars sources = joined.args;
+  sources.insert(sources.end(), made.begin(), made.end());
+  std::vector<ops::Compute> computes;
+  for (const Binding* stage : stages) {
+    const ops::Compute& compute = *stage->op.as<ops::Compute>();
+    const Exprs values = transform(compute.values, [&](const Expr& node) {
+      if (node.kind() != Expr::Kind::Load) return node;
+      const auto source = std::ranges::find(sources, stage->args[node.source()]);
+      return load(node.dtype(), source - sources.begin(), node.index());
+    });
+    computes.push_back({compute.shape, values});
+  }
+  joined.op = ops::Staged::of(computes, std::move(tile), std::move(stored));
+  return joined;
+}
+
+Vars JoinedStages::emit(Rewriter& rewriter) const {
+  std::vector<std::string> nodes = origins;
+  std::erase(nodes, "");
+  // Stages of one node follow each other.
+  nodes.erase(std::ranges::unique(nodes).begin(), nodes.end());
+  rewriter.builder().set_origin(fmt::format("{}", fmt::join(nodes, ", ")));
+  return rewriter.builder().emit_all(rewriter.map(Op(op)), rewriter.map(args));
+}
+
+}  // namespace supple::cpu

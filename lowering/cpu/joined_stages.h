@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/ops/staged.h"
+#include "ir/rewriter.h"
+
+namespace supple::cpu {
+
+/// Bindings of Computes, as one Staged. It refers to the values of the function being rewritten.
+struct JoinedStages {
+  ops::Staged op;
+  Vars args;
+  /// Of each stage.
+  std::vector<std::string> origins;
+  /// What the stored stages gave.
+  Vars stored;
+
+  /// `tile` and `stored` are as in Staged.
+  static JoinedStages of(const std::vector<const Binding*>& stages, std::vector<int64_t> tile,
+                         std::vector<int64_t> stored);
+
+  Vars emit(Rewriter& rewriter) const;
+};
+
+}  // namespace supple::cpu
