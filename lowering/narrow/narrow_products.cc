@@ -7,7 +7,7 @@
 // integers, the products are summed in i32: see integer_sums.cc. Otherwise constant codes are
 // decoded within the sum, as above. Two factors of 16-bit floats stay so where the target has an
 // instruction for them. Other readers of a dequantized table decode just what they read. A
-// depthwise convolution has no reuse to repay decoding, so constant folding widens its weights.
+// depthwise convolution has no neighbours along K to form words of, so it decodes its weights too.
 
 #include <algorithm>
 
@@ -121,12 +121,12 @@ Var narrow_product(BlockBuilder& b, const ops::Compute& compute, Vars args, cons
     std::swap(rows, columns);
     std::swap(product->rows, product->columns);
   }
-  if (!reuses_rows(compute.shape, product->rows, product->columns)) {
-    if (has_constant_codes(columns)) why_not = "it is depthwise, so its weights are widened too";
-    return {};
-  }
-
   const CodedSum sum{b, args, tracer, compute.shape, total.dtype(), total.bound(), total.extents()};
+  if (!reuses_rows(compute.shape, product->rows, product->columns)) {
+    if (has_constant_codes(columns)) why_not = "it is depthwise";
+    return are_weights(columns, tracer, b, args) ? sum_decoded(sum, product->rows, *columns)
+                                                 : Var();
+  }
   // Between two activations, floats need no packing into words, and attention stays one kernel.
   if (has_integer_codes(rows) && has_integer_codes(columns) &&
       (has_constant_codes(columns) || !is_float(total.dtype()))) {

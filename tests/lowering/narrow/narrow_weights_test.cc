@@ -68,6 +68,17 @@ TEST(NarrowWeights, CodesStayBytesHoweverTheyAreDecodedAndRead) {
   }
 }
 
+TEST(NarrowWeights, TheCodesOfADepthwiseConvolutionStayBytes) {
+  const Function function = model_with({{"q", random_bytes(DType::I8, {500, 1, 3, 3})},
+                                        {"s", random_scales({500, 1, 1, 1}, 0.01)},
+                                        {"z", Tensor::scalar<int8_t>(3)}},
+                                       "x: f32[1, 500, h, 6]", R"(
+    w = dequantize(q, s, z)  y = conv(x, w, groups=500, pad_before=[1, 1], pad_after=[1, 1])
+    return y)");
+  EXPECT_EQ(constant_bytes(function), 500 * (9 + sizeof(float)));
+  EXPECT_TRUE(is_right_for(function, {random_tensor(DType::F32, {1, 500, 5, 6})}));
+}
+
 TEST(NarrowWeights, AProductWithHalvedWeightsHasTheSameBits) {
   const Function function = times_weights(random_halves(DType::F16, {129, 48}, 1));
   EXPECT_EQ(constant_bytes(function), 129 * 48 * 2);
