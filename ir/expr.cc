@@ -74,8 +74,9 @@ constexpr auto functions = std::to_array<FnInfo>({
     {"pairs_u8_i8", 2, Takes::Words},
     {"add_pairs", 2, Takes::Words},
     {"widen_pair", 1, Takes::HalfWords, DType::U32},
+    {"count_ones", 1, Takes::Words, DType::U32},
 });
-static_assert(functions.size() == static_cast<size_t>(Fn::WidenPair) + 1);
+static_assert(functions.size() == static_cast<size_t>(Fn::CountOnes) + 1);
 
 bool accepts(Takes takes, DType dtype) {
   switch (takes) {

@@ -60,7 +60,7 @@ enum class Fn : uint8_t {
   ShiftRight,  ///< likewise; a signed integer keeps its sign
   Select,      ///< evaluates all three operands
 
-  // These take a u32 as a *word* of four bytes or two halves, the lowest first. They are what one
+  // These take a u32 as a *word* of four bytes or two halves, the lowest first. Most are what one
   // lane of a multiply-accumulate instruction does.
   DotU8I8,  ///< the i32 sum of the products of the parts, as are DotI8 and DotI16
   DotI8,
@@ -70,6 +70,7 @@ enum class Fn : uint8_t {
   PairsU8I8,  ///< a word of two i16, each the sum of two neighbouring products; it saturates
   AddPairs,   ///< adds two such words half by half; it wraps
   WidenPair,  ///< takes a u16 of two i8, and gives them as a word of two i16
+  CountOnes,  ///< how many bits of a word are set
 };
 
 constexpr bool takes_words(Fn fn) { return fn >= Fn::DotU8I8; }

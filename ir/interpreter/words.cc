@@ -44,6 +44,7 @@ Cell apply_to_word(Fn fn, Cell a, Cell b) {
     case Fn::PairsU8I8: return word_of(saturated_pair(0), saturated_pair(2));
     case Fn::AddPairs: return word_of(a + b, (a >> 16) + (b >> 16));
     case Fn::WidenPair: return word_of(parts_of<int8_t>(a)[0], parts_of<int8_t>(a)[1]);
+    case Fn::CountOnes: return std::popcount(static_cast<uint32_t>(a));
     default: internal_error("{} does not take words", name_of(fn));
   }
 }

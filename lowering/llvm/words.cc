@@ -35,6 +35,7 @@ Value* MathEmitter::apply_to_words(const Expr& node, std::span<Value* const> x, 
     Value* bytes = parts_of(x[0], DType::I8);
     return words_of(b_.CreateSExt(bytes, shaped(b_.getInt16Ty(), bytes)), x[0]);
   }
+  if (node.is(Fn::CountOnes)) return b_.CreateUnaryIntrinsic(llvm::Intrinsic::ctpop, x[0]);
   if (node.is(Fn::AddPairs))
     return pinned(
         words_of(b_.CreateAdd(parts_of(x[0], DType::I16), parts_of(x[1], DType::I16)), x[0]));

@@ -8,6 +8,7 @@
 // The instruction is the first in the table that takes these types. One that sums pairs in 16 bits
 // stays in 16 bits for as many steps as the weights allow. If it could saturate, each term gets a
 // test of its row against bounds on the panel's weights, and an exact form for when that fails.
+// Rows of i16 meet it as bytes, except for a few marked words: see mark_words.cc.
 // Rows whose depth is not contiguous, or no multiple of a word, are copied.
 
 #include <algorithm>
@@ -18,6 +19,7 @@
 #include "lowering/kernels/instructions.h"
 #include "lowering/kernels/rearranger.h"
 #include "lowering/narrow/coded_sum.h"
+#include "lowering/narrow/mark_words.h"
 #include "lowering/narrow/pair_sums.h"
 #include "lowering/passes.h"
 #include "transforms/analysis/contractions.h"
@@ -27,10 +29,8 @@ namespace {
 
 /// Fewer steps in 16 bits don't repay moving their sums to memory.
 constexpr int64_t least_short_steps = 4;
-
-Expr add_halves(const Expr& pairs) {
-  return call(Fn::DotI16, {pairs, integer_literal(DType::U32, 0x00010001)});
-}
+/// Sharing makes the bounds a sixty-fourth of the weights, and few more rows fail the test.
+constexpr int64_t panels_per_bound = 4;
 
 DType unsigned_of_size(int64_t bytes) {
   return bytes == 1 ? DType::U8 : bytes == 2 ? DType::U16 : DType::U32;
@@ -55,7 +55,8 @@ class WordFormer {
     const Expr columns = cast(wide, c_.columns[0]);
     const Expr& term = c_.product.inner.values()[0];
     if (term != rows * columns && term != columns * rows) return std::nullopt;
-    width_ = cpu::choose_tile(target, c_.dtype(), compute_.shape[c_.column_axis]).columns();
+    width_ = cpu::choose_tile(target, c_.dtype(), compute_.shape[c_.column_axis]).columns() *
+             panels_per_bound;
     for (const Instruction* instruction : instructions_of(target)) {
       if (takes(*instruction)) return form_for(*instruction);
     }
@@ -70,7 +71,10 @@ class WordFormer {
     const DType wide = is_float(instruction.sum) ? DType::F32 : DType::I32;
     if (!takes_words(instruction.fn) || wide != c_.product.inner.dtype()) return false;
     has_risk_ = false;
-    widens_columns_ = instruction.second == DType::I16 && columns == DType::I8;
+    marks_rows_ = instruction.sum == DType::I16 && constant && can_mark_rows();
+    if (marks_rows_) return true;
+    widens_columns_ =
+        instruction.second == DType::I16 && size_of(columns) == 1 && columns != DType::Bool;
     columns_first_ = rows != instruction.first;
     const bool matches =
         columns_first_ ? constant && columns == instruction.first && rows == instruction.second
@@ -92,6 +96,14 @@ class WordFormer {
     }
     return !has_risk_ || (!c_.is_in_blocks() && length_.constant() >= least_tested_depth &&
                           c_.batch_axes == batch_axes_of(c_.columns[0]));
+  }
+
+  bool can_mark_rows() const {
+    return c_.rows.dtype() == DType::I16 && c_.columns[0].dtype() == DType::U8 &&
+           !c_.is_in_blocks() && element_count(c_.depth_extents) == length_ &&
+           c_.rows.kind() == Expr::Kind::Load && c_.rows.index().back() == k_ &&
+           b_.shape_of(args_[c_.rows.source()]).back() == length_ &&
+           repays_marks(length_, compute_.shape[c_.column_axis] * std::ssize(c_.sums));
   }
 
   std::vector<int64_t> batch_axes_of(const Expr& read) const {
@@ -120,6 +132,15 @@ class WordFormer {
                  dot(masked(rows, 0x00ff00ff)) + dot(masked(rows, 0xff00ff00)));
   }
 
+  Expr multiply(const Instruction& instruction, const Expr& rows, Expr columns) const {
+    if (widens_columns_) {
+      columns = call(Fn::WidenPair, {columns});
+      if (c_.columns[0].dtype() == DType::U8)
+        columns = call(Fn::And, {columns, integer_literal(DType::U32, 0x00ff00ff)});
+    }
+    return call(instruction.fn, columns_first_ ? Exprs{columns, rows} : Exprs{rows, columns});
+  }
+
   std::optional<Exprs> form_for(const Instruction& instruction) {
     depth_ = instruction.depth;
     const bool is_padded = c_.rows.kind() == Expr::Kind::Guard;
@@ -131,7 +152,9 @@ class WordFormer {
         })) {
       return std::nullopt;
     }
-    Expr rows = row_words(load_in(c_.rows), *row_axis);
+    const std::optional<MarkedRows> marked =
+        marks_rows_ ? std::optional(MarkedRows(b_, args_, c_.rows)) : std::nullopt;
+    Expr rows = marked ? Expr() : row_words(load_in(c_.rows), *row_axis);
     if (is_padded) rows = guard(c_.rows.condition(), rows, literal(rows.dtype(), 0));
     const int64_t packed = copy_words(c_.columns[0], *column_axis, false);
     const int64_t bounds = std::ssize(args_);
@@ -140,14 +163,13 @@ class WordFormer {
 
     Exprs sums;
     for (size_t i = 0; i < c_.sums.size(); ++i) {
-      Expr columns =
+      const Expr columns =
           load(args_[packed].tensor().dtype, packed, word_index(c_.columns[i], *column_axis));
-      if (widens_columns_) columns = call(Fn::WidenPair, {columns});
-      const Expr product =
-          call(instruction.fn, columns_first_ ? Exprs{columns, rows} : Exprs{rows, columns});
+      const Expr term = marked      ? marked->times(columns)
+                        : has_risk_ ? guarded_term(rows, columns, bounds, i)
+                                    : multiply(instruction, rows, columns);
       const Expr inner = match_product(c_.sums[i], sources_of(b_, args_)).value().inner;
-      const Expr words =
-          sum_words(inner, has_risk_ ? guarded_term(rows, columns, bounds, i) : product);
+      const Expr words = sum_words(inner, term);
       sums.push_back(replace(c_.sums[i], inner, words));
     }
     return replace(compute_.values, [&](const Expr& node) {
@@ -254,13 +276,14 @@ class WordFormer {
   Vars& args_;
   Dim k_;
   Dim length_;
-  /// Of a panel.
+  /// Of the columns that share their bounds.
   int64_t width_ = 0;
 
   // How the chosen instruction takes the operands.
   int64_t depth_ = 1;
   bool columns_first_ = false;
   bool widens_columns_ = false;
+  bool marks_rows_ = false;
   int64_t safe_steps_ = 0;
   /// Whether some bytes of the rows would saturate it.
   bool has_risk_ = false;

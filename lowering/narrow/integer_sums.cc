@@ -15,6 +15,7 @@
 #include "lowering/cpu/pad_rows.h"
 #include "lowering/kernels/instructions.h"
 #include "lowering/narrow/coded_sum.h"
+#include "lowering/narrow/mark_words.h"
 #include "lowering/narrow/pair_sums.h"
 
 namespace supple {
@@ -140,16 +141,36 @@ class IntegerSum {
     types.longest_run = count_safe_steps(types.rows, weights) * instruction.depth;
     if (types.longest_run > 0) return types;
     const auto unsafe = types.rows == DType::U8 ? share_of_unsafe_pairs(weights) : std::nullopt;
-    return unsafe && *unsafe <= most_unsafe_share() ? std::optional(types) : std::nullopt;
+    if (unsafe && *unsafe <= most_unsafe_share()) return types;
+    if (constant && can_mark_rows())
+      return OperandTypes{DType::I16, DType::U8, weights_.fits(DType::U8) ? 0 : -128};
+    return std::nullopt;
+  }
+
+  /// Marks pay if most codes are near their zero point, on either side of it, as those of computed
+  /// activations are. Codes from outside may be spread evenly, as pixels are.
+  bool can_mark_rows() const {
+    Dim columns = 1;
+    for (size_t axis = 0; axis < s_.shape.size(); ++axis) {
+      if (!rows_.codes.uses(axis_symbol(axis))) columns = columns * s_.shape[axis];
+    }
+    const Dim& depth = s_.depth_extents.back();
+    return block_ == 0 && element_count(s_.depth_extents) == depth &&
+           repays_marks(depth, columns) && rows_.inside == Cond(true) &&
+           (!rows_.zero || is_scalar(rows_.zero)) && !has_small_codes() &&
+           s_.builder.producer<ops::Compute>(s_.args[rows_.codes.source()]) != nullptr;
+  }
+
+  /// Whether the zero point is near the least code, as after a ReLU.
+  bool has_small_codes() const {
+    return s_.tracer.range_of(rows_.zero).high - CodeRange::of(rows_.codes.dtype()).low <= 32;
   }
 
   /// Where pairs could saturate, the kernel tests each row and repairs it. That pays if few rows
-  /// need it: if the weights have few such pairs, or the rows are mostly small, as after a ReLU.
+  /// need it: if the weights have few such pairs, or the rows are mostly small.
   double most_unsafe_share() const {
     if (s_.depth_extents.back().constant().value_or(0) < least_tested_depth) return 0;
-    const int64_t lowest_code = CodeRange::of(rows_.codes.dtype()).low;
-    const bool are_small = s_.tracer.range_of(rows_.zero).high - lowest_code <= 32;
-    return are_small ? 0.1 : 0.002;
+    return has_small_codes() ? 0.1 : 0.002;
   }
 
   std::optional<OperandTypes> choose_types(const Target& target) const {

@@ -18,11 +18,13 @@ using Sizes = std::vector<int64_t>;
 uint64_t any_seed(Maker& m) { return m.below(INT32_MAX); }
 DType any_byte(Maker& m) { return m.any_of({DType::U8, DType::I8}); }
 DType any_half(Maker& m) { return m.any_of({DType::F16, DType::BF16}); }
-int64_t any_depth(Maker& m) { return m.any_of({3, 32, 64, 64, 77, 96, 100, 128, 130, 256}); }
+int64_t any_depth(Maker& m) { return m.any_of({3, 32, 64, 64, 77, 96, 100, 128, 130, 140, 256}); }
 
 /// A number of columns, mostly enough for weights of that depth to be stored narrow.
 int64_t width_for(Maker& m, int64_t depth) {
   if (depth < 32 || m.one_in(6)) return m.fixed_size();
+  // So many are needed for rows to be marked.
+  if (depth > 128 && m.one_in(2)) return m.any_of({256, 261});
   return (least_narrowed_elements + depth - 1) / depth + m.any_of({0, 0, 1, 8});
 }
 

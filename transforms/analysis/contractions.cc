@@ -54,7 +54,8 @@ Expr multiplication_in(const Expr& term) {
       term.operands()[1].kind() == Expr::Kind::Literal) {
     return term.operands()[0];
   }
-  const bool is_dot = takes_words(term.fn()) && !term.is(Fn::AddPairs) && !term.is(Fn::WidenPair);
+  const bool is_dot =
+      takes_words(term.fn()) && term.operands().size() == 2 && !term.is(Fn::AddPairs);
   return term.is(Fn::Multiply) || is_dot ? term : Expr();
 }
 

@@ -50,7 +50,8 @@ ContractionSchedule::ContractionSchedule(const ops::Compute& compute,
       row_extents_(extents_of(c_.row_axes)),
       row_offset_(offset_of(load_in(c_.rows), sources)),
       row_valid_(c_.rows.kind() == Expr::Kind::Guard ? c_.rows.condition() : Cond(true)),
-      decodes_(c_.product.columns != c_.columns[0] && static_shape(c_.depth_extents)) {
+      decodes_(c_.product.columns != c_.columns[0] && static_shape(c_.depth_extents)),
+      marked_(match_marked_terms(c_)) {
   if (const Fn fn = c_.product.term.fn(); fn == Fn::DotI16 || fn == Fn::PairsU8I8) {
     // Beside the columns and a broadcast word, a product and a constant may need a register each.
     const int64_t room = (target.vector_registers - tile_.vectors - 3) / tile_.vectors;
@@ -123,8 +124,10 @@ loops::Kernel ContractionSchedule::build() {
     const Dim tile_count = b_.let("tiles", blocks.size(block));
     first_row_ = b_.let("first_row", tiles.start(first_tile));
     multiply_block(tiles, first_tile, tile_count, rows);
-    if (!finishes_tiles_)
-      finish_rows(first_row_, b_.let("rows", tiles.start(first_tile + tile_count) - first_row_), 0);
+    if (finishes_tiles_) return;
+    const Dim block_rows = b_.let("rows", tiles.start(first_tile + tile_count) - first_row_);
+    if (marked_) repair_marked(block_rows);
+    finish_rows(first_row_, block_rows, 0);
   });
 
   // With few rows, the time goes to streaming the columns.
@@ -188,12 +191,12 @@ void ContractionSchedule::multiply_block(const EvenSplit& tiles, const Dim& firs
         const Dim height = b_.let("height", tiles.size(first_tile + tile));
         const Place place{sum, pass, tile, row,
                           sum * block_elements() + (row - first_row_) * tile_.columns()};
-        if (c_.product.risk) {
+        if (tests_risks()) {
           risks_ = b_.local("risks", DType::U32, tile_.lanes);
           each_element(1, [&](const Dim& lane) { b_.store(risks_, lane, literal(DType::U32, 0)); });
         }
         multiply(place, height);
-        if (c_.product.risk) repair_tile(place, height);
+        if (tests_risks()) repair_tile(place, height);
         if (!finishes_tiles_) return;
         b_.branch(lt(height, tile_.rows - 1) || !is_full_panel(),
                   [&] { finish_rows(row, height, place.sums_offset); });

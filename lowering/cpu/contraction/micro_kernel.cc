@@ -236,7 +236,7 @@ void ContractionSchedule::accumulate(const Place& place, const std::vector<Row>&
     b_.loop(Kind::Serial, "k", extent % steps,
             [&](const Dim& k) { step(extent / steps * steps + k, 0); });
   }
-  if (c_.product.risk) note_risks(place, rows, readers, run);
+  if (tests_risks()) note_risks(place, rows, readers, run);
 }
 
 int64_t ContractionSchedule::count_unrolled_steps(const Place& place, int64_t height,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "lowering/cpu/contraction/marks.h"
 #include "lowering/cpu/contraction/panel.h"
 #include "lowering/cpu/contraction/splits.h"
 #include "lowering/cpu/schedules.h"
@@ -103,6 +104,10 @@ class ContractionSchedule {
                   const std::vector<RowReader>& readers, const Index& run);
   void repair_tile(const Place& place, const Dim& height);
   void if_any_lane(int64_t buffer, const std::function<void()>& body);
+  bool tests_risks() const { return c_.product.risk && !marked_; }
+
+  /// Adds the repairs to the sums of a block's rows. It is in marks.cc.
+  void repair_marked(const Dim& rows);
 
   const ops::Compute& compute_;
   Dim output_offset_;
@@ -117,6 +122,7 @@ class ContractionSchedule {
   Cond row_valid_;
   /// Whether the weights are not used as they are loaded.
   bool decodes_;
+  std::optional<MarkedTerms> marked_;
 
   bool columns_outermost_;
   bool prefetches_;

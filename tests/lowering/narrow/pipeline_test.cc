@@ -53,8 +53,16 @@ Function requantized(const std::string& rows) {
     steps = divide(p, step)  whole = round(steps)  y = cast(whole, to=i8)  return y)");
 }
 
+Function marked_rows(const std::string& rows) {
+  return model_with({{"w", random_bytes(DType::I8, {case_depth, 260})}},
+                    fmt::format("x: f32[{}, 160]", rows), R"(
+    codes, scales = quantize_rows(x)  a = cast(codes, to=i32)  b = cast(w, to=i32)
+    y = matmul(a, b)  return y)");
+}
+
 const NarrowCase narrow_cases[] = {
     {"RepairedRows", repaired_rows, DType::U8},
+    {"MarkedRows", marked_rows, DType::F32},
     {"IntegerBlocks", [](const std::string& rows) { return blocks_of_nibbles(rows, "a"); },
      DType::F32},
     {"DecodedBlocks", [](const std::string& rows) { return blocks_of_nibbles(rows, "x"); },
