@@ -40,7 +40,7 @@ Dim count_rows(const Shape& shape, size_t axes) {
   return element_count(Shape(shape.begin(), shape.begin() + axes));
 }
 
-/// Or words of them.
+/// Whether it holds narrow integers, or words of them.
 bool holds_codes(const Var& value) {
   const DType dtype = value.tensor().dtype;
   return is_integer(dtype) && (size_of(dtype) <= 2 || dtype == DType::U32);
@@ -59,13 +59,22 @@ bool is_step_of_quantizing(const Binding& binding) {
          std::ranges::any_of(post_order(compute_in(binding).values), finds_extremes);
 }
 
-/// How many leading axes a compute can spare. Its schedule needs the last for vectors, and a
-/// window's also the one before, along which neighbours share loads.
-size_t count_outer_axes(const ops::Compute& compute) {
+/// How many leading axes a compute can spare. Its schedule needs the last for vectors, any along
+/// which a row's loads are contiguous, and for a window the last but one, where neighbours share
+/// loads.
+size_t count_outer_axes(const ops::Compute& compute, const Sources& sources) {
   const bool has_window =
       std::ranges::any_of(nodes_of_kind(compute.values, Expr::Kind::Reduce),
                           [](const Expr& sum) { return sum.bound().size() > 1; });
-  return compute.shape.size() - std::min<size_t>(compute.shape.size(), has_window ? 2 : 1);
+  size_t axes = compute.shape.size() - std::min<size_t>(compute.shape.size(), has_window ? 2 : 1);
+  for (const Expr& read : nodes_of_kind(compute.values, Expr::Kind::Load)) {
+    if (!read.uses(axis_symbol(axes)) && std::ranges::none_of(read.symbols(), is_bound_symbol))
+      continue;
+    for (size_t axis = 0; axis < axes; ++axis) {
+      if (stride_of(read, axis_symbol(axis), sources) == Dim(1)) axes = axis;
+    }
+  }
+  return axes;
 }
 
 /// Along how many of its leading axes `reader` takes `value` at its own position.
@@ -78,6 +87,11 @@ size_t count_aligned_axes(const Binding& reader, const Var& value) {
     size_t axis = 0;
     while (axis < axes && (read.index()[axis] == axis_symbol(axis) || shape[axis] == 1)) ++axis;
     axes = axis;
+    // A diagonal would narrow the row itself.
+    for (size_t outer = 0; outer < axes; ++outer) {
+      const auto uses_it = [&](const Dim& index) { return index.uses(axis_symbol(outer).name()); };
+      if (std::ranges::count_if(read.index(), uses_it) > 1) axes = outer;
+    }
   }
   return axes;
 }
@@ -155,6 +169,10 @@ class RowFuser {
            !plan_.contains(&binding);
   }
 
+  size_t outer_axes_of(const Binding& binding) const {
+    return count_outer_axes(compute_in(binding), sources_of(flow_, binding.args));
+  }
+
   std::optional<Contraction> contraction_in(const Binding& binding) const {
     const ops::Compute& compute = compute_in(binding);
     return match_contraction(compute.shape, compute.values, sources_of(flow_, binding.args));
@@ -171,7 +189,7 @@ class RowFuser {
   }
 
   RowGroup gather(const Block& block, size_t last) const {
-    RowGroup group{{&block.bindings[last]}, count_outer_axes(compute_in(block.bindings[last]))};
+    RowGroup group{{&block.bindings[last]}, outer_axes_of(block.bindings[last])};
     std::unordered_set<Var> needed_sooner;
     for (size_t at = last; at-- > 0 && last - at <= farthest_producer;) {
       const Binding& binding = block.bindings[at];
@@ -202,7 +220,7 @@ class RowFuser {
     }
     if (!is_read || group.stages.size() == ops::Staged::most_stages) return std::nullopt;
     group.stages.insert(group.stages.begin(), &producer);
-    group.axes = std::min(group.axes, count_outer_axes(compute_in(producer)));
+    group.axes = std::min(group.axes, outer_axes_of(producer));
     while (group.axes > 0 && row_bytes(group) < least_row_bytes) --group.axes;
     const bool fits = group.axes > 0 && row_bytes(group) <= cache_bytes_ / 4;
     return fits ? std::optional(group) : std::nullopt;

@@ -9,6 +9,10 @@ namespace supple {
 
 inline Expr i32(int64_t number) { return integer_literal(DType::I32, number); }
 inline Expr i32(const Expr& integer) { return cast(DType::I32, integer); }
+inline Expr masked(const Expr& word, uint32_t mask) {
+  return call(Fn::And, {word, integer_literal(DType::U32, mask)});
+}
+
 /// The i32 sum of the two i16 in a word.
 inline Expr add_halves(const Expr& pairs) {
   return call(Fn::DotI16, {pairs, integer_literal(DType::U32, 0x00010001)});

@@ -7,7 +7,7 @@
 //
 // The instruction is the first in the table that takes these types. One that sums pairs in 16 bits
 // stays in 16 bits for as many steps as the weights allow. If it could saturate, each term gets a
-// test of its row against bounds on the panel's weights, and an exact form for when that fails.
+// test of its row against bounds on nearby weights, and an exact form for when that fails.
 // Rows of i16 meet it as bytes, except for a few marked words: see mark_words.cc.
 // Rows whose depth is not contiguous, or no multiple of a word, are copied.
 
@@ -29,8 +29,8 @@ namespace {
 
 /// Fewer steps in 16 bits don't repay moving their sums to memory.
 constexpr int64_t least_short_steps = 4;
-/// Sharing makes the bounds a sixty-fourth of the weights, and few more rows fail the test.
-constexpr int64_t panels_per_bound = 4;
+/// Sharing makes the bounds smaller, but more rows then fail the test.
+constexpr int64_t panels_per_bound = 2;
 
 DType unsigned_of_size(int64_t bytes) {
   return bytes == 1 ? DType::U8 : bytes == 2 ? DType::U16 : DType::U32;
@@ -56,7 +56,7 @@ class WordFormer {
     const Expr& term = c_.product.inner.values()[0];
     if (term != rows * columns && term != columns * rows) return std::nullopt;
     width_ = cpu::choose_tile(target, c_.dtype(), compute_.shape[c_.column_axis]).columns() *
-             panels_per_bound;
+             std::max<int64_t>(panels_per_bound / std::ssize(c_.sums), 1);
     for (const Instruction* instruction : instructions_of(target)) {
       if (takes(*instruction)) return form_for(*instruction);
     }
@@ -112,18 +112,15 @@ class WordFormer {
     return axes;
   }
 
-  /// The exact term of sum number `sum`: from one instruction where the bounds show that it does
+  /// The exact term: from one instruction where the bounds show that it does
   /// not saturate, and else from two, with one byte of each pair at a time.
-  Expr guarded_term(const Expr& rows, const Expr& columns, int64_t bounds, int64_t sum) const {
-    Index at{sum};
+  Expr guarded_term(const Expr& rows, const Expr& columns, int64_t bounds) const {
+    Index at;
     for (int64_t axis = 0; axis < std::ssize(compute_.shape); ++axis) {
       const Dim index = axis_symbol(axis);
       at.push_back(axis == c_.column_axis ? index / width_ : c_.columns[0].uses(index) ? index : 0);
     }
     at.insert(at.end(), c_.depth.begin(), c_.depth.end());
-    const auto masked = [](const Expr& word, uint32_t mask) {
-      return call(Fn::And, {word, integer_literal(DType::U32, mask)});
-    };
     const auto dot = [&](const Expr& bytes) {
       return add_halves(call(Fn::PairsU8I8, {bytes, columns}));
     };
@@ -135,8 +132,7 @@ class WordFormer {
   Expr multiply(const Instruction& instruction, const Expr& rows, Expr columns) const {
     if (widens_columns_) {
       columns = call(Fn::WidenPair, {columns});
-      if (c_.columns[0].dtype() == DType::U8)
-        columns = call(Fn::And, {columns, integer_literal(DType::U32, 0x00ff00ff)});
+      if (c_.columns[0].dtype() == DType::U8) columns = masked(columns, 0x00ff00ff);
     }
     return call(instruction.fn, columns_first_ ? Exprs{columns, rows} : Exprs{rows, columns});
   }
@@ -166,7 +162,7 @@ class WordFormer {
       const Expr columns =
           load(args_[packed].tensor().dtype, packed, word_index(c_.columns[i], *column_axis));
       const Expr term = marked      ? marked->times(columns)
-                        : has_risk_ ? guarded_term(rows, columns, bounds, i)
+                        : has_risk_ ? guarded_term(rows, columns, bounds)
                                     : multiply(instruction, rows, columns);
       const Expr inner = match_product(c_.sums[i], sources_of(b_, args_)).value().inner;
       const Expr words = sum_words(inner, term);

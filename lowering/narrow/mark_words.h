@@ -23,7 +23,7 @@ class MarkedRows {
   Expr is_unmarked(const Index& at) const;
 
   Index at_;
-  int64_t quads_;
+  int64_t pairs_;
   int64_t marks_;
   int64_t bytes_;
 };

@@ -81,20 +81,17 @@ Tensor bound_unsafe_pairs(const std::vector<ByteWeights>& sums, int64_t column_a
 
   std::vector<int64_t> words = static_shape(shape).value();
   words.back() /= word_bytes;
-  words.insert(words.begin(), std::ssize(sums));
-  Tensor bounds = Tensor::uninitialized(DType::U32, words);
-  std::byte* next = bounds.data();
+  Expr largest = i32(0);
   for (const ByteWeights& weights : sums) {
     const Dim& k = weights.depth.back();
     const Expr size =
         where(is_unsafe(weights, k / 2), call(Fn::Abs, {weight_at(weights, k)}), i32(0));
-    const Expr largest = reduce(simple_reducer(Fn::Max, DType::I32), {lane}, {width},
-                                {guard(lt(column, columns), substitute(size, at), i32(0))});
-    const Expr half = cast(DType::U8, (largest + i32(1)) / i32(2));
-    const Tensor bytes = evaluate(compute_of(shape, half), {weights.constant.value()})[0];
-    next = std::copy_n(bytes.data(), bytes.bytes(), next);
+    largest = call(Fn::Max, {largest, guard(lt(column, columns), substitute(size, at), i32(0))});
   }
-  return bounds;
+  largest = reduce(simple_reducer(Fn::Max, DType::I32), {lane}, {width}, {largest});
+  const Expr half = cast(DType::U8, (largest + i32(1)) / i32(2));
+  const Tensor bytes = evaluate(compute_of(shape, half), {first.constant.value()})[0];
+  return {DType::U32, words, bytes.data(), bytes.owner()};
 }
 
 }  // namespace supple

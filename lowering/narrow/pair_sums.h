@@ -33,12 +33,12 @@ std::optional<double> share_of_unsafe_pairs(const ByteWeights& weights);
 
 /// A sum of fewer products along its last index is too short to test a vector of them at a time.
 inline constexpr int64_t least_tested_depth = 32;
-/// The bits of `pairs_u8_i8(bytes, bounds)` that are set if the bytes may saturate in that panel.
+/// The bits of `pairs_u8_i8(bytes, bounds)` that are set if the bytes may saturate in that group.
 inline constexpr uint32_t risk_bits = 0x40004000;
 
-/// The words of bounds for each panel of `width` columns, as [sum, the result's axes, depth...],
-/// where the column axis counts panels. A bound is half the largest magnitude of the panel's
-/// weights that belong to unsafe pairs. There is one ByteWeights for each sum.
+/// The words of bounds for each group of `width` columns, as [the result's axes, depth...], where
+/// the column axis counts groups. A bound is half the largest magnitude of the group's weights that
+/// belong to unsafe pairs. The sums, which load from one constant, share the bounds.
 Tensor bound_unsafe_pairs(const std::vector<ByteWeights>& sums, int64_t column_axis, int64_t width);
 
 }  // namespace supple

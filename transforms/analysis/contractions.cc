@@ -162,7 +162,7 @@ std::optional<Product> match_product(const Expr& sum, const Sources& sources) {
   if (inner != sum && !std::ranges::all_of(sum.bound(), steps)) return std::nullopt;
   if (risk && !is_formula(replace(sum.values()[0], rows, literal(rows.dtype(), 0))))
     return std::nullopt;
-  return Product{inner, rows, columns, term, risk};
+  return Product{inner, rows, columns, term, risk, risk ? sum.values()[0].operands()[2] : Expr()};
 }
 
 Expr multiplication_of(const Expr& sum) {

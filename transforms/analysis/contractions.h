@@ -26,10 +26,11 @@ struct Product {
   Expr rows;
   /// The whole of the other factor. Its first load has the weights, and any others are constants.
   Expr columns;
-  /// The term of the inner sum. If there is a `risk`, which is a word, the true term is this only
-  /// where that is 0.
+  /// The term of the inner sum. If there is a `risk`, which is a word, this is right only where
+  /// that is 0. The slower `exact` is right everywhere.
   Expr term;
   Expr risk;
+  Expr exact;
 };
 /// The columns are the constant factor if there is just one, and else the second.
 std::optional<Product> match_product(const Expr& sum, const Sources& sources);

@@ -51,7 +51,7 @@ ContractionSchedule::ContractionSchedule(const ops::Compute& compute,
       row_offset_(offset_of(load_in(c_.rows), sources)),
       row_valid_(c_.rows.kind() == Expr::Kind::Guard ? c_.rows.condition() : Cond(true)),
       decodes_(c_.product.columns != c_.columns[0] && static_shape(c_.depth_extents)),
-      marked_(match_marked_terms(c_)) {
+      marks_(find_marks(c_)) {
   if (const Fn fn = c_.product.term.fn(); fn == Fn::DotI16 || fn == Fn::PairsU8I8) {
     // Beside the columns and a broadcast word, a product and a constant may need a register each.
     const int64_t room = (target.vector_registers - tile_.vectors - 3) / tile_.vectors;
@@ -123,11 +123,11 @@ loops::Kernel ContractionSchedule::build() {
     const Dim first_tile = b_.let("first_tile", blocks.start(block));
     const Dim tile_count = b_.let("tiles", blocks.size(block));
     first_row_ = b_.let("first_row", tiles.start(first_tile));
-    multiply_block(tiles, first_tile, tile_count, rows);
-    if (finishes_tiles_) return;
     const Dim block_rows = b_.let("rows", tiles.start(first_tile + tile_count) - first_row_);
-    if (marked_) repair_marked(block_rows);
-    finish_rows(first_row_, block_rows, 0);
+    const Cond is_exact = marks_ ? has_many_marks(block_rows) : Cond(false);
+    multiply_block(tiles, first_tile, tile_count, rows, is_exact);
+    if (marks_) b_.branch(!is_exact, [&] { repair_marked(block_rows); });
+    if (!finishes_tiles_) finish_rows(first_row_, block_rows, 0);
   });
 
   // With few rows, the time goes to streaming the columns.
@@ -163,24 +163,26 @@ Substitution ContractionSchedule::at_row(const Index& row) const {
 }
 
 void ContractionSchedule::multiply_block(const EvenSplit& tiles, const Dim& first_tile,
-                                         const Dim& tile_count, const Dim& rows) {
+                                         const Dim& tile_count, const Dim& rows,
+                                         const Cond& is_exact) {
   prefetch_stride_ = b_.let("stride", min(ceil_div(tile_.columns(), tile_count),
                                           cache_line_bytes / size_of(c_.columns[0].dtype())));
   // The split is even, so a fixed number of rows comes in at most two heights.
   const int64_t least = rows.constant() ? std::max<int64_t>(*tiles.length.constant(), 1) : 1;
   const int64_t most = !rows.constant() ? tile_.rows : least + (tiles.longer != 0 ? 1 : 0);
   const auto multiply = [&](Place place, const Dim& height) {
-    if (!decoded_) return pick_height(place, height, least, most);
+    const auto tile = [&](int64_t fixed) { multiply_tile(place, fixed); };
+    if (!decoded_) return pick_height(height, least, most, tile);
     // Of several tiles, each is at least half as tall as it could be.
     b_.branch(
         eq(place.tile, 0),
         [&] {
           place.weights = Weights::Keeping;
-          pick_height(place, height, least, most);
+          pick_height(height, least, most, tile);
         },
         [&] {
           place.weights = Weights::Kept;
-          pick_height(place, height, std::max(least, (tile_.rows + 1) / 2), most);
+          pick_height(height, std::max(least, (tile_.rows + 1) / 2), most, tile);
         });
   };
   b_.loop(Kind::Serial, "sum", sums(), [&](const Dim& sum) {
@@ -191,12 +193,14 @@ void ContractionSchedule::multiply_block(const EvenSplit& tiles, const Dim& firs
         const Dim height = b_.let("height", tiles.size(first_tile + tile));
         const Place place{sum, pass, tile, row,
                           sum * block_elements() + (row - first_row_) * tile_.columns()};
+        const auto quickly = [&] { multiply(place, height); };
         if (tests_risks()) {
           risks_ = b_.local("risks", DType::U32, tile_.lanes);
-          each_element(1, [&](const Dim& lane) { b_.store(risks_, lane, literal(DType::U32, 0)); });
+          pick_height(height, least, most, [&](int64_t fixed) { count_risks(place, fixed); });
+          multiply_despite_risks(place, height, quickly);
+        } else {
+          b_.branch(is_exact, [&] { multiply_exactly(place, height); }, quickly);
         }
-        multiply(place, height);
-        if (tests_risks()) repair_tile(place, height);
         if (!finishes_tiles_) return;
         b_.branch(lt(height, tile_.rows - 1) || !is_full_panel(),
                   [&] { finish_rows(row, height, place.sums_offset); });
@@ -205,12 +209,11 @@ void ContractionSchedule::multiply_block(const EvenSplit& tiles, const Dim& firs
   });
 }
 
-void ContractionSchedule::pick_height(const Place& place, const Dim& height, int64_t least,
-                                      int64_t most) {
-  if (most == least) return multiply_tile(place, most);
+void ContractionSchedule::pick_height(const Dim& height, int64_t least, int64_t most,
+                                      const std::function<void(int64_t)>& body) {
+  if (most == least) return body(most);
   b_.branch(
-      eq(height, most), [&] { multiply_tile(place, most); },
-      [&] { pick_height(place, height, least, most - 1); });
+      eq(height, most), [&] { body(most); }, [&] { pick_height(height, least, most - 1, body); });
 }
 
 std::vector<Substitution> ContractionSchedule::locate_rows(const Dim& first, int64_t count) {

@@ -204,15 +204,15 @@ void ContractionSchedule::accumulate(const Place& place, const std::vector<Row>&
       });
     }
     for (size_t r = 0; r < rows.size(); ++r) {
-      const Expr factor = readers[r](inner);
+      const Expr term =
+          place.is_exact
+              ? read_term(c_.product.exact, place, rows[r], readers[r], position)
+              : replace({c_.product.term}, [&, factor = readers[r](inner)](const Expr& node) {
+                  return node == c_.rows ? factor : node == c_.product.columns ? columns : Expr();
+                })[0];
       each_element(tile_.vectors, [&](const Dim& column) {
-        const Expr product = replace({c_.product.term}, [&](const Expr& node) {
-          return node == c_.rows              ? factor
-                 : node == c_.product.columns ? at_column(columns, column)
-                                              : Expr();
-        })[0];
         const Dim i = (split * rows.size() + r) * tile_.columns() + column;
-        b_.store(accumulators, i, call(add, {b_.read(accumulators, i), product}));
+        b_.store(accumulators, i, call(add, {b_.read(accumulators, i), at_column(term, column)}));
       });
     }
   };
@@ -236,7 +236,6 @@ void ContractionSchedule::accumulate(const Place& place, const std::vector<Row>&
     b_.loop(Kind::Serial, "k", extent % steps,
             [&](const Dim& k) { step(extent / steps * steps + k, 0); });
   }
-  if (tests_risks()) note_risks(place, rows, readers, run);
 }
 
 int64_t ContractionSchedule::count_unrolled_steps(const Place& place, int64_t height,

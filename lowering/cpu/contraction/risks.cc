@@ -1,8 +1,8 @@
 // Runs a contraction whose terms have a fast form that is right for nearly all rows.
 //
-//   sum(k, risk(a, k) == 0 ? fast : exact)   =>   sums = sum(k, fast)
-//                                                 if any risk in the tile:
-//                                                   where there is one: sums += exact - fast
+//   sum(k, risk(a, k) == 0 ? fast : exact)   =>   if the tile has many risks: sums = sum(k, exact)
+//                                                 else: sums = sum(k, fast)
+//                                                       where there is one: sums += exact - fast
 //
 // The risk is the same for a whole panel, so it is tested with vectors along K, at a small part of
 // the cost of the products. form-words makes such terms, for `vpmaddubsw`, which saturates.
@@ -20,37 +20,71 @@ Expr ContractionSchedule::read_term(const Expr& part, const Place& place, const 
                  reader(position.back()));
 }
 
-void ContractionSchedule::note_risks(const Place& place, const std::vector<Row>& rows,
-                                     const std::vector<RowReader>& readers, const Index& run) {
-  const int64_t found = b_.local("found", DType::U32, tile_.lanes);
-  each_element(1, [&](const Dim& lane) { b_.store(found, lane, b_.read(risks_, lane)); });
-  const auto test = [&](const Dim& first, const Dim& count) {
-    b_.vector_loop(count, tile_.lanes, [&](const Dim& lane) {
-      Index position = run;
-      position.push_back(first + lane);
-      Expr bits;
-      for (size_t r = 0; r < rows.size(); ++r) {
-        const Expr own = read_term(c_.product.risk, place, rows[r], readers[r], position);
-        bits = bits ? call(Fn::Or, {bits, own}) : own;
-      }
-      b_.store(found, lane, call(Fn::Or, {b_.read(found, lane), bits}));
-    });
-  };
-  const Dim extent = pass_extents().back();
-  b_.loop(Kind::Serial, "k", extent / tile_.lanes,
-          [&](const Dim& k) { test(k * tile_.lanes, tile_.lanes); });
-  if (extent % tile_.lanes != 0) test(extent / tile_.lanes * tile_.lanes, extent % tile_.lanes);
-  each_element(1, [&](const Dim& lane) { b_.store(risks_, lane, b_.read(found, lane)); });
+void ContractionSchedule::count_risks(const Place& place, int64_t height) {
+  const int64_t counts = b_.local("counts", DType::U32, tile_.lanes);
+  each_element(1, [&](const Dim& lane) { b_.store(counts, lane, literal(DType::U32, 0)); });
+  const std::vector<Row> rows = rows_from(place.row, height);
+  each_run([&](const Index& run) {
+    std::vector<RowReader> readers;
+    for (const Row& row : rows) readers.push_back(read_run(row, place.pass, run));
+    const auto test = [&](const Dim& first, const Dim& count) {
+      b_.vector_loop(count, tile_.lanes, [&](const Dim& lane) {
+        Index position = run;
+        position.push_back(first + lane);
+        Expr bits;
+        for (size_t r = 0; r < rows.size(); ++r) {
+          const Expr own = read_term(c_.product.risk, place, rows[r], readers[r], position);
+          bits = bits ? call(Fn::Or, {bits, own}) : own;
+        }
+        b_.store(counts, lane, b_.read(counts, lane) + cast(DType::U32, cast(DType::Bool, bits)));
+      });
+    };
+    const Dim extent = pass_extents().back();
+    b_.loop(Kind::Serial, "k", extent / tile_.lanes,
+            [&](const Dim& k) { test(k * tile_.lanes, tile_.lanes); });
+    if (extent % tile_.lanes != 0) test(extent / tile_.lanes * tile_.lanes, extent % tile_.lanes);
+  });
+  each_element(1, [&](const Dim& lane) { b_.store(risks_, lane, b_.read(counts, lane)); });
 }
 
-void ContractionSchedule::if_any_lane(int64_t buffer, const std::function<void()>& body) {
+Expr ContractionSchedule::combine_lanes(Fn fn, int64_t buffer) {
   for (int64_t half = tile_.lanes / 2; half >= 1; half /= 2) {
     b_.vector_loop(half, half, [&](const Dim& lane) {
-      b_.store(buffer, lane, call(Fn::Or, {b_.read(buffer, lane), b_.read(buffer, lane + half)}));
+      b_.store(buffer, lane, call(fn, {b_.read(buffer, lane), b_.read(buffer, lane + half)}));
     });
   }
-  const Dim any = b_.look_up(cast(DType::I64, cast(DType::Bool, b_.read(buffer, 0))), 2);
-  b_.branch(ne(any, 0), body);
+  return b_.read(buffer, 0);
+}
+
+void ContractionSchedule::multiply_despite_risks(const Place& place, const Dim& height,
+                                                 const std::function<void()>& multiply) {
+  // A repair takes about as long as this many steps of a whole tile.
+  constexpr int64_t steps_per_repair = 12;
+  const Dim steps = element_count(pass_extents());
+  const Dim risks = b_.look_up(cast(DType::I64, combine_lanes(Fn::Add, risks_)), steps + 1);
+  b_.branch(
+      gt(risks, steps / steps_per_repair), [&] { multiply_exactly(place, height); },
+      [&] {
+        multiply();
+        b_.branch(gt(risks, 0), [&] { repair_tile(place, height); });
+      });
+}
+
+void ContractionSchedule::multiply_exactly(const Place& place, const Dim& height) {
+  const auto multiply = [&](const Dim& first, int64_t count) {
+    Place part = place;
+    part.row = place.row + first;
+    part.sums_offset = place.sums_offset + first * tile_.columns();
+    part.is_exact = true;
+    multiply_tile(part, count);
+  };
+  // Marked rows share the weights that these terms unpack, which take the registers of one row.
+  const int64_t together = marks_ ? tile_.rows - 1 : 1;
+  b_.loop(Kind::Serial, "r", height / together,
+          [&](const Dim& i) { multiply(i * together, together); });
+  if (together == 1) return;
+  b_.loop(Kind::Serial, "r", height % together,
+          [&](const Dim& r) { multiply(height / together * together + r, 1); });
 }
 
 void ContractionSchedule::repair_tile(const Place& place, const Dim& height) {
@@ -70,7 +104,8 @@ void ContractionSchedule::repair_tile(const Place& place, const Dim& height) {
       each_element(1, [&](const Dim& lane) { b_.store(found, lane, literal(DType::U32, 0)); });
       b_.vector_loop(count, tile_.lanes,
                      [&](const Dim& lane) { b_.store(found, lane, read(c_.product.risk, lane)); });
-      if_any_lane(found, [&] {
+      const Expr any = cast(DType::Bool, combine_lanes(Fn::Or, found));
+      b_.branch(ne(b_.look_up(cast(DType::I64, any), 2), 0), [&] {
         b_.loop(Kind::Serial, "k", count, [&](const Dim& step) {
           const Expr missed = read(error, step);
           each_element(tile_.vectors, [&](const Dim& column) {
@@ -81,12 +116,10 @@ void ContractionSchedule::repair_tile(const Place& place, const Dim& height) {
       });
     });
   };
-  if_any_lane(risks_, [&] {
-    b_.loop(Kind::Serial, "r", height, [&](const Dim& r) {
-      const Row row = rows_from(place.row + r, 1)[0];
-      each_run(
-          [&](const Index& run) { repair_run(row, place.sums_offset + r * tile_.columns(), run); });
-    });
+  b_.loop(Kind::Serial, "r", height, [&](const Dim& r) {
+    const Row row = rows_from(place.row + r, 1)[0];
+    each_run(
+        [&](const Index& run) { repair_run(row, place.sums_offset + r * tile_.columns(), run); });
   });
 }
 

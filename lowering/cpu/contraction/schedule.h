@@ -41,6 +41,8 @@ class ContractionSchedule {
     Dim row;
     Dim sums_offset;
     Weights weights = Weights::Panel;
+    /// Whether it takes the product's exact terms.
+    bool is_exact = false;
   };
 
   /// A row's offset and its guard, in terms of the depth indices.
@@ -52,6 +54,8 @@ class ContractionSchedule {
 
   /// Loads a row's element at a position along the last depth index.
   using RowReader = std::function<Expr(const Dim&)>;
+  /// Takes a row's number in its block, the row, the position of a mask's first bit, and the mask.
+  using MaskVisitor = std::function<void(const Dim&, const Row&, const Dim&, const Expr&)>;
 
   // Blocks, tiles and the epilogue, in contraction.cc.
   static std::string name(int64_t axis) { return axis_symbol(axis).name(); }
@@ -61,8 +65,10 @@ class ContractionSchedule {
   Shape extents_of(const std::vector<int64_t>& axes) const;
   Substitution at_row(const Index& row) const;
   void multiply_block(const EvenSplit& tiles, const Dim& first_tile, const Dim& tile_count,
-                      const Dim& rows);
-  void pick_height(const Place& place, const Dim& height, int64_t least, int64_t most);
+                      const Dim& rows, const Cond& is_exact);
+  /// Branches to `body` for each height from `least` to `most`.
+  void pick_height(const Dim& height, int64_t least, int64_t most,
+                   const std::function<void(int64_t)>& body);
   /// The positions of `count` rows in turn. Only the first costs divisions.
   std::vector<Substitution> locate_rows(const Dim& first, int64_t count);
   std::vector<Row> rows_from(const Dim& first, int64_t count);
@@ -100,13 +106,23 @@ class ContractionSchedule {
   /// `part` of a term, for one row at one position within a pass.
   Expr read_term(const Expr& part, const Place& place, const Row& row, const RowReader& reader,
                  const Index& position);
-  void note_risks(const Place& place, const std::vector<Row>& rows,
-                  const std::vector<RowReader>& readers, const Index& run);
+  /// Leaves in `risks_` at how many positions of this pass some row of the tile has a risk.
+  void count_risks(const Place& place, int64_t height);
+  /// Runs `multiply` and repairs its sums, or takes the exact terms if there are many `risks`.
+  void multiply_despite_risks(const Place& place, const Dim& height,
+                              const std::function<void()>& multiply);
+  void multiply_exactly(const Place& place, const Dim& height);
   void repair_tile(const Place& place, const Dim& height);
-  void if_any_lane(int64_t buffer, const std::function<void()>& body);
-  bool tests_risks() const { return c_.product.risk && !marked_; }
+  /// Combines the lanes of a vector, which it overwrites.
+  Expr combine_lanes(Fn fn, int64_t buffer);
+  bool tests_risks() const { return c_.product.risk && !marks_; }
 
-  /// Adds the repairs to the sums of a block's rows. It is in marks.cc.
+  // Rows that have marked their own risks, in marks.cc.
+  Expr read_for_row(const Expr& part, const Row& row, const Dim& sum, const Dim& k);
+  /// Visits the first of every `stride` rows.
+  void each_mask(const Dim& rows, int64_t stride, const MaskVisitor& visit);
+  /// Whether the block's rows have so many marks that the exact terms are faster.
+  Cond has_many_marks(const Dim& rows);
   void repair_marked(const Dim& rows);
 
   const ops::Compute& compute_;
@@ -122,7 +138,8 @@ class ContractionSchedule {
   Cond row_valid_;
   /// Whether the weights are not used as they are loaded.
   bool decodes_;
-  std::optional<MarkedTerms> marked_;
+  /// The load of the rows' marks, if they have any.
+  Expr marks_;
 
   bool columns_outermost_;
   bool prefetches_;
@@ -135,7 +152,7 @@ class ContractionSchedule {
   int64_t sums_buffer_ = 0;
   /// One pass of one panel, which the first tile of a block decodes for the others.
   std::optional<int64_t> decoded_;
-  /// A vector whose bits are set where a tile's fast terms may be wrong.
+  /// A vector of counts.
   int64_t risks_ = 0;
   std::optional<Panel> reader_;
   Substitution batch_;

@@ -46,6 +46,20 @@ TEST(FuseRows, RowsThatAreNeededSoonerOrAcrossRowsStayApart) {
   }
 }
 
+TEST(FuseRows, ADiagonalOfAStoredTensorIsRight) {
+  const Function function = parse_function(R"(fn main(x: f32[b, 70, 70]) {
+    h = softmax(x)
+    codes = compute(h, shape=[b, 70, 80], values=[cast(u8, select(less(f32(0), in0[_i0, _i1, _i1]), f32(3), f32(0)))])
+    return codes, h })");
+  EXPECT_TRUE(runs_right(function, size_grid(function, {0, 2})));
+}
+
+TEST(FuseRows, TransposedRowsKeepTheirVectors) {
+  const Function function = parse_function(R"(fn main(x: f32[128, n]) {
+    h = transpose(x, order=[1, 0])  codes, scales = quantize_rows(h)  return codes, scales })");
+  EXPECT_THAT(schedules(function), ::testing::StartsWith("stencil"));
+}
+
 Function quantized_product(const std::string& x) {
   return model_with({{"w", random_codes(DType::I8, {16, 512}, -8, 8)}}, "x: " + x, R"(
     a = cast(x)  b = cast(w)  p = matmul(a, b)

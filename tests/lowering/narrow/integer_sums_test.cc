@@ -106,6 +106,21 @@ TEST(IntegerSums, EachGateOfACellIsRepaired) {
       is_right_for(function, {all_codes(DType::U8, {5, 64}, 255), one_risky_row(5, 64, 4)}));
 }
 
+TEST(IntegerSums, GatesOfAnyWidthStayTiled) {
+  for (const int64_t n : {8, 16, 64, 100}) {
+    const Function function = model_with(
+        {{"w", with_unsafe_pairs(256, 2 * n, {{0, 1}, {254, 2 * n - 1}})}}, "x: u8[5, 256]",
+        fmt::format(R"(
+          a = cast(x, to=i32)  b = cast(w, to=i32)  gates = matmul(a, b)
+          i = slice(gates, axis=1, count={0})  f = slice(gates, axis=1, start={0}, count={0})
+          y = xor(i, f)  return y)",
+                    n));
+    EXPECT_TRUE(tests_its_rows(function));
+    EXPECT_EQ(schedules(optimize(function, avx2)), "contraction") << n;
+    EXPECT_TRUE(is_right_for(function, {all_codes(DType::U8, {5, 256}, 255)}));
+  }
+}
+
 TEST(IntegerSums, EachMatrixOfABatchHasItsOwnBounds) {
   const Tensor weights = with_unsafe_pairs(3 * 64, 24, {{64, 0}, {190, 23}}).reshaped({3, 64, 24});
   const Function function = integer_model("u8[3, 5, 64]", {{"w", weights}});

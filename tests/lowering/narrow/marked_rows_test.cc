@@ -37,7 +37,7 @@ TEST(MarkedRows, AreExactWithNoMarksWithSomeAndWithAll) {
   for (const int64_t m : {0, 1, 2, 5, 7, 83})
     inputs.push_back(as_floats(random_bytes(DType::U8, {m, 300}, m)));
   for (const auto& [low, high] :
-       {std::pair(70, 130), std::pair(25, 175), std::pair(0, 0), std::pair(255, 255)})
+       {std::pair(70, 130), std::pair(28, 172), std::pair(0, 0), std::pair(255, 255)})
     inputs.push_back(as_floats(random_codes(DType::U8, {6, 300}, low, high)));
   EXPECT_TRUE(is_right_for(function, inputs));
 }
@@ -48,18 +48,19 @@ TEST(MarkedRows, EveryPairOfCodesIsExactWithTheLargestWeights) {
     weights.set_integer(k * 256, UINT8_MAX);
     weights.set_integer(k * 256 + 1, k % 2 * UINT8_MAX);
   }
-  // Each word has one pair of codes, and a pair at the zero point that can't get it marked.
+  // One word in 16 has a pair of codes, so that they are too few for exact terms throughout.
+  constexpr int64_t rows = 8192;
   for (const int64_t zero : {40, 215}) {
-    const Tensor x = as_floats(all_codes(DType::U8, {512, 512}, zero));
+    const Tensor x = as_floats(all_codes(DType::U8, {rows, 512}, zero));
     for (int64_t pair = 0; pair < 1 << 16; ++pair) {
-      const int64_t first = 4 * pair + (zero == 40 ? 0 : 2);
+      const int64_t first = 64 * pair + 4 * (pair % 13) + (zero == 40 ? 0 : 2);
       x.set_float(first, pair % 256);
       x.set_float(first + 1, static_cast<double>(pair >> 8));
     }
-    const Function function = product_of_computed_codes("f32[512, 512]", weights, zero);
+    const Function function = product_of_computed_codes("f32[m, 512]", weights, zero);
     EXPECT_TRUE(marks_its_rows(function));
     const Tensor y = runner_for(function, avx2)({x})[0];
-    for (int64_t row = 0; row < 512; ++row) {
+    for (int64_t row = 0; row < rows; ++row) {
       std::array<int64_t, 2> sums{};
       for (int64_t k = 0; k < 512; ++k) {
         const int64_t code = static_cast<int64_t>(x.float_at(row * 512 + k)) - zero;
@@ -78,7 +79,8 @@ TEST(MarkedRows, EachGateAndEachPassIsRepaired) {
         gates = matmul(a, b)  i = slice(gates, axis=1, count=130)
         f = slice(gates, axis=1, start=130, count=130)  y = xor(i, f))");
   EXPECT_TRUE(marks_its_rows(function));
-  EXPECT_TRUE(is_right_for(function, {as_floats(random_bytes(DType::U8, {3, 4400}))}));
+  EXPECT_TRUE(is_right_for(function, {as_floats(random_codes(DType::U8, {3, 4400}, 56, 200)),
+                                      as_floats(random_bytes(DType::U8, {3, 4400}))}));
 }
 
 TEST(MarkedRows, OtherWidthsOfVectorAreExactToo) {
@@ -86,8 +88,10 @@ TEST(MarkedRows, OtherWidthsOfVectorAreExactToo) {
       product_of_computed_codes("f32[2, 3, 132]", random_bytes(DType::I8, {132, 256}), 128);
   for (const char* cpu : {"x86-64-v2", "x86-64-v4"}) {
     EXPECT_TRUE(marks_its_rows(function, {.cpu = cpu}));
-    EXPECT_TRUE(
-        is_right_for(function, {as_floats(random_bytes(DType::U8, {2, 3, 132}))}, {.cpu = cpu}));
+    EXPECT_TRUE(is_right_for(function,
+                             {as_floats(random_codes(DType::U8, {2, 3, 132}, 56, 200)),
+                              as_floats(random_bytes(DType::U8, {2, 3, 132}))},
+                             {.cpu = cpu}));
   }
 }
 

@@ -127,6 +127,19 @@ def test_float16():
             np.testing.assert_allclose(got, expected, atol=2**-8 * np.abs(expected).max())
 
 
+def test_the_padding_of_a_prompt_may_hold_anything():
+    model = gqa(SEPARATE + PAST)
+    vm, session = engines(model)
+    feed = step_inputs(model, *PADDED_PROMPTS)
+    is_real = np.arange(7) <= feed["last"][:, None]
+    for filler in (np.nan, np.inf):
+        for name in "qkv":
+            feed[name][~is_real] = filler
+        got = vm.run(feed)[0][is_real]
+        assert np.isfinite(got).all()
+        models.assert_close(got, session.run(None, feed)[0][is_real])
+
+
 def test_norms_of_queries_and_keys():
     """ONNX Runtime has them only on a GPU, so the reference gets normalized inputs."""
     weights = {"q_norm": normal(16, seed=7), "k_norm": normal(16, seed=8)}

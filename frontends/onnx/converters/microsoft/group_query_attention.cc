@@ -131,6 +131,19 @@ StepHeads prepared(Node& node, const DecoderStep& step, StepHeads heads) {
   return {rotation.of(heads.queries), rotation.of(heads.keys), heads.values};
 }
 
+/// The padding of a prompt enters the cache, and gets a weight of 0, which would not cancel a NaN
+/// or an infinity.
+Value with_finite_padding(const Value& values, const DecoderStep& step) {
+  return tabulated(
+      {values, (step.lengths - step.earlier).cast(DType::I32)}, values.shape(),
+      [&](Definition&, const Operands& in, const Index& at) {
+        const Expr value = in[0](at);
+        const Expr is_real = call(Fn::Less, {cast(DType::I32, index_value(at[2])), in[1]({at[0]})});
+        const Expr is_finite = call(Fn::Less, {call(Fn::Abs, {value}), highest(value.dtype())});
+        return where(call(Fn::Or, {is_real, is_finite}), value, literal(value.dtype(), 0));
+      });
+}
+
 /// The attributes and inputs that make weights of scores.
 struct Weighting {
   double scale;
@@ -256,7 +269,8 @@ Values group_query_attention(Node& node) {
   const DecoderStep step = decoder_step(node, given);
   const StepHeads heads = prepared(node, step, given);
   const Weighting weighting = weighting_of(node, step, heads.queries);
-  const KvCache fresh{heads.keys.rounded(dtype), heads.values.rounded(dtype)};
+  const KvCache fresh{heads.keys.rounded(dtype),
+                      with_finite_padding(heads.values.rounded(dtype), step)};
   const KvCache past = past_of(node, fresh);
   const auto attention_on = [&](const KvCache& cache) {
     return CacheAttention(weighting, step, heads.queries, cache);
