@@ -99,6 +99,18 @@ Exprs order_depth(const Exprs& values, const Contraction& contraction, const Sou
   });
 }
 
+/// An index that can only be 0 is gone from the loads, but its axis may still be empty, and then so
+/// may the tensor that they read. `facts` are those of the function.
+Cond has_elements(const Contraction& contraction, Shape extents, const Analyzer& facts) {
+  extents.insert(extents.end(), contraction.depth_extents.begin(), contraction.depth_extents.end());
+  const Analyzer in_sum = within(extents, facts);
+  Cond all;
+  for (const Dim& extent : extents) {
+    if (in_sum.proves(le(extent, 1))) all = all && ge(extent, 1);
+  }
+  return all;
+}
+
 /// Lays out what `reads` load, one for each sum, as (batch..., panel, sum, depth..., column in
 /// panel), padded with zeros, so that a thread reads it front to back. Adds that to `args`, and
 /// gives the loads of it. `extents` is the result's shape.
@@ -138,7 +150,10 @@ Exprs pack_panels(BlockBuilder& b, Rearranger& rearranger, const Contraction& co
   Expr element = originals.back();
   for (auto i = std::ssize(reads) - 2; i >= 0; --i)
     element = guard(eq(sum, i), originals[i], element);
-  element = guard(lt(position, columns), element, literal(element.dtype(), 0));
+  const Cond is_read = b.constant_value(args[reads[0].source()])
+                           ? Cond()
+                           : has_elements(contraction, extents, b.facts());
+  element = guard(lt(position, columns) && is_read, element, literal(element.dtype(), 0));
   args.push_back(rearranger.emit(b, shape, element, args[reads[0].source()]));
 
   Exprs packed;

@@ -79,10 +79,9 @@ void LoopBuilder::add_loop(loops::For loop, const std::function<void()>& body) {
     scope.symbols.push_back(loop.index.name());
     if (loop.extent != 0) scope.facts.declare_index(loop.index, loop.extent);
     // A loop of at most one trip is a branch. Its index folds away, and so holds nothing inside it.
-    if (loop.kind != Kind::Vector && scope.facts.simplify(loop.index) != loop.index &&
-        !outer_facts.proves(ge(loop.extent, 1))) {
+    if (!loop.extent.constant() && scope.facts.proves(le(loop.extent, 1)) &&
+        !outer_facts.proves(ge(loop.extent, 1)))
       scope.sealed = true;
-    }
     scope.in_vector = scope.in_vector || loop.kind == Kind::Vector;
     body();
   });

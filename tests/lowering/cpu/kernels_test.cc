@@ -171,6 +171,19 @@ TEST(LoopNest, AReductionOfAtMostOneElementReadsNoneWhenEmpty) {
                          {0, 1, 3}));
 }
 
+TEST(LoopNest, NothingIsReadAlongAnEmptyAxisOfAtMostOneElement) {
+  for (const char* part : {"axis=0, count=min(n, 1)", "axis=2, count=min(n, 1)",
+                           "axis=2, start=min(m, 2), count=2 - min(m, 2)"}) {
+    const Function function = model(fmt::format(R"(fn main(x: f32[3, m, 2], z: f32[n]) {{
+      some = slice(x, {})  rows = softmax(some, axis=1)  columns = transpose(rows, order=[0, 2, 1])
+      scores = matmul(rows, columns)  weights = softmax(scores)  y = matmul(weights, rows)
+      return scores, y, rows }})",
+                                                part));
+    EXPECT_NO_THROW(compile(function, {.prove = true})) << part;
+    EXPECT_TRUE(runs_right(function, size_grid(function, {0, 1, 7}))) << part;
+  }
+}
+
 TEST(LoopNest, LongSumsDoNotDrift) {
   VM vm(compile(model(R"(fn main(x: f32[n, c]) {
     down = reduce_mean(x, axes=[0])  all = reduce_mean(x, axes=[0, 1])  return down, all })")));
