@@ -15,6 +15,7 @@
 
 #include "ir/ops/memory.h"
 #include "ir/rewriter.h"
+#include "lowering/cpu/pad_rows.h"
 #include "lowering/cpu/schedules.h"
 #include "lowering/kernels/instructions.h"
 #include "lowering/kernels/rearranger.h"
@@ -64,13 +65,15 @@ class WordFormer {
   }
 
  private:
+  bool has_risk() const { return unsafe_share_ > 0; }
+
   bool takes(const Instruction& instruction) {
     const DType rows = c_.rows.dtype();
     const DType columns = c_.columns[0].dtype();
     const auto constant = b_.constant_value(args_[c_.columns[0].source()]);
     const DType wide = is_float(instruction.sum) ? DType::F32 : DType::I32;
     if (!takes_words(instruction.fn) || wide != c_.product.inner.dtype()) return false;
-    has_risk_ = false;
+    unsafe_share_ = 0;
     marks_rows_ = instruction.sum == DType::I16 && constant && can_mark_rows();
     if (marks_rows_) return true;
     widens_columns_ =
@@ -92,10 +95,10 @@ class WordFormer {
     for (const ByteWeights& each : weights_) {
       const std::optional<double> unsafe = share_of_unsafe_pairs(each);
       if (!unsafe) return false;
-      has_risk_ = has_risk_ || *unsafe > 0;
+      unsafe_share_ = std::max(unsafe_share_, *unsafe);
     }
-    return !has_risk_ || (!c_.is_in_blocks() && length_.constant() >= least_tested_depth &&
-                          c_.batch_axes == batch_axes_of(c_.columns[0]));
+    return !has_risk() || (!c_.is_in_blocks() && length_.constant() >= least_tested_depth &&
+                           c_.batch_axes == batch_axes_of(c_.columns[0]));
   }
 
   bool can_mark_rows() const {
@@ -112,9 +115,34 @@ class WordFormer {
     return axes;
   }
 
+  /// The risk bits that a run of the rows along K can have with any weights. Many unsafe pairs mean
+  /// that the rows are mostly small, so few runs have any. Otherwise it is all the risk bits.
+  Expr screen_rows(const Expr& rows) {
+    const Expr all = integer_literal(DType::U32, risk_bits);
+    const Expr& read = load_in(rows);
+    if (unsafe_share_ <= rare_unsafe_share || read.index().back() != k_) return all;
+    Shape shape = b_.shape_of(args_[read.source()]);
+    const Dim length = std::exchange(shape.back(), 1);
+    Index at = axis_symbols(shape.size());
+    at.back() = k_;
+    const Expr bits = call(Fn::PairsU8I8, {load(DType::U32, read.source(), at),
+                                           integer_literal(DType::U32, largest_bounds)});
+    const Expr any = reduce(simple_reducer(Fn::Or, DType::U32), {k_}, {length}, {bits});
+    args_.push_back(emit_compute(b_, shape, {masked(any, risk_bits)}, args_)[0]);
+    at = read.index();
+    at.back() = 0;
+    const Expr screen = load(DType::U32, std::ssize(args_) - 1, at);
+    if (rows == read) return screen;
+    const Expr padded =
+        emit_padded_copy(b_, guard(rows.condition(), screen, literal(DType::U32, 0)),
+                         compute_.shape, c_.depth, c_.depth_extents, args_);
+    return padded ? padded : all;
+  }
+
   /// The exact term: from one instruction where the bounds show that it does
   /// not saturate, and else from two, with one byte of each pair at a time.
-  Expr guarded_term(const Expr& rows, const Expr& columns, int64_t bounds) const {
+  Expr guarded_term(const Expr& rows, const Expr& columns, int64_t bounds,
+                    const Expr& screen) const {
     Index at;
     for (int64_t axis = 0; axis < std::ssize(compute_.shape); ++axis) {
       const Dim index = axis_symbol(axis);
@@ -124,7 +152,8 @@ class WordFormer {
     const auto dot = [&](const Expr& bytes) {
       return add_halves(call(Fn::PairsU8I8, {bytes, columns}));
     };
-    const Expr risk = masked(call(Fn::PairsU8I8, {rows, load(DType::U32, bounds, at)}), risk_bits);
+    const Expr risk =
+        call(Fn::And, {call(Fn::PairsU8I8, {rows, load(DType::U32, bounds, at)}), screen});
     return where(call(Fn::Equal, {risk, literal(DType::U32, 0)}), dot(rows),
                  dot(masked(rows, 0x00ff00ff)) + dot(masked(rows, 0xff00ff00)));
   }
@@ -154,16 +183,17 @@ class WordFormer {
     if (is_padded) rows = guard(c_.rows.condition(), rows, literal(rows.dtype(), 0));
     const int64_t packed = copy_words(c_.columns[0], *column_axis, false);
     const int64_t bounds = std::ssize(args_);
-    if (has_risk_)
+    if (has_risk())
       args_.push_back(b_.constant(bound_unsafe_pairs(weights_, c_.column_axis, width_)));
+    const Expr screen = has_risk() ? screen_rows(rows) : Expr();
 
     Exprs sums;
     for (size_t i = 0; i < c_.sums.size(); ++i) {
       const Expr columns =
           load(args_[packed].tensor().dtype, packed, word_index(c_.columns[i], *column_axis));
-      const Expr term = marked      ? marked->times(columns)
-                        : has_risk_ ? guarded_term(rows, columns, bounds)
-                                    : multiply(instruction, rows, columns);
+      const Expr term = marked       ? marked->times(columns)
+                        : has_risk() ? guarded_term(rows, columns, bounds, screen)
+                                     : multiply(instruction, rows, columns);
       const Expr inner = match_product(c_.sums[i], sources_of(b_, args_)).value().inner;
       const Expr words = sum_words(inner, term);
       sums.push_back(replace(c_.sums[i], inner, words));
@@ -281,8 +311,8 @@ class WordFormer {
   bool widens_columns_ = false;
   bool marks_rows_ = false;
   int64_t safe_steps_ = 0;
-  /// Whether some bytes of the rows would saturate it.
-  bool has_risk_ = false;
+  /// Of the pairs of weights that some bytes of the rows would saturate.
+  double unsafe_share_ = 0;
   std::vector<ByteWeights> weights_;
 };
 

@@ -170,7 +170,7 @@ class IntegerSum {
   /// need it: if the weights have few such pairs, or the rows are mostly small.
   double most_unsafe_share() const {
     if (s_.depth_extents.back().constant().value_or(0) < least_tested_depth) return 0;
-    return has_small_codes() ? 0.1 : 0.002;
+    return has_small_codes() ? 0.1 : rare_unsafe_share;
   }
 
   std::optional<OperandTypes> choose_types(const Target& target) const {

@@ -35,6 +35,10 @@ std::optional<double> share_of_unsafe_pairs(const ByteWeights& weights);
 inline constexpr int64_t least_tested_depth = 32;
 /// The bits of `pairs_u8_i8(bytes, bounds)` that are set if the bytes may saturate in that group.
 inline constexpr uint32_t risk_bits = 0x40004000;
+/// Those of weights of -128.
+inline constexpr uint32_t largest_bounds = 0x40404040;
+/// With no larger a share of unsafe pairs, few rows need a repair even if their bytes are large.
+inline constexpr double rare_unsafe_share = 0.002;
 
 /// The words of bounds for each group of `width` columns, as [the result's axes, depth...], where
 /// the column axis counts groups. A bound is half the largest magnitude of the group's weights that

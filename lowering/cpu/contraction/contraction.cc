@@ -195,7 +195,7 @@ void ContractionSchedule::multiply_block(const EvenSplit& tiles, const Dim& firs
                           sum * block_elements() + (row - first_row_) * tile_.columns()};
         const auto quickly = [&] { multiply(place, height); };
         if (tests_risks()) {
-          risks_ = b_.local("risks", DType::U32, tile_.lanes);
+          risks_ = b_.declare(literal(DType::U32, 0));
           pick_height(height, least, most, [&](int64_t fixed) { count_risks(place, fixed); });
           multiply_despite_risks(place, height, quickly);
         } else {

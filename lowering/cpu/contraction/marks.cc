@@ -65,7 +65,7 @@ Cond ContractionSchedule::has_many_marks(const Dim& rows) {
   });
   const Expr limit =
       index_value(ceil_div(rows, rows_per_sample) * c_.depth_extents.back() / words_per_mark);
-  return ne(b_.look_up(cast(DType::I64, call(Fn::Less, {limit, count})), 2), 0);
+  return has_bits(call(Fn::Less, {limit, count}));
 }
 
 void ContractionSchedule::repair_marked(const Dim& rows) {

@@ -5,7 +5,9 @@
 //                                                       where there is one: sums += exact - fast
 //
 // The risk is the same for a whole panel, so it is tested with vectors along K, at a small part of
-// the cost of the products. form-words makes such terms, for `vpmaddubsw`, which saturates.
+// the cost of the products. If it has the form `bits & screen`, with one screen for a whole run
+// along K, rows whose screens are all 0 skip even that. form-words makes such terms, for
+// `vpmaddubsw`, which saturates.
 
 #include "lowering/cpu/contraction/schedule.h"
 
@@ -21,9 +23,29 @@ Expr ContractionSchedule::read_term(const Expr& part, const Place& place, const 
 }
 
 void ContractionSchedule::count_risks(const Place& place, int64_t height) {
+  const std::vector<Row> rows = rows_from(place.row, height);
+  const Expr& risk = c_.product.risk;
+  const Expr screen = risk.is(Fn::And) ? risk.operands()[1] : Expr();
+  if (!screen || screen.kind() != Expr::Kind::Load || screen.uses(c_.depth.back()))
+    return test_rows(place, rows);
+  const Expr bits = b_.declare(literal(DType::U32, 0));
+  each_run([&](const Index& run) {
+    for (const Row& row : rows) {
+      Substitution at = depth_at(place.pass, run);
+      at.insert(row.at.begin(), row.at.end());
+      b_.assign(bits, call(Fn::Or, {bits, reader_->read(screen, place.sum, at)}));
+    }
+  });
+  b_.branch(has_bits(bits), [&] { test_rows(place, rows); });
+}
+
+Cond ContractionSchedule::has_bits(const Expr& word) {
+  return ne(b_.look_up(cast(DType::I64, cast(DType::Bool, word)), 2), 0);
+}
+
+void ContractionSchedule::test_rows(const Place& place, const std::vector<Row>& rows) {
   const int64_t counts = b_.local("counts", DType::U32, tile_.lanes);
   each_element(1, [&](const Dim& lane) { b_.store(counts, lane, literal(DType::U32, 0)); });
-  const std::vector<Row> rows = rows_from(place.row, height);
   each_run([&](const Index& run) {
     std::vector<RowReader> readers;
     for (const Row& row : rows) readers.push_back(read_run(row, place.pass, run));
@@ -44,7 +66,7 @@ void ContractionSchedule::count_risks(const Place& place, int64_t height) {
             [&](const Dim& k) { test(k * tile_.lanes, tile_.lanes); });
     if (extent % tile_.lanes != 0) test(extent / tile_.lanes * tile_.lanes, extent % tile_.lanes);
   });
-  each_element(1, [&](const Dim& lane) { b_.store(risks_, lane, b_.read(counts, lane)); });
+  b_.assign(risks_, combine_lanes(Fn::Add, counts));
 }
 
 Expr ContractionSchedule::combine_lanes(Fn fn, int64_t buffer) {
@@ -61,7 +83,7 @@ void ContractionSchedule::multiply_despite_risks(const Place& place, const Dim& 
   // A repair takes about as long as this many steps of a whole tile.
   constexpr int64_t steps_per_repair = 12;
   const Dim steps = element_count(pass_extents());
-  const Dim risks = b_.look_up(cast(DType::I64, combine_lanes(Fn::Add, risks_)), steps + 1);
+  const Dim risks = b_.look_up(cast(DType::I64, risks_), steps + 1);
   b_.branch(
       gt(risks, steps / steps_per_repair), [&] { multiply_exactly(place, height); },
       [&] {
@@ -104,8 +126,7 @@ void ContractionSchedule::repair_tile(const Place& place, const Dim& height) {
       each_element(1, [&](const Dim& lane) { b_.store(found, lane, literal(DType::U32, 0)); });
       b_.vector_loop(count, tile_.lanes,
                      [&](const Dim& lane) { b_.store(found, lane, read(c_.product.risk, lane)); });
-      const Expr any = cast(DType::Bool, combine_lanes(Fn::Or, found));
-      b_.branch(ne(b_.look_up(cast(DType::I64, any), 2), 0), [&] {
+      b_.branch(has_bits(combine_lanes(Fn::Or, found)), [&] {
         b_.loop(Kind::Serial, "k", count, [&](const Dim& step) {
           const Expr missed = read(error, step);
           each_element(tile_.vectors, [&](const Dim& column) {

@@ -108,6 +108,7 @@ class ContractionSchedule {
                  const Index& position);
   /// Leaves in `risks_` at how many positions of this pass some row of the tile has a risk.
   void count_risks(const Place& place, int64_t height);
+  void test_rows(const Place& place, const std::vector<Row>& rows);
   /// Runs `multiply` and repairs its sums, or takes the exact terms if there are many `risks`.
   void multiply_despite_risks(const Place& place, const Dim& height,
                               const std::function<void()>& multiply);
@@ -115,6 +116,7 @@ class ContractionSchedule {
   void repair_tile(const Place& place, const Dim& height);
   /// Combines the lanes of a vector, which it overwrites.
   Expr combine_lanes(Fn fn, int64_t buffer);
+  Cond has_bits(const Expr& word);
   bool tests_risks() const { return c_.product.risk && !marks_; }
 
   // Rows that have marked their own risks, in marks.cc.
@@ -152,8 +154,8 @@ class ContractionSchedule {
   int64_t sums_buffer_ = 0;
   /// One pass of one panel, which the first tile of a block decodes for the others.
   std::optional<int64_t> decoded_;
-  /// A vector of counts.
-  int64_t risks_ = 0;
+  /// A variable.
+  Expr risks_;
   std::optional<Panel> reader_;
   Substitution batch_;
   Dim panel_;

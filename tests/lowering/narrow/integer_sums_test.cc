@@ -77,8 +77,15 @@ TEST(IntegerSums, PaddedConvolutionsAreRepaired) {
         {{"w", random_outliers({20, 36, 3, 3}, 12)}, {"xz", all_codes(DType::U8, {}, zero)}},
         "conv(a, b, strides=[1, 2], pad_before=[1, 2], pad_after=[1, 0])");
     EXPECT_TRUE(tests_its_rows(function));
-    EXPECT_TRUE(is_right_for(function, {all_codes(DType::U8, {2, 36, 5, 6}, 255),
-                                        random_bytes(DType::U8, {2, 36, 5, 6})}));
+    Tensors images{all_codes(DType::U8, {2, 36, 5, 6}, 255),
+                   random_bytes(DType::U8, {2, 36, 5, 6})};
+    // In each of these, the screen passes every pixel but one.
+    for (int64_t pixel = 0; pixel < 30; ++pixel) {
+      const Tensor& image = images.emplace_back(random_codes(DType::U8, {2, 36, 5, 6}, 0, 40));
+      for (const int64_t channel : {34, 35})
+        image.set_integer((36 + channel) * 30 + pixel, UINT8_MAX);
+    }
+    EXPECT_TRUE(is_right_for(function, images));
   }
 }
 
@@ -101,7 +108,8 @@ TEST(IntegerSums, EachGateOfACellIsRepaired) {
         o = slice(gates, axis=1, start=60, count=30)
         both = xor(i, f)  y = subtract(both, o)  return y)");
   EXPECT_TRUE(tests_its_rows(function));
-  EXPECT_EQ(schedules(optimize(function, avx2)), "contraction");
+  // The first kernel screens the rows.
+  EXPECT_EQ(schedules(optimize(function, avx2)), "reduction contraction");
   EXPECT_TRUE(
       is_right_for(function, {all_codes(DType::U8, {5, 64}, 255), one_risky_row(5, 64, 4)}));
 }
