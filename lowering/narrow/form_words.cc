@@ -31,7 +31,7 @@ namespace {
 /// Fewer steps in 16 bits don't repay moving their sums to memory.
 constexpr int64_t least_short_steps = 4;
 /// Sharing makes the bounds smaller, but more rows then fail the test.
-constexpr int64_t panels_per_bound = 2;
+constexpr int64_t panels_per_bound = 4;
 
 DType unsigned_of_size(int64_t bytes) {
   return bytes == 1 ? DType::U8 : bytes == 2 ? DType::U16 : DType::U32;
