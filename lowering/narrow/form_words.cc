@@ -139,8 +139,8 @@ class WordFormer {
     return padded ? padded : all;
   }
 
-  /// The exact term: from one instruction where the bounds show that it does
-  /// not saturate, and else from two, with one byte of each pair at a time.
+  /// The exact term: from one instruction where the bounds show that it does not saturate, and else
+  /// from two, with one byte of each pair at a time.
   Expr guarded_term(const Expr& rows, const Expr& columns, int64_t bounds,
                     const Expr& screen) const {
     Index at;

@@ -154,7 +154,7 @@ class ContractionSchedule {
   int64_t sums_buffer_ = 0;
   /// One pass of one panel, which the first tile of a block decodes for the others.
   std::optional<int64_t> decoded_;
-  /// A variable.
+  /// The variable that counts the risks of the current tile.
   Expr risks_;
   std::optional<Panel> reader_;
   Substitution batch_;
