@@ -56,6 +56,9 @@ class BlockBuilder {
   Var match_shape(const Var& value, const Shape& pattern);
   /// The only element of an integer or bool tensor, as an expression.
   Dim read_integer(const Var& value);
+  /// The same, clamped to lie from 0 to `whole`: how much of an axis some data selects. Cost models
+  /// take it to be as large as `whole`, if that is a symbol.
+  Dim read_part(const Var& value, const Dim& whole);
   Cond read_condition(const Var& value) { return ne(read_integer(value), 0); }
 
   /// Emits a branch. Where a result's size differs between the two sides, it becomes an expression
@@ -134,7 +137,8 @@ class BlockBuilder {
     size_t depth_;
   };
 
-  Dim fresh_symbol(const char* prefix);
+  Dim fresh_symbol(std::string_view prefix);
+  Dim read(const Var& value, const Dim& part_of);
   void declare(const Dim& symbol);
   bool in_scope(const Dim& dim) const;
   /// `dim` without aliases, simplified. Throws Error if it uses a symbol that has no value here.

@@ -55,6 +55,24 @@ std::string to_string(const Shape& shape) {
   return "[" + text + "]";
 }
 
+constexpr std::string_view part_mark = "_of_";
+
+std::string part_prefix(const Dim& whole) {
+  const std::string name = whole.is_symbol() ? whole_of(whole.name()) : "_";
+  return is_reserved_name(name) ? "_s" : fmt::format("{}{}_", part_mark, name);
+}
+
+std::string whole_of(const std::string& symbol_name) {
+  if (!symbol_name.starts_with(part_mark)) return symbol_name;
+  return symbol_name.substr(part_mark.size(), symbol_name.rfind('_') - part_mark.size());
+}
+
+Dim with_wholes(const Dim& size) {
+  Substitution wholes;
+  for (const std::string& name : size.symbols()) wholes[name] = symbol(whole_of(name));
+  return size.substitute(wholes);
+}
+
 bool is_reserved_name(const std::string& symbol_name) {
   return symbol_name.starts_with('_') || may_be_negative(symbol_name);
 }

@@ -43,6 +43,8 @@ bool has_backends(Context c) { return !choose_backends(c.options).backends.empty
 bool quantizes(Context c) { return !c.options.quantize.empty(); }
 /// A tile would mix padding, which may hold anything, into the true results.
 bool allows_winograd(Context c) { return is_for_cpu(c) && !c.options.buckets.pad; }
+/// --pad asks for static shapes.
+bool may_skip_padding(Context c) { return is_for_cpu(c) && !c.options.buckets.pad; }
 
 // These give a pass the parts of the context that it takes.
 
@@ -72,6 +74,10 @@ Function fuse_rows_for_target(const Function& f, Context c) {
 
 Function narrow_products_for_target(const Function& f, Context c) {
   return narrow_products(f, c.target, c.remarks);
+}
+
+Function skip_masked_padding(const Function& f, Context c) {
+  return skip_padding(f, !c.options.buckets.sizes.empty(), c.hints, c.remarks);
 }
 
 Function declare_given_ranges(const Function& f, Context c) {
@@ -133,10 +139,13 @@ std::vector<Pass> standard_passes() {
           {"simplify-graph", simplify_graph, "Merges and cancels transposes, reshapes and slices"},
           prune,
           {"fold-batch-norms", fold_batch_norms, "Moves batch norms and scales into weights"},
+          {"hoist-slices", hoist_slices, "Computes only the part of a tensor that is read"},
           required({"stack-arrays", stack_arrays, "Makes a stacked array a result of its loop"}),
           hoist,
           {"hoist-sequence-products", in_context(hoist_sequence_products),
            "Turns a product in each step into one before the loop"},
+          only_if(may_skip_padding, {"skip-padding", skip_masked_padding,
+                                     "CPU: runs the rows of a masked batch at their own lengths"}),
           {"grow-in-place", grow_in_place, "Extends a carried concatenation without copying it"},
           required({"add-buckets", add_given_buckets, "Adds a variant for each of the --buckets"}),
           fold,
@@ -146,6 +155,8 @@ std::vector<Pass> standard_passes() {
                                           "Gives chains of operators to libraries"})),
           only_if(is_for_cpu, {"tabulate-products", tabulate_products,
                                "CPU: turns a product with a table's rows into a lookup"}),
+          only_if(is_for_cpu, {"skip-ended-rows", in_context(skip_ended_rows),
+                               "CPU: leaves out of a loop's step the rows that have ended"}),
           {"merge-sibling-products", merge_sibling_products, "Joins the products of one value"},
           only_if(quantizes, required(quantize())),
           only_if(is_for_gpu, {"sort-by-networks", sort_by_networks, "GPU: sorts on the device"}),

@@ -16,6 +16,7 @@
 #include "python/interrupts.h"
 #include "python/module.h"
 #include "tools/model_file.h"
+#include "transforms/outputs.h"
 
 namespace nb = nanobind;
 
@@ -29,6 +30,8 @@ using Bound = std::optional<int64_t>;
 struct Job {
   ImportOptions import;
   CompileOptions options;
+  std::vector<std::string> outputs;
+  bool zero_masked = false;
   std::optional<fs::path> shape_log;
   int64_t bucket_count = tools::default_bucket_count;
   std::optional<fs::path> hint_log;
@@ -47,7 +50,8 @@ struct Job {
     options.warn = [this](const std::string& message) { performance_warnings.push_back(message); };
     if (explains)
       options.on_remark = [this](const Remark& remark) { remarks.push_back(remark.to_string()); };
-    const Function model = read();
+    Function model = select_outputs(read(), outputs);
+    if (zero_masked) model = zero_masked_outputs(model, import.warn);
     if (hint_log) tools::add_hints_from(*hint_log, model, options.ranges, options.size_hints);
     if (shape_log)
       tools::choose_buckets_from(*shape_log, bucket_count, model, options.ranges, options.buckets);
@@ -161,6 +165,8 @@ void define_job(nb::module_& module) {
           nb::arg().none(), nb::arg())
       .def("add_tuning",
            [](Job& job, const fs::path& file) { job.options.tuning.push_back(file.string()); })
+      .def_rw("outputs", &Job::outputs)
+      .def_rw("zero_masked", &Job::zero_masked)
       .def_rw("shape_log", &Job::shape_log)
       .def_rw("bucket_count", &Job::bucket_count)
       .def_rw("hint_log", &Job::hint_log)

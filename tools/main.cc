@@ -168,6 +168,12 @@ void add_model_options(CLI::App& app, CompileCommand& command, const std::string
   app.add_flag("--trust-shape", command.trust_shapes,
                "Change a fixed size even where a constant seems to hold the old one")
       ->needs("--shape");
+  app.add_option("--output", command.wanted_outputs,
+                 "Compute only this output, or a part such as 'logits[:, -1]'; may be repeated")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
+  app.add_flag("--zero-masked", command.zero_masked,
+               "Give zeros at the positions that the model's mask hides, and skip their work");
   if (!dim_help.empty()) add_ranges(app, dim_help, command.ranges);
   add_buckets_options(app, command);
   add_map(app, "--size-hint", "SYMBOL=SIZE,...",
@@ -207,7 +213,7 @@ void add_compile(CLI::App& parent, CompileCommand& command) {
       "  supple compile model.onnx -o model.supple\n"
       "  supple compile model.onnx -o model.supple --shape image=batch,3,h,w --cpu x86-64-v3");
   add_model(app, command);
-  app.add_option("-o,--output", command.output, "The executable to write")
+  app.add_option("-o", command.output, "The executable to write")
       ->type_name("OUT.supple")
       ->required();
   add_model_options(app, command, "Refuse other sizes of a symbol");
@@ -225,7 +231,7 @@ void add_opt(CLI::App& parent, OptCommand& command) {
       "  supple opt model.onnx --until schedule --verify-each\n"
       "  supple opt model.onnx --emit asm --cpu x86-64-v3");
   const CLI::Option* model = add_model(app, command.compile)->required(false);
-  app.add_option("-o,--output", command.compile.output,
+  app.add_option("-o", command.compile.output,
                  "Write the result here, and large weights to a file beside it")
       ->type_name("OUT.sir")
       ->check(unless_empty);
@@ -325,7 +331,7 @@ void add_run(CLI::App& parent, RunCommand& command) {
       "Examples:\n"
       "  supple run model.supple --input ids=ids.npy -o out.npz\n"
       "  supple run model.onnx --size batch=4 --size seq=17 -o out.npz");
-  app.add_option("-o,--output", command.output, "Gets the outputs, under their names in the model")
+  app.add_option("-o", command.output, "Gets the outputs, under their names in the model")
       ->type_name("OUT.npz")
       ->required();
   app.add_flag("--random", command.random, "Make up the inputs that aren't given, as --size does");
@@ -366,7 +372,7 @@ void add_tune(CLI::App& parent, TuneCommand& command) {
       parent, "tune", "Measure the choices of a model's schedules, for compile --tuning", command);
   app.footer("Example:\n  supple tune model.onnx --dim batch=1..64 --time 60 -o model.tuning");
   add_model(app, command.compile);
-  app.add_option("-o,--output", command.compile.output, "The records to write, or to go on from")
+  app.add_option("-o", command.compile.output, "The records to write, or to go on from")
       ->type_name("FILE")
       ->check(unless_empty)
       ->required();
@@ -399,7 +405,7 @@ void add_inspect(CLI::App& parent, InspectCommand& command) {
   CLI::Option* html =
       app.add_flag("--html", command.html, "Make a page of the graph and the memory plan")
           ->excludes(json);
-  app.add_option("-o,--output,PAGE", command.model.output, "Where to write that page")
+  app.add_option("-o,PAGE", command.model.output, "Where to write that page")
       ->needs(html)
       ->check([](const std::string& path) {
         const bool is_model = is_model_name(path) || path.ends_with(".supple");

@@ -26,6 +26,8 @@ Function tabulate_products(const Function& function);
 /// Turns the products of one value with several constant matrices, such as those that give queries,
 /// keys and values, into slices of one product. Biases are joined too.
 Function merge_sibling_products(const Function& function);
+/// Moves a slice or an index back through the operators that treat its positions independently.
+Function hoist_slices(const Function& function);
 /// Defines a constant that several blocks have just once, at the start of the function.
 Function share_constants(const Function& function);
 
@@ -56,6 +58,17 @@ Function hoist_loop_invariants(const Function& function, const Remarks& remarks 
 Function merge_products_in_loops(const Function& function);
 /// Turns a product with `x[t]` in each iteration into one product over all of `x`, before the loop.
 Function hoist_sequence_products(const Function& function, const Remarks& remarks = {});
+/// Where a loop's step keeps its results only for the rows that a mask selects, as in a recurrent
+/// layer with sequence lengths, computes only those rows.
+Function skip_ended_rows(const Function& function, const SizeHints& hints);
+
+// padding/
+
+/// Where the results are proved not to depend on the positions that a mask hides, runs the rows of
+/// a batch in groups of similar length. With `keeps_whole`, a batch without padding runs in a copy
+/// of the function instead, which buckets can specialize.
+Function skip_padding(const Function& function, bool keeps_whole, const SizeHints& hints,
+                      const Remarks& remarks = {});
 
 // fusion/ decides what the kernels are.
 

@@ -96,7 +96,7 @@ const SizeHints::Hint& SizeHints::hint_of(const std::string& name) const {
                                 .least = 1,
                                 .most_seen = 0,
                                 .is_batch = false};
-  const auto found = hints_.find(name);
+  const auto found = hints_.find(whole_of(name));
   return found == hints_.end() ? unknown : found->second;
 }
 

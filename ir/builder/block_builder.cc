@@ -274,16 +274,24 @@ Var BlockBuilder::match_shape(const Var& value, const Shape& pattern) {
   return value;
 }
 
-Dim BlockBuilder::read_integer(const Var& value) {
+Dim BlockBuilder::read_integer(const Var& value) { return read(value, ops::ReadInteger{}.part_of); }
+
+Dim BlockBuilder::read_part(const Var& value, const Dim& whole) {
+  return read(value, facts().simplify(max(resolve(whole), 0)));
+}
+
+Dim BlockBuilder::read(const Var& value, const Dim& part_of) {
   expect_in_scope({value});
   const TensorType type = type_of(value);
   if (is_float(type.dtype)) fail("an integer or a bool is needed, not {}", type);
   const Var scalar = emit(ops::Reshape{}, value);
-  if (auto known = contents(scalar)) return known->front();
+  const ops::ReadInteger op{{}, part_of};
+  if (auto known = contents(scalar))
+    return op.is_part() ? min(max(known->front(), 0), part_of) : known->front();
 
-  Dim integer = fresh_symbol("$");
-  append({.op = ops::ReadInteger{}, .args = {scalar}, .binds = {integer}}, {});
-  if (type.dtype == DType::Bool) scopes_.back().facts.assume(ge(integer, 0) && le(integer, 1));
+  Dim integer = fresh_symbol(op.is_part() ? part_prefix(part_of) : "$");
+  append({.op = op, .args = {scalar}, .binds = {integer}}, {});
+  scopes_.back().facts.assume(op.range(integer, type.dtype));
   return integer;
 }
 
@@ -361,7 +369,7 @@ std::optional<Shape> BlockBuilder::contents(const Var& value) const {
   return values;
 }
 
-Dim BlockBuilder::fresh_symbol(const char* prefix) {
+Dim BlockBuilder::fresh_symbol(std::string_view prefix) {
   return symbol(fmt::format("{}{}", prefix, fresh_symbols_++));
 }
 

@@ -144,8 +144,10 @@ Vars Rewriter::copy(const Call& call) {
       return inline_block(*blocks[0], params);
     })};
   }
-  if (call.op.is<ops::ReadInteger>()) {
-    bind_symbol(call.original.binds[0], builder_.read_integer(call.args[0]));
+  if (const auto* read = call.op.as<ops::ReadInteger>()) {
+    bind_symbol(call.original.binds[0], read->is_part()
+                                            ? builder_.read_part(call.args[0], read->part_of)
+                                            : builder_.read_integer(call.args[0]));
     return {};
   }
   return emit_copy(builder_, call.op, call.args);

@@ -287,8 +287,11 @@ class Interpreter {
       for (const Dim& varying : binding.binds) symbols_[varying.name()] = 0;
       return {stack(std::get<Tensors>(args.at(0)), binding.results.at(0).tensor())};
     }
-    if (op.is<ops::ReadInteger>()) {
-      symbols_[binding.binds.at(0).name()] = std::get<Tensor>(args.at(0)).integer_at(0);
+    if (const auto* read = op.as<ops::ReadInteger>()) {
+      int64_t value = std::get<Tensor>(args.at(0)).integer_at(0);
+      if (read->is_part())
+        value = std::max<int64_t>(std::min(value, read->part_of.evaluate(symbols_)), 0);
+      symbols_[binding.binds.at(0).name()] = value;
       return {};
     }
     return values_of(run_on_tensors(op, tensors_of(args)));

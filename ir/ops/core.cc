@@ -64,6 +64,11 @@ std::vector<Type> Structured::infer(Definition& /*d*/) const {
   fail("only BlockBuilder's own methods can make it");
 }
 
+Cond ReadInteger::range(const Dim& integer, DType dtype) const {
+  if (is_part()) return le(integer, max(part_of, 0));
+  return dtype == DType::Bool ? ge(integer, 0) && le(integer, 1) : Cond();
+}
+
 std::vector<Type> EmptyArray::infer(Definition& d) const {
   d.operands(0);
   ArrayType array{.form = form};

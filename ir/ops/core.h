@@ -46,6 +46,13 @@ struct Structured {
 /// Gives the one symbol that its binding binds the value of its argument's only element.
 struct ReadInteger : Structured {
   static constexpr auto name = "read_integer";
+  /// If this is given, the symbol is a size, and the value is clamped to lie from 0 to this.
+  Dim part_of = -1;
+
+  bool is_part() const { return part_of != -1; }
+  /// What is known of the symbol, where the argument has that type.
+  Cond range(const Dim& integer, DType dtype) const;
+  Attributes attributes() { return {{"part_of", &part_of}}; }
 };
 
 struct If : Structured {

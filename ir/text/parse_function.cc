@@ -133,9 +133,16 @@ class FunctionParser {
       if (targets.size() != 1 || targets[0].type_position) fail("read_integer names one symbol");
       in_.expect("(");
       const Var value = parse_value(in_, names_);
+      std::optional<Dim> whole;
+      if (in_.accept(",")) {
+        in_.expect("part_of");
+        in_.expect("=");
+        whole = dims_.dim();
+      }
       in_.expect(")");
       origin();
-      define_symbol(targets[0].name, builder_.read_integer(value));
+      define_symbol(targets[0].name,
+                    whole ? builder_.read_part(value, *whole) : builder_.read_integer(value));
     });
   }
 

@@ -40,7 +40,7 @@ std::string UniqueNames::take(const std::string& wish) {
 
 Dim Numbering::rename(const Dim& dim) {
   for (const std::string& name : dim.symbols()) {
-    for (const std::string_view prefix : {"_s", "_t", "$"}) {
+    for (const std::string& prefix : Texts{"_s", "_t", "$", part_prefix(symbol(name))}) {
       if (name.starts_with(prefix) && !names_.contains(name) &&
           std::ranges::all_of(name.substr(prefix.size()), is_digit)) {
         names_[name] = symbol(fmt::format("{}{}", prefix, counts_[prefix]++));

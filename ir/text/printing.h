@@ -55,7 +55,7 @@ class Numbering {
 
  private:
   Substitution names_;
-  std::map<std::string_view, int64_t> counts_;
+  std::map<std::string, int64_t> counts_;
 };
 
 struct ExprsText {

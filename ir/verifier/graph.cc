@@ -133,9 +133,12 @@ class Scope {
       fail("{} is not one integer", type);
     }
     const Dim& integer = binding.binds[0];
+    const auto& read = *binding.op.as<ops::ReadInteger>();
+    verify_attributes(binding.op);
     declare(integer);
-    if (!may_be_negative(integer.name())) fail("{} can't stand for a negative integer", integer);
-    if (type.dtype == DType::Bool) facts_.assume(ge(integer, 0) && le(integer, 1));
+    if (!read.is_part() && !may_be_negative(integer.name()))
+      fail("{} can't stand for a negative integer", integer);
+    facts_.assume(read.range(integer, type.dtype));
   }
 
   void verify_lambda(const Binding& binding) {

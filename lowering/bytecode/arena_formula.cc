@@ -1,6 +1,7 @@
 // Writes the arena's size as a formula that people can read, and that the executable stores. It
 // expands the planner's nested maxima into one maximum of sums for each slot, drops the sums that
-// are never the largest, and gives a name to any part that would be too long.
+// are never the largest, and gives a name to any part that would be too long. Where data
+// selects some of an axis, as a mask does, the formula is for all of it.
 
 #include "lowering/bytecode/arena_formula.h"
 
@@ -136,7 +137,7 @@ class ArenaDescriber {
   void add_formula(const std::string& name, const Alternatives& choices) {
     vm::Formula& formula = formulas_.emplace_back(vm::Formula{name});
     for (const Dim& choice : choices)
-      formula.choices.push_back(with_branches_merged(choice).to_string());
+      formula.choices.push_back(with_branches_merged(with_wholes(choice)).to_string());
   }
 
   Analyzer no_facts_;

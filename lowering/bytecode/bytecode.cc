@@ -228,9 +228,11 @@ class BytecodeEmitter {
     } else if (const auto* copy = op.as<ops::Copy>()) {
       a_.emit(copy->to_device ? Opcode::ToDevice : Opcode::Copy,
               {args[0], args[1], bytes_of(binding.args[0])});
-    } else if (op.is<ops::ReadInteger>()) {
+    } else if (const auto* read = op.as<ops::ReadInteger>()) {
       const auto dtype = static_cast<int32_t>(binding.args[0].tensor().dtype);
-      a_.bind(binding.binds[0], a_.compute(Opcode::LoadInteger, {args[0], dtype}));
+      const Dim loaded = read->is_part() ? symbol("$" + binding.binds[0].name()) : binding.binds[0];
+      a_.bind(loaded, a_.compute(Opcode::LoadInteger, {args[0], dtype}));
+      if (read->is_part()) a_.bind(binding.binds[0], a_.value(max(min(loaded, read->part_of), 0)));
     } else {
       fail_unlowered(op);
     }

@@ -180,7 +180,7 @@ class StepFinder {
   void visit_values(const Binding& binding, const Cond& reached) {
     if (const auto* room = binding.op.as<ops::RoomFor>()) {
       vm::Formula& formula = outline_.maxima.emplace_back(vm::Formula{binding.binds[0].name()});
-      for (const Dim& size : room->sizes) formula.choices.push_back(size.to_string());
+      for (const Dim& size : room->sizes) formula.choices.push_back(with_wholes(size).to_string());
     } else if (const auto* arena = binding.op.as<ops::Arena>()) {
       slots_[binding.results[0]] = static_cast<int32_t>(arena->slot);
     } else if (binding.op.is<ops::Allocate>()) {
@@ -188,9 +188,10 @@ class StepFinder {
     } else if (binding.op.is<ops::View>() && slots_.contains(binding.args[0])) {
       const Var& buffer = binding.results[0];
       memory_[buffer] = {new_memory()};
-      outline_.buffers.push_back({buffer.tensor().to_string(), slots_.at(binding.args[0]),
-                                  binding.op.as<ops::View>()->byte_offset.to_string(),
-                                  select(reached, buffer.tensor().bytes(), 0).to_string()});
+      outline_.buffers.push_back(
+          {buffer.tensor().to_string(), slots_.at(binding.args[0]),
+           with_wholes(binding.op.as<ops::View>()->byte_offset).to_string(),
+           with_wholes(select(reached, buffer.tensor().bytes(), 0)).to_string()});
       spans_.push_back({now_, lifetimes_.last_use(buffer)});
     } else {
       for (const Var& result : binding.results) {

@@ -15,7 +15,8 @@ namespace supple::tuning {
 
 Sizes Site::sizes_at(const SymbolValues& inputs) const {
   Sizes sizes;
-  for (const Dim& size : symbols) {
+  // The tuner's made-up inputs have no padding to skip.
+  for (const Dim& size : map_dims(symbols, with_wholes)) {
     const bool is_known = std::ranges::all_of(
         size.symbols(), [&](const std::string& name) { return inputs.contains(name); });
     sizes.push_back(is_known ? size.evaluate(inputs) : -1);

@@ -46,6 +46,8 @@ def compile(
     shape: Mapping[str, Sequence[int | str] | str] | None = None,
     trust_shape: bool = False,
     constants: Mapping[str, ArrayLike] | None = None,
+    output: Iterable[str] | str = (),
+    zero_masked: bool = False,
     dim: Mapping[str, int | tuple[int | None, int | None]] | None = None,
     buckets: Mapping[str, Iterable[int]] | None = None,
     buckets_from: str | os.PathLike[str] | None = None,
@@ -79,6 +81,9 @@ def compile(
             new size.
         trust_shape: Changes a fixed size even if a constant seems to hard-code the old size.
         constants: Values for inputs of an ONNX model, by name. Those inputs become constants.
+        output: The outputs to compute, in place of all. Each is a name, which may have `*`
+            wildcards, and perhaps an index, as in "logits[:, -1]".
+        zero_masked: Gives zeros at the positions that the model's mask hides, and skips their work.
         dim: The allowed sizes of each symbol: an inclusive range as in `{"batch": (1, 64)}`, with
             None for an open end, or a single size. A call with any other size raises `Error`.
         buckets: The sizes that get a specialized variant, as in `{"batch": [1, 4]}`.
@@ -157,6 +162,8 @@ def compile(
         job.trust_shapes()
     for name, value in (constants or {}).items():
         job.set_constant(name, value)
+    job.outputs = _as_names("output", output)
+    job.zero_masked = bool(zero_masked)
     for name, sizes in (dim or {}).items():
         job.set_range(name, _as_range(name, sizes))
     job.set_buckets(
@@ -176,8 +183,7 @@ def compile(
     job.explains = bool(explain)
     for file in _as_paths("tuning", tuning):
         job.add_tuning(file)
-    skipped = [disable_pass] if isinstance(disable_pass, str) else list(disable_pass)
-    job.set_passes(cpu or "", bool(prove), skipped)
+    job.set_passes(cpu or "", bool(prove), _as_names("disable_pass", disable_pass))
     job.set_pipeline(None if pipeline is None else pipeline._native, bool(verify_each))
     source = bytes(model) if isinstance(model, bytes | bytearray) else os.fsdecode(model)
     try:
@@ -285,6 +291,13 @@ def _as_libraries(offload: Iterable[str] | str) -> list[str]:
             raise Error(
                 f'unknown offload "{name}": use "none" alone, or {", ".join(others)} or {last}'
             )
+    return names
+
+
+def _as_names(keyword: str, given: object) -> list[str]:
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise Error(f"{keyword} takes a name or a list of names, not {given!r}")
     return names
 
 

@@ -8,7 +8,7 @@ import os
 import platform
 import sys
 import warnings
-from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import supple
@@ -19,27 +19,35 @@ from supple._runtime import Error, Executable, digest, digest_file, load, versio
 MOST_BYTES = 8 << 30
 
 
-def compile_or_load(model: str | os.PathLike[str] | bytes, sizes: Mapping[str, int]) -> Executable:
-    """`sizes` fixes symbols. A name that the model lacks is ignored."""
+@dataclass(frozen=True)
+class Settings:
+    """All that a session's options change about a compile."""
+
+    # A symbol that the model lacks is ignored.
+    fixed_sizes: dict[str, int]
+    zero_masked: bool
+
+
+def compile_or_load(model: str | os.PathLike[str] | bytes, settings: Settings) -> Executable:
     folder = _folder()
     if folder is None or _has_plugins():
-        return _compile(model, sizes)
+        return _compile(model, settings)
     content = _digest(model)
     # Which files hold the model's external data is known only from an earlier compile.
     index = folder / f"{content}.json"
     with contextlib.suppress(OSError, ValueError, TypeError, Error):
-        entry = _entry(folder, model, content, json.loads(index.read_text()), sizes)
+        entry = _entry(folder, model, content, json.loads(index.read_text()), settings)
         executable = load(entry)
         with contextlib.suppress(OSError):
             entry.touch()
         return executable
 
     locations = _data_locations(model)
-    entry = _entry(folder, model, content, locations, sizes)
-    executable = _compile(model, sizes)
+    entry = _entry(folder, model, content, locations, settings)
+    executable = _compile(model, settings)
     try:
         # Under the old key, the result would answer for the old model from now on.
-        if _entry(folder, model, _digest(model), locations, sizes) != entry:
+        if _entry(folder, model, _digest(model), locations, settings) != entry:
             raise Error("its files changed during the compile")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         executable.save(entry)
@@ -54,11 +62,13 @@ def _digest(model: str | os.PathLike[str] | bytes) -> str:
     return digest(model) if isinstance(model, bytes) else digest_file(model)
 
 
-def _compile(model: str | os.PathLike[str] | bytes, sizes: Mapping[str, int]) -> Executable:
-    executable = supple.compile(model)
+def _compile(model: str | os.PathLike[str] | bytes, settings: Settings) -> Executable:
+    executable = supple.compile(model, zero_masked=settings.zero_masked)
     symbols = {size for port in executable.inputs for size in port.shape or ()}
-    fixed = {name: size for name, size in sizes.items() if name in symbols}
-    return supple.compile(model, dim=fixed) if fixed else executable
+    fixed = {name: size for name, size in settings.fixed_sizes.items() if name in symbols}
+    if not fixed:
+        return executable
+    return supple.compile(model, dim=fixed, zero_masked=settings.zero_masked)
 
 
 def _data_locations(model: str | os.PathLike[str] | bytes) -> list[str]:
@@ -94,14 +104,14 @@ def _entry(
     model: str | os.PathLike[str] | bytes,
     content: str,
     locations: list[str],
-    sizes: Mapping[str, int],
+    settings: Settings,
 ) -> Path:
     if isinstance(model, bytes):
         data = locations  # which keeps it apart from the same model in a file, beside its data
     else:
         data = [digest_file(Path(model).parent / location) for location in locations]
-    key = [content, data, sorted(sizes.items()), _processor(), _build()]
-    return folder / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}.supple"
+    key = json.dumps([content, data, asdict(settings), _processor(), _build()], sort_keys=True)
+    return folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.supple"
 
 
 def _processor() -> list[str]:

@@ -28,6 +28,8 @@ class Pipeline:
 
 @final
 class Job:
+    outputs: list[str]
+    zero_masked: bool
     shape_log: str | os.PathLike[str]
     bucket_count: int
     hint_log: str | os.PathLike[str]

@@ -41,6 +41,7 @@ __all__ = [
 __version__ = "1.24.0"
 
 _CPU = "CPUExecutionProvider"
+_ZERO_MASKED = "supple.zero_masked"
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -64,8 +65,8 @@ class ExecutionMode(enum.IntEnum):
 class SessionOptions:
     """The options of an `InferenceSession`.
 
-    Only `intra_op_num_threads` and `add_free_dimension_override_by_name` have an effect. The other
-    settings are accepted for compatibility.
+    Only `intra_op_num_threads`, `add_free_dimension_override_by_name` and one configuration entry
+    have an effect. The other settings are accepted for compatibility.
 
     Attributes:
         intra_op_num_threads: The number of threads for one call. 0 means one per usable core.
@@ -89,7 +90,13 @@ class SessionOptions:
     _fixed_sizes: dict[str, int] = field(default_factory=dict, init=False, repr=False)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        """Stores `value` under `key`. It has no effect on the session."""
+        """Stores `value` under `key`.
+
+        With "1" under "supple.zero_masked", the outputs are zero at the positions that the model's
+        mask hides, and their work is skipped. Other keys have no effect.
+        """
+        if key == _ZERO_MASKED and value not in ("0", "1"):
+            raise Error(f'the entry "{key}" takes "0" or "1", not {value!r}')
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
@@ -173,7 +180,9 @@ class InferenceSession:
             warnings.warn(f"{', '.join(others)}: not available, so the CPU runs", stacklevel=2)
         self._model = path_or_bytes
         self._options = sess_options or SessionOptions()
-        self._executable = _cache.compile_or_load(path_or_bytes, self._options._fixed_sizes)
+        zero_masked = self._options._entries.get(_ZERO_MASKED) == "1"
+        settings = _cache.Settings(self._options._fixed_sizes, zero_masked)
+        self._executable = _cache.compile_or_load(path_or_bytes, settings)
         self._inputs = {port.name: port for port in self._executable.inputs}
         self._positions = {port.name: i for i, port in enumerate(self._executable.outputs)}
         self._absent = {p.name: None for p in self._inputs.values() if "optional" in p.kind}

@@ -25,6 +25,8 @@ struct CompileCommand {
   std::string quantize;
   std::map<std::string, std::vector<std::string>> shapes;
   bool trust_shapes = false;
+  std::vector<std::string> wanted_outputs;  ///< empty for all
+  bool zero_masked = false;
   Ranges ranges;
   Buckets buckets;
   std::string shape_log;  ///< to choose the buckets from

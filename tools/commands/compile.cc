@@ -9,6 +9,7 @@
 #include "lowering/tuning/variants.h"
 #include "tools/model_file.h"
 #include "tools/reports/progress.h"
+#include "transforms/outputs.h"
 #include "vm/format/program.h"
 
 namespace supple::tools {
@@ -59,8 +60,11 @@ void protect_model(const CompileCommand& command, const std::string& output) {
 
 Function model_of(const CompileCommand& command) {
   const Progress progress("importing");
-  return read_model(command.model,
-                    {.shapes = command.shapes, .warn = warn, .trust_shapes = command.trust_shapes});
+  const Function model = select_outputs(
+      read_model(command.model,
+                 {.shapes = command.shapes, .warn = warn, .trust_shapes = command.trust_shapes}),
+      command.wanted_outputs);
+  return command.zero_masked ? zero_masked_outputs(model, warn) : model;
 }
 
 CompileOptions options_of(const CompileCommand& command, const Function& function,

@@ -20,8 +20,8 @@
 #include "ir/expr_rewrite.h"
 #include "ir/rewriter.h"
 #include "transforms/analysis/input_symbols.h"
-#include "transforms/buckets/entry_checks.h"
 #include "transforms/buckets/padding.h"
+#include "transforms/padding/entry_checks.h"
 #include "transforms/passes.h"
 
 namespace supple {

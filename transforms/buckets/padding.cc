@@ -224,7 +224,7 @@ Var Padding::trim(BlockBuilder& builder, const Var& value, size_t result,
     for (size_t i = steps_.size(); i-- > 0;) {
       const Substitution before = sizes_after(i, bucket);
       const Substitution after = sizes_after(i + 1, bucket);
-      for (const auto& [axis, parts, size] : steps_[i].padded_axes[result]) {
+      for (const auto& [axis, parts, size, fill] : steps_[i].padded_axes[result]) {
         tensor = trim_axis(builder, tensor, axis, parts.substitute(before), size.substitute(after),
                            size.substitute(before));
       }

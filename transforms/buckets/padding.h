@@ -5,7 +5,7 @@
 
 #include "ir/block_builder.h"
 #include "transforms/buckets.h"
-#include "transforms/buckets/padding_proof.h"
+#include "transforms/padding/padding_proof.h"
 
 namespace supple {
 

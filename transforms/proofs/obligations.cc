@@ -118,9 +118,8 @@ Premises facts_after(const Binding& binding, Premises facts) {
   }
   for (const Dim& bound : binding.binds) facts.mark_inexact(bound);
   if (const auto* check = binding.op.as<ops::Check>()) facts.assume(check->condition);
-  if (binding.op.is<ops::ReadInteger>() && binding.args[0].tensor().dtype == DType::Bool) {
-    facts.assume(ge(binding.binds[0], 0) && le(binding.binds[0], 1));
-  }
+  if (const auto* read = binding.op.as<ops::ReadInteger>())
+    facts.assume(read->range(binding.binds[0], binding.args[0].tensor().dtype));
   return facts;
 }
 

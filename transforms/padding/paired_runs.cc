@@ -1,11 +1,13 @@
 // Decides whether padding changes the elements of one stage. It evaluates the stage's expression at
 // a symbolic position in the plain run and in the padded run, and proves that both load matching
 // elements, take the same guards and reduce over the same extents. A reshape can move the padding
-// into the middle of an axis, so it searches the ways to split each axis into padded parts.
+// into the middle of an axis, so it searches the ways to split each axis into padded parts. Where
+// the guards or the extents differ, what is known of the values may still make the results equal.
 
-#include "transforms/buckets/paired_runs.h"
+#include "transforms/padding/paired_runs.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <unordered_set>
 
@@ -35,6 +37,8 @@ struct Frame {
   Substitution plain;
   Substitution padded;
 
+  ValueScope plain_scope() const { return {tensor, plain, facts}; }
+  ValueScope padded_scope() const { return {tensor, padded, facts}; }
   Pair at(const Dim& dim) const { return {dim.substitute(plain), dim.substitute(padded)}; }
   bool agree(const Dim& dim) const {
     const Pair pair = at(dim);
@@ -51,10 +55,12 @@ struct Difference {
   std::string reason;
   /// Whether some load reads a position in the padded run that does not match the plain run's.
   bool misplaced = false;
+  bool rests_on_masks = false;
 
   void add(const Difference& other) {
     if (reason.empty()) reason = other.reason;
     misplaced = misplaced || other.misplaced;
+    rests_on_masks = rests_on_masks || other.rests_on_masks;
   }
 };
 
@@ -73,10 +79,13 @@ class Comparison {
     for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
       const Dim part = tensor.parts[axis] == 1 ? 0 : new_index(frame, tensor.parts[axis]);
       const Dim length = tensor.part_size(axis);
+      const std::optional<Dim> front = runs_.padding_before(length);
+      if (!front) return because("has an axis that is not in proportion to the size", true);
       may_shrink = may_shrink || !runs_.never_shrinks(length);
       const Dim offset = new_index(frame, length);
-      frame.facts.assume(lt(offset, runs_.padded(length)));
-      frame.bind(axis_symbol(axis), {part * length + offset, part * runs_.padded(length) + offset});
+      frame.facts.assume(lt(*front + offset, runs_.padded(length)));
+      frame.bind(axis_symbol(axis),
+                 {part * length + offset, part * runs_.padded(length) + *front + offset});
     }
     Difference found = compare(tensor.formula, frame);
     if (may_shrink) found.add(because("has an axis that padding may shorten", true));
@@ -121,20 +130,21 @@ class Comparison {
 
   Difference compare_load(const Expr& read, const Frame& frame) {
     const Counterpart& source = *frame.tensor->sources[read.source()];
-    Difference found{source.change};
+    Difference found{source.change, false, source.rests_on_masks};
     for (size_t axis = 0; axis < source.shape.size() && !found.misplaced; ++axis) {
       auto [expected, padded] = frame.at(read.index()[axis]);
-      if (source.parts[axis] != 1) {
-        const Dim length = source.part_size(axis);
+      const Dim length = source.part_size(axis);
+      if (source.parts[axis] != 1)
         expected = expected + expected / length * (runs_.padded(length) - length);
-      }
-      if (!frame.facts.proves_equal(expected, padded)) {
+      const std::optional<Dim> front = runs_.padding_before(length);
+      if (!front || !frame.facts.proves_equal(expected + *front, padded)) {
         found.add(because("reads from a position that padding moves", true));
       }
     }
     if (found.reason.empty() || !source.formula || openings_ == 0) return found;
     --openings_;
-    return compare(source.formula, open(read, frame)).reason.empty() ? Difference() : found;
+    Difference opened = compare(source.formula, open(read, frame));
+    return opened.reason.empty() ? opened : found;
   }
 
   /// The frame in which the formula of a load's source gives the loaded element.
@@ -152,18 +162,43 @@ class Comparison {
     const Cond padded = guard.condition().substitute(frame.padded);
     const bool agree = frame.facts.proves(equivalent(plain, padded));
     Difference found;
-    if (!agree) found = because("reads the padding in place of what lies past the axis's end");
+    const bool is_hidden = !agree && are_branches_alike(guard, frame, plain, padded);
+    found.rests_on_masks = is_hidden;
+    if (!agree && !is_hidden)
+      found = because("reads the padding in place of what lies past the axis's end");
     for (const bool taken : {true, false}) {
       if (frame.facts.proves(taken ? !plain : plain)) continue;
       Frame branch = frame;
       branch.facts.assume(taken ? plain : !plain);
-      if (agree) branch.facts.assume(taken ? padded : !padded);
+      if (agree || is_hidden) branch.facts.assume(taken ? padded : !padded);
       found.add(compare(guard.operands()[taken ? 0 : 1], branch));
     }
     return found;
   }
 
+  /// Whether the two runs get one constant where they take different branches, as when a
+  /// convolution reads padding that has been set to zero.
+  bool are_branches_alike(const Expr& guard, const Frame& frame, const Cond& plain,
+                          const Cond& padded) const {
+    if (runs_.masks() == nullptr) return false;
+    return std::ranges::all_of(std::array{true, false}, [&](bool taken) {
+      const Cond parting = taken ? plain && !padded : !plain && padded;
+      if (frame.facts.proves(!parting)) return true;
+      Frame apart = frame;
+      apart.facts.assume(parting);
+      const auto are_equal = [&](RunValues& values) {
+        const KnownValue own = values.of(guard.operands()[taken ? 0 : 1], apart.plain_scope());
+        return own.is_constant() &&
+               values.of(guard.operands()[taken ? 1 : 0], apart.padded_scope()).is(own.low);
+      };
+      return runs_.masks()->holds(are_equal, frame.padded_scope());
+    });
+  }
+
   Difference compare_reduction(const Expr& reduction, Frame frame) {
+    const ValueScope outside = frame.padded_scope();
+    const Shape extents =
+        map_dims(reduction.extents(), [&](const Dim& extent) { return frame.at(extent).plain; });
     bool grows = false;
     for (size_t i = 0; i < reduction.bound().size(); ++i) {
       const Dim& extent = reduction.extents()[i];
@@ -174,7 +209,13 @@ class Comparison {
     // An earlier operator's fault comes first.
     Difference found;
     for (const Expr& operand : reduction.operands()) found.add(compare(operand, frame));
-    if (grows) found.add(because("reduces over the padded axis"));
+    if (!grows) return found;
+    const auto is_neutral = [&](RunValues& values) {
+      return values.has_neutral_padding(reduction, extents, outside);
+    };
+    found.rests_on_masks = true;
+    if (found.misplaced || runs_.masks() == nullptr || !runs_.masks()->holds(is_neutral, outside))
+      found.add(because("reduces over the padded axis"));
     return found;
   }
 
@@ -190,66 +231,37 @@ class Comparison {
     Difference found = compare(lookup.operands()[0], frame);
     // The same index may be in range for only one extent, and a negative one counts from the end.
     if (!frame.agree(lookup.extents()[0])) found.add(because("indexes the padded axis by data"));
-    const auto known = found.reason.empty() ? std::nullopt : evaluate(lookup.operands()[0], frame);
-    if (known && frame.facts.proves(ge(known->plain, 0) && lt(known->plain, extent.plain)) &&
-        frame.facts.proves(ge(known->padded, 0) && lt(known->padded, extent.padded))) {
-      frame.bind(lookup.bound()[0], *known);
-      return {};
+    Pair index;
+    bool rests_on_masks = false;
+    const auto is_known = [&](RunValues& values) {
+      const KnownValue plain = values.of(lookup.operands()[0], frame.plain_scope());
+      const KnownValue padded = values.of(lookup.operands()[0], frame.padded_scope());
+      if (!plain.integer || !padded.integer) return false;
+      index = {*plain.integer, *padded.integer};
+      rests_on_masks = plain.rests_on_masks || padded.rests_on_masks;
+      return frame.facts.proves(ge(index.plain, 0) && lt(index.plain, extent.plain)) &&
+             frame.facts.proves(ge(index.padded, 0) && lt(index.padded, extent.padded));
+    };
+    if (!found.reason.empty() && holds(is_known, frame)) {
+      found = {.rests_on_masks = rests_on_masks};
+    } else {
+      index.plain = index.padded = new_index(frame, extent.plain);
     }
-    const Dim index = new_index(frame, extent.plain);
-    frame.bind(lookup.bound()[0], {index, index});
+    frame.bind(lookup.bound()[0], index);
     return found;
   }
 
-  /// The value of an i64 that comes from positions and sizes, such as an element of an Iota.
-  std::optional<Pair> evaluate(const Expr& value, const Frame& frame) {
-    if (value.dtype() != DType::I64) return std::nullopt;
-    switch (value.kind()) {
-      case Expr::Kind::Literal: return evaluate_literal(value);
-      case Expr::Kind::IndexValue: return frame.at(value.index()[0]);
-      case Expr::Kind::Load: {
-        const Expr& formula = frame.tensor->sources[value.source()]->formula;
-        if (!formula || ++formulas_evaluated_ > 8 * most_formulas_opened) return std::nullopt;
-        return evaluate(formula, open(value, frame));
-      }
-      case Expr::Kind::Lookup: {
-        Frame inner = frame;
-        if (!enter_lookup(value, inner).reason.empty()) return std::nullopt;
-        return evaluate(value.operands()[1], inner);
-      }
-      case Expr::Kind::Guard:
-      case Expr::Kind::Apply: return evaluate_binary(value, frame);
-      default: return std::nullopt;
-    }
-  }
-
-  static std::optional<Pair> evaluate_literal(const Expr& value) {
-    // Folding would overflow where the model's arithmetic wraps.
-    const int64_t number = value.integer_value();
-    if (number < INT32_MIN || number > INT32_MAX) return std::nullopt;
-    return Pair{number, number};
-  }
-
-  std::optional<Pair> evaluate_binary(const Expr& value, const Frame& frame) {
-    if (value.operands().size() != 2) return std::nullopt;
-    const std::optional<Pair> a = evaluate(value.operands()[0], frame);
-    const std::optional<Pair> b = a ? evaluate(value.operands()[1], frame) : std::nullopt;
-    if (!a || !b) return std::nullopt;
-    if (value.kind() == Expr::Kind::Guard) {
-      return Pair{select(value.condition().substitute(frame.plain), a->plain, b->plain),
-                  select(value.condition().substitute(frame.padded), a->padded, b->padded)};
-    }
-    if (value.is(Fn::Add)) return Pair{a->plain + b->plain, a->padded + b->padded};
-    if (value.is(Fn::Subtract)) return Pair{a->plain - b->plain, a->padded - b->padded};
-    if (value.is(Fn::Multiply)) return Pair{a->plain * b->plain, a->padded * b->padded};
-    return std::nullopt;
+  bool holds(const std::function<bool(RunValues&)>& step, const Frame& frame) const {
+    if (runs_.masks() != nullptr) return runs_.masks()->holds(step, frame.padded_scope());
+    const AssumedMasks none;
+    RunValues values(size_, none);
+    return step(values);
   }
 
   const PairedRuns& runs_;
   Dim size_;
   std::string culprit_;
   int64_t openings_;
-  int64_t formulas_evaluated_ = 0;
   int64_t indices_ = 0;
 };
 
@@ -301,16 +313,24 @@ std::vector<Shape> possible_layouts(const Counterpart& tensor, const Dim& size) 
 
 }  // namespace
 
-Dim Counterpart::part_size(size_t axis) const {
-  return exact_quotient(shape[axis], parts[axis]).value_or(shape[axis] / parts[axis]);
-}
-
-PairedRuns::PairedRuns(const Dim& size, const Shape& input_symbols)
-    : size_(size), padding_{{size.name(), symbol("_padded")}} {
+PairedRuns::PairedRuns(const Dim& size, const Shape& input_symbols, bool pads_front,
+                       MaskSearch* masks)
+    : size_(size),
+      padding_{{size.name(), symbol("_padded")}},
+      front_(pads_front ? symbol("_front") : 0),
+      masks_(masks) {
   for (const Dim& each : input_symbols) facts_.declare(each);
   facts_.declare(padded(size));
   assume(ge(size, 1));
   facts_.assume(le(size, padded(size)));
+  facts_.assume(le(front_ + size, padded(size)));
+}
+
+std::optional<Dim> PairedRuns::padding_before(const Dim& length) const {
+  if (front_ == 0 || !length.uses(size_.name())) return 0;
+  const std::optional<Dim> stride = exact_quotient(length, size_);
+  if (!stride || stride->uses(size_.name())) return std::nullopt;
+  return *stride * front_;
 }
 
 void PairedRuns::assume(const Cond& fact) {
@@ -351,6 +371,11 @@ Counterpart PairedRuns::follow(const Definition::Stage& stage,
     found = compare(fitting != layouts.end() ? *fitting : layouts[0], most_formulas_opened);
   }
   tensor.change = found.reason;
+  tensor.rests_on_masks = found.rests_on_masks;
+  if (masks_ != nullptr) {
+    tensor.magnitude = magnitude_of(
+        stage.value, [&](int64_t source) { return tensor.sources[source]->magnitude; });
+  }
   return tensor;
 }
 

@@ -5,32 +5,19 @@
 
 #include "arith/analyzer.h"
 #include "ir/definition.h"
+#include "transforms/padding/counterpart.h"
+#include "transforms/padding/mask_search.h"
 
 /// Compares two runs of one function, element by element. In the plain run a symbol has its true
 /// value, and in the padded run a larger one.
 namespace supple {
 
-/// Where the padded run has the elements that a tensor has in the plain run.
-struct Counterpart {
-  /// In the plain run.
-  Shape shape;
-  /// For each axis, its number of equal parts. Each part is padded at its end. There is more
-  /// than one where a reshape has merged the padded axis with one before it.
-  Shape parts;
-  /// Why those elements may have other values. Empty if they are proved to be the same.
-  std::string change;
-  /// How an element is computed from `sources`, if that is known.
-  Expr formula;
-  std::vector<const Counterpart*> sources;
-
-  /// The length of each part of an axis.
-  Dim part_size(size_t axis) const;
-};
-
 /// What is known of both runs at one place in the function. A copy is independent.
 class PairedRuns {
  public:
-  PairedRuns(const Dim& size, const Shape& input_symbols);
+  /// With `pads_front`, some of the padding may come before the true elements. With `masks`, the
+  /// terms that padding adds to a reduction do no harm if a mask makes them neutral.
+  PairedRuns(const Dim& size, const Shape& input_symbols, bool pads_front, MaskSearch* masks);
 
   /// Each fact is assumed of both the plain run and the padded one.
   const Analyzer& facts() const { return facts_; }
@@ -43,6 +30,9 @@ class PairedRuns {
   T padded(const T& plain) const {
     return plain.substitute(padding_);
   }
+  /// How much padding comes first in a part of that length, if that can be said.
+  std::optional<Dim> padding_before(const Dim& length) const;
+  MaskSearch* masks() const { return masks_; }
   bool agree(const Dim& dim) const { return facts_.proves_equal(dim, padded(dim)); }
   bool agree(const Cond& condition) const;
   bool never_shrinks(const Dim& dim) const { return facts_.proves(le(dim, padded(dim))); }
@@ -56,6 +46,8 @@ class PairedRuns {
  private:
   Dim size_;
   Substitution padding_;
+  Dim front_;
+  MaskSearch* masks_;
   Analyzer facts_;
 };
 

@@ -2,8 +2,11 @@
 // compares a plain and a padded run, and notes for each value where its true elements are and
 // whether they may differ. Loops iterate to a fixed point. paired_runs.cc handles each stage; this
 // file handles control flow, and the operators that have no stages.
+//
+// With padding on both sides, the same proof shows that the rows of a batch are independent. With
+// masks, it shows that the masked positions of a row are not needed.
 
-#include "transforms/buckets/padding_proof.h"
+#include "transforms/padding/padding_proof.h"
 
 #include <algorithm>
 #include <deque>
@@ -12,8 +15,8 @@
 #include "ir/ops.h"
 #include "ir/ops/fits.h"
 #include "transforms/analysis/input_symbols.h"
-#include "transforms/buckets/paired_runs.h"
 #include "transforms/dataflow.h"
+#include "transforms/padding/paired_runs.h"
 
 namespace supple {
 namespace {
@@ -51,16 +54,34 @@ struct Place {
 /// objection.
 class Prover {
  public:
-  Prover(const Function& function, const Dim& size)
-      : function_(function), size_(size), admitted_(size, function.body->binds) {}
+  struct Setup {
+    bool pads_front = false;
+    MaskSearch* masks = nullptr;
+    /// Whether it stops at an objection, and takes a changed GEMM for one.
+    bool gives_up = false;
+  };
 
-  PaddingProof run() {
+  Prover(const Function& function, const Dim& size, const Setup& setup)
+      : function_(function),
+        size_(size),
+        pads_front_(setup.pads_front),
+        masks_(setup.masks),
+        gives_up_(setup.gives_up),
+        admitted_(size, function.body->binds, pads_front_, masks_) {}
+
+  PaddingProof run(const std::function<double(const Var&)>& input_magnitude = {}) {
     const Block& body = *function_.body;
-    for (const Var& input : body.params) set(input, like(input));
-    visit(body, {admitted_});
-    for (size_t i = 0; i < body.results.size(); ++i) {
-      note_result(of(body.results[i]), function_.result_names[i]);
+    for (const Var& input : body.params) {
+      Counterpart tensor = like(input);
+      tensor.rests_on_masks = false;
+      if (input_magnitude) tensor.magnitude = {input_magnitude(input)};
+      set(input, std::move(tensor));
     }
+    const Place end = visit(body, {admitted_});
+    for (size_t i = 0; i < body.results.size() && !has_given_up(); ++i) {
+      note_result(body.results[i], function_.result_names[i], end);
+    }
+    if (masks_ != nullptr) proof_.masks = masks_->found();
     return std::move(proof_);
   }
 
@@ -71,14 +92,21 @@ class Prover {
     return {shape, Shape(shape.size(), 1), std::move(change)};
   }
   const Counterpart& of(const Var& value) const { return *values_.at(value); }
+  void set(const Var& value, const Counterpart* found) {
+    values_[value] = found;
+    if (masks_ != nullptr) masks_->define(value, *found);
+  }
   void set(const Var& value, Counterpart found) {
-    values_[value] = &storage_.emplace_back(std::move(found));
+    set(value, &storage_.emplace_back(std::move(found)));
   }
   void object(const std::string& reason) {
     if (proof_.objection.empty()) proof_.objection = reason;
   }
 
-  void note_result(const Counterpart& result, const std::string& name) {
+  bool has_given_up() const { return gives_up_ && !proof_.objection.empty(); }
+
+  void note_result(const Var& value, const std::string& name, const Place& place) {
+    const Counterpart& result = of(value);
     if (!result.change.empty()) {
       object(fmt::format("{}, which changes output \"{}\"", result.change, name));
     }
@@ -90,12 +118,36 @@ class Prover {
              name);
       }
       axes.push_back({axis, result.parts[axis], result.part_size(axis)});
+      if (masks_ != nullptr && value.is_tensor() && result.shape[axis] == size_)
+        axes.back().fill = find_fill(result, value.tensor().dtype, axis, place.runs);
     }
   }
 
-  void visit(const Block& block, Place place) {
+  std::optional<double> find_fill(const Counterpart& result, DType dtype, size_t padded_axis,
+                                  const PairedRuns& runs) {
+    ValueScope scope{&result, {{size_.name(), runs.padded(size_)}}, runs.facts()};
+    const ValueScope outside = scope;
+    Index index;
+    for (const Dim& size : result.shape) {
+      index.push_back(symbol(fmt::format("_p{}", index.size())));
+      if (size != 0) scope.facts.declare_index(index.back(), runs.padded(size));
+    }
+    scope.facts.assume(ge(index[padded_axis], size_));
+    KnownValue fill;
+    const auto is_constant = [&](RunValues& values) {
+      fill = values.of_element(result, dtype, index, scope);
+      return fill.is_constant();
+    };
+    // Any input could pass for a mask here, so only a model that has one may add another.
+    if (masks_->found().empty() || !masks_->holds(is_constant, outside)) return std::nullopt;
+    return fill.low;
+  }
+
+  /// Gives what is known at the block's end.
+  Place visit(const Block& block, Place place) {
     for (const Dim& size : block.binds) place.runs.declare(size);
     for (const Binding& binding : block.bindings) {
+      if (&block == function_.body.get() && has_given_up()) break;
       if (binding.op.is<ops::Fits>()) continue;
       if (place.in_both_runs != Cond(true) && needs_real_data(binding)) {
         object(culprit(binding) + " is not known to be harmless in the steps that padding adds");
@@ -106,8 +158,15 @@ class Prover {
         visit_branches(branch->condition, binding, place);
       } else if (const auto* loop = binding.op.as<ops::Loop>()) {
         visit_loop(*loop, binding, place);
-      } else if (binding.op.is<ops::ReadInteger>()) {
+      } else if (const auto* read = binding.op.as<ops::ReadInteger>()) {
         object(of(binding.args[0]).change);
+        if (!place.runs.agree(read->part_of)) hide_size(binding);
+      } else if (const auto* constant = binding.op.as<ops::Constant>()) {
+        Counterpart tensor = like(binding.results[0]);
+        tensor.constant = &constant->value;
+        tensor.rests_on_masks = false;
+        if (masks_ != nullptr) tensor.magnitude = magnitude_of(constant->value);
+        set(binding.results[0], std::move(tensor));
       } else if (binding.op.is<ops::Lambda>()) {
         const Captures captures = captures_of(binding);
         visit_opaque(binding, captures.values, captures.symbols, place);
@@ -116,6 +175,7 @@ class Prover {
       }
       for (const Dim& size : binding.binds) place.runs.declare(size);
     }
+    return place;
   }
 
   void visit_check(const Cond& condition, const Binding& binding, Place& place) {
@@ -159,7 +219,7 @@ class Prover {
     inside.runs.declare_index(loop.index, loop.trips);
     if (runs_on) {
       inside.in_both_runs = inside.in_both_runs && lt(loop.index, before_padding(loop.trips));
-      if (!place.runs.never_shrinks(loop.trips) || !binding.binds.empty()) {
+      if (pads_front_ || !place.runs.never_shrinks(loop.trips) || !binding.binds.empty()) {
         object(culprit(binding) + " loops as often as the size says");
       }
     }
@@ -243,12 +303,14 @@ class Prover {
           storage_.emplace_back(place.runs.follow(stage, sources, culprit(binding)));
       sources.push_back(&found);
       kept.push_back(place.in_both_runs && kept_elements(found));
+      if (gives_up_ && binding.op.is<ops::MatMul>()) object(found.change);
       if (!has_lookup(stage)) continue;
       object(found.change);
-      found.formula = {};  // It no longer holds in the padding, once the lookups are masked there.
+      // It no longer holds in a bucket's padding, once the lookups are masked there.
+      if (masks_ == nullptr && !pads_front_) found.formula = {};
     }
     for (size_t i = 0; i < binding.results.size(); ++i) {
-      values_[binding.results[i]] = sources[definition.result_sources()[i]];
+      set(binding.results[i], sources[definition.result_sources()[i]]);
     }
     if (std::ranges::any_of(definition.stages(), has_lookup)) {
       proof_.lookups.insert_or_assign(&binding, PaddedLookups{definition, kept});
@@ -288,7 +350,8 @@ class Prover {
     if (const auto* scan = op.as<ops::Scan>()) {
       // A scan reads only earlier elements, so padding at the axis's end does not affect it.
       const Counterpart& x = of(binding.args[0]);
-      if (x.parts[binding.args[0].tensor().checked_axis(scan->axis)] == 1) {
+      const int64_t axis = binding.args[0].tensor().checked_axis(scan->axis);
+      if (x.parts[axis] == 1 && place.runs.padding_before(x.shape[axis]) == Dim(0)) {
         return set(binding.results[0], {x.shape, x.parts, x.change});
       }
     }
@@ -321,6 +384,9 @@ class Prover {
 
   const Function& function_;
   Dim size_;
+  bool pads_front_;
+  MaskSearch* masks_;
+  bool gives_up_;
   /// The pairs of runs that satisfy the proof's `needs`.
   PairedRuns admitted_;
   PaddingProof proof_;
@@ -328,12 +394,43 @@ class Prover {
   std::unordered_map<Var, const Counterpart*> values_;
 };
 
+PaddingProof follow_masks(const Function& function, const RowAxes& axes, double input_limit,
+                          bool gives_up) {
+  MaskSearch masks(possible_masks(function, axes), axes.length);
+  Prover prover(function, axes.length, {.masks = &masks, .gives_up = gives_up});
+  return prover.run([&](const Var& input) {
+    if (!input.is_tensor()) return HUGE_VAL;
+    return is_taken_as_small(input.tensor(), axes) ? 1 : input_limit;
+  });
+}
+
 }  // namespace
 
 Dim true_size() { return symbol("_true"); }
 
 PaddingProof prove_padding(const Function& function, const Dim& size) {
-  return Prover(function, size).run();
+  return Prover(function, size, {}).run();
+}
+
+PaddingProof prove_rows_independent(const Function& function, const Dim& batch) {
+  return Prover(function, batch, {.pads_front = true, .gives_up = true}).run();
+}
+
+PaddingProof prove_masked_padding(const Function& function, const RowAxes& axes,
+                                  double input_limit) {
+  return follow_masks(function, axes, input_limit, true);
+}
+
+std::vector<Mask> find_masks(const Function& function, const RowAxes& axes) {
+  return follow_masks(function, axes, 1, false).masks;
+}
+
+bool is_taken_as_small(const TensorType& input, const RowAxes& axes) {
+  const auto is_of_rows = [&](const Dim& size) {
+    return size == 1 || size == axes.batch || size == axes.length;
+  };
+  return input.dtype == DType::Bool ||
+         (is_integer(input.dtype) && std::ranges::all_of(input.shape, is_of_rows));
 }
 
 }  // namespace supple

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "ir/function.h"
+#include "transforms/padding/masks.h"
 
 namespace supple {
 
@@ -14,6 +16,8 @@ struct PaddedAxis {
   int64_t axis;
   Dim parts;
   Dim part_size;
+  /// What masks are proved to leave in the padding, if that is one number.
+  std::optional<double> fill;
 };
 
 /// An operator that uses data as an index. In the padding, that index may be out of range.
@@ -34,11 +38,26 @@ struct PaddingProof {
   /// For each result.
   std::vector<std::vector<PaddedAxis>> padded_axes;
   std::unordered_map<const Binding*, PaddedLookups> lookups;
+  /// The masks that it relies on.
+  std::vector<Mask> masks;
 };
 
 /// Tries to prove that raising `size` from any value above 0, and padding the inputs with any
 /// values, changes neither the results' elements nor whether a call fails. The caller must mask
 /// `lookups` in the padding. The function must have neither dead code nor a Stack.
 PaddingProof prove_padding(const Function& function, const Dim& size);
+
+/// Tries to prove that each row along `batch` gives the same results alone as among any others.
+PaddingProof prove_rows_independent(const Function& function, const Dim& batch);
+
+/// Tries to prove that a row gives the same results at its own length as at any greater one, if its
+/// masks mark the rest as padding. No input may exceed `input_limit` in magnitude, unless it is a
+/// mask or `is_taken_as_small`.
+PaddingProof prove_masked_padding(const Function& function, const RowAxes& axes,
+                                  double input_limit);
+/// The tensors that hide the padding from some operator, even if others see it.
+std::vector<Mask> find_masks(const Function& function, const RowAxes& axes);
+/// Bools are, and integers with at most one for each position, which are masks, lengths or tokens.
+bool is_taken_as_small(const TensorType& input, const RowAxes& axes);
 
 }  // namespace supple

@@ -6,7 +6,7 @@
 //   y = conv(x, w)           =>      rest:    check(n >= 3)   // a fact for its operators
 //                                             y = conv(x, w)
 
-#include "transforms/buckets/entry_checks.h"
+#include "transforms/padding/entry_checks.h"
 
 #include <algorithm>
 #include <set>

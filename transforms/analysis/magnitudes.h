@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cmath>
+#include <functional>
+
+#include "ir/expr.h"
+
+/// Estimates of how large the elements of a tensor are. They tell whether a finite constant, such
+/// as a mask's -10000, is low enough to hide a score. Bounds would not do: those that can be proved
+/// for a trained layer are millions of times too large.
+namespace supple {
+
+struct Magnitude {
+  /// The root mean square. It is infinite if nothing is known.
+  double typical = HUGE_VAL;
+  bool is_never_negative = false;
+
+  /// What no element is taken to exceed.
+  double reach() const { return 50 * typical; }
+};
+
+Magnitude magnitude_of(const Tensor& constant);
+/// `source` gives that of each tensor that `value` loads from.
+Magnitude magnitude_of(const Expr& value, const std::function<Magnitude(int64_t)>& source);
+
+}  // namespace supple
