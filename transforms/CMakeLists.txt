@@ -1,5 +1,5 @@
 supple_layer(transforms PUBLIC supple_ir)
 
 # These scan weights, of any size.
-supple_source_options(-O3 analysis/constants.cc analysis/magnitudes.cc
+supple_source_options(-O3 analysis/constants.cc
                       simplify/weight_codes.cc)

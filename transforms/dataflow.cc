@@ -136,6 +136,20 @@ int64_t loop_depth(const Block& block) {
   return depth;
 }
 
+std::optional<Definition> stages_of(const Binding& binding) {
+  const auto is_tensor = [](const Var& value) { return value.is_tensor(); };
+  if (binding.op.effect() != Effect::None || !binding.blocks.empty() || !binding.binds.empty() ||
+      binding.results.empty() || !std::ranges::all_of(binding.args, is_tensor)) {
+    return std::nullopt;
+  }
+  std::vector<Type> types;
+  for (const Var& arg : binding.args) types.push_back(arg.type());
+  Definition definition(std::move(types), {});
+  binding.op.define(definition);
+  if (definition.result_sources().empty()) return std::nullopt;
+  return definition;
+}
+
 std::optional<Definition> define_if_proved(const BlockBuilder& builder, const Op& op,
                                            const Vars& args) {
   if (std::ranges::count(args, Var()) > 0) return std::nullopt;

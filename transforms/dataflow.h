@@ -66,6 +66,8 @@ bool holds_effect(const Binding& binding, Effect effect);
 /// The depth of the deepest loop nest in `block`.
 int64_t loop_depth(const Block& block);
 
+/// The binding's definition without any facts, if its operator has stages.
+std::optional<Definition> stages_of(const Binding& binding);
 /// The definition of `op` on `args`, if the facts prove all its requirements. Gives nothing if they
 /// don't, or if an argument is null.
 std::optional<Definition> define_if_proved(const BlockBuilder& builder, const Op& op,

@@ -47,6 +47,18 @@ std::vector<Operand> Staged::define(Definition& d, std::vector<Operand> sources)
     results = stage.define(d, sources);
     sources.push_back(results[0]);
   }
+  if (has_windows) {
+    const auto broadcasts = [](const Dim& size, const Dim& full) {
+      return size == 1 || size == full;
+    };
+    const auto is_window = [&](const Operand& bound) {
+      return bound.dtype == DType::I64 &&
+             std::ranges::equal(bound.shape, results[0].shape, broadcasts);
+    };
+    if (inputs < 2 || !stored.empty() || !is_window(sources[inputs - 2]) ||
+        !is_window(sources[inputs - 1]))
+      fail("windows need two i64 inputs with the results' axes, and no stored stage");
+  }
   for (const int64_t stage : stored) results.push_back(sources[inputs + stage]);
   return results;
 }

@@ -18,6 +18,9 @@ struct Staged {
   std::vector<int64_t> tile;
   /// The earlier stages that are results too, in order. Tiles cut them along the same axes.
   std::vector<int64_t> stored;
+  /// For attention: the last two inputs are i64 tensors that broadcast to the results. They promise
+  /// that only the keys from the first up to the second have any weight there.
+  bool has_windows = false;
 
   static Staged of(const std::vector<Compute>& stages, std::vector<int64_t> tile,
                    std::vector<int64_t> stored);
@@ -28,6 +31,7 @@ struct Staged {
             {"sizes", &sizes},
             {"tile", &tile},
             {"stored", &stored},
+            {"has_windows", &has_windows},
             {"values", &values}};
   }
   std::vector<Operand> define(Definition& d, std::vector<Operand> sources) const;

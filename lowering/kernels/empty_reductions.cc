@@ -66,7 +66,9 @@ Op guard_empty_reductions(const Op& op, Sources sources) {
     stage = guarded(stage, sources);
     sources.push_back({{stage.values[0].dtype(), stage.shape}});
   }
-  return ops::Staged::of(stages, staged->tile, staged->stored);
+  ops::Staged result = *staged;
+  result.values = ops::Staged::of(stages, {}, {}).values;
+  return result;
 }
 
 }  // namespace supple

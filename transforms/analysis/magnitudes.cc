@@ -10,6 +10,8 @@
 #include <unordered_map>
 
 #include "ir/expr_rewrite.h"
+#include "ir/ops/core.h"
+#include "transforms/dataflow.h"
 #include "transforms/size_hints.h"
 
 namespace supple {
@@ -80,19 +82,19 @@ Magnitude of_reduction(const Expr& node, const Magnitude& term) {
 }  // namespace
 
 Magnitude magnitude_of(const Tensor& constant) {
+  // An odd stride visits all the columns of most matrices.
+  constexpr int64_t most_samples = 1 << 15;
+  const int64_t stride = constant.size() / most_samples | 1;
   double squares = 0;
+  double count = 0;
   bool has_negative = false;
-  const auto add = [&](double element) {
+  for (int64_t i = 0; i < constant.size(); i += stride, ++count) {
+    const double element = constant.float_at(i);
     squares += element * element;
-    has_negative |= element < 0;
-  };
-  if (constant.dtype() == DType::F32) {
-    std::ranges::for_each(constant.values<float>(), add);
-  } else {
-    for (int64_t i = 0; i < constant.size(); ++i) add(constant.float_at(i));
+    has_negative = has_negative || element < 0;
   }
   if (std::isnan(squares)) return {};
-  return {std::sqrt(squares / std::max<double>(constant.size(), 1)), !has_negative};
+  return {std::sqrt(squares / std::max(count, 1.0)), stride == 1 && !has_negative};
 }
 
 Magnitude magnitude_of(const Expr& value, const std::function<Magnitude(int64_t)>& source) {
@@ -126,6 +128,24 @@ Magnitude magnitude_of(const Expr& value, const std::function<Magnitude(int64_t)
     found[node] = std::isnan(result.typical) ? Magnitude() : result;
   }
   return found[value];
+}
+
+std::unordered_map<Var, Magnitude> magnitudes_in(const Function& function, const Magnitude& input) {
+  std::unordered_map<Var, Magnitude> found;
+  for (const Var& param : function.body->params) found[param] = input;
+  for_each_binding(*function.body, [&](const Binding& binding) {
+    if (const auto* constant = binding.op.as<ops::Constant>())
+      found[binding.results[0]] = magnitude_of(constant->value);
+    const std::optional<Definition> definition = stages_of(binding);
+    if (!definition) return;
+    std::vector<Magnitude> sources;
+    for (const Var& arg : binding.args) sources.push_back(found[arg]);
+    for (const Definition::Stage& stage : definition->stages())
+      sources.push_back(magnitude_of(stage.value, [&](int64_t source) { return sources[source]; }));
+    for (size_t i = 0; i < binding.results.size(); ++i)
+      found[binding.results[i]] = sources[definition->result_sources()[i]];
+  });
+  return found;
 }
 
 }  // namespace supple

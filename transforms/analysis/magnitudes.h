@@ -2,8 +2,9 @@
 
 #include <cmath>
 #include <functional>
+#include <unordered_map>
 
-#include "ir/expr.h"
+#include "ir/function.h"
 
 /// Estimates of how large the elements of a tensor are. They tell whether a finite constant, such
 /// as a mask's -10000, is low enough to hide a score. Bounds would not do: those that can be proved
@@ -22,5 +23,8 @@ struct Magnitude {
 Magnitude magnitude_of(const Tensor& constant);
 /// `source` gives that of each tensor that `value` loads from.
 Magnitude magnitude_of(const Expr& value, const std::function<Magnitude(int64_t)>& source);
+/// Those of a function's tensors, if the inputs have that of `input`. What passes through a loop's
+/// carried values or an operator without stages is unknown.
+std::unordered_map<Var, Magnitude> magnitudes_in(const Function& function, const Magnitude& input);
 
 }  // namespace supple

@@ -64,12 +64,7 @@ KnownValue RunValues::evaluate(const Expr& value, const ValueScope& scope, Memo&
   KnownValue result = KnownValue::any(dtype);
   switch (value.kind()) {
     case Expr::Kind::Variable: break;
-    case Expr::Kind::Literal:
-      if (dtype == DType::U64 && value.integer_value() < 0) break;
-      result =
-          KnownValue::number(dtype, is_float(dtype) ? value.float_value()
-                                                    : static_cast<double>(value.integer_value()));
-      break;
+    case Expr::Kind::Literal: result = KnownValue::of_literal(value); break;
     case Expr::Kind::IndexValue:
       result = KnownValue::formula(in_run(value.index()[0]), scope.facts);
       break;

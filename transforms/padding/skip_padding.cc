@@ -39,19 +39,11 @@ struct ModelWork {
   double gemms = 0;
 };
 
-Definition definition_of(const Binding& binding) {
-  std::vector<Type> types;
-  for (const Var& arg : binding.args) types.push_back(arg.type());
-  Definition definition(std::move(types), {});
-  binding.op.define(definition);
-  return definition;
-}
-
 ModelWork work_in(const Block& block, const SizeHints& hints) {
   ModelWork work;
   for (const Binding& binding : block.bindings) {
     if (!binding.op.is<ops::MatMul>() && !binding.op.is<ops::Conv>()) continue;
-    const Definition definition = definition_of(binding);
+    const Definition definition = *stages_of(binding);
     const auto& [shape, value] = definition.stages().back();
     for (const Expr& sum : nodes_of_kind({value}, Expr::Kind::Reduce))
       work.multiply_adds += hints.nominal(shape) * hints.nominal(sum.extents());

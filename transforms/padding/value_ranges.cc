@@ -129,6 +129,13 @@ KnownValue KnownValue::number(DType dtype, double value) {
   return is_followed ? KnownValue{value, value, static_cast<int64_t>(value)} : any(dtype);
 }
 
+KnownValue KnownValue::of_literal(const Expr& literal) {
+  const DType dtype = literal.dtype();
+  if (is_float(dtype)) return number(dtype, literal.float_value());
+  if (dtype == DType::U64 && literal.integer_value() < 0) return any(dtype);
+  return number(dtype, static_cast<double>(literal.integer_value()));
+}
+
 KnownValue KnownValue::formula(const Dim& value, const Analyzer& facts) {
   if (value.constant()) return number(DType::I64, static_cast<double>(*value.constant()));
   const Interval bounds = facts.bounds(value);

@@ -20,6 +20,7 @@ struct KnownValue {
 
   static KnownValue any(DType dtype);
   static KnownValue number(DType dtype, double value);
+  static KnownValue of_literal(const Expr& literal);
   static KnownValue formula(const Dim& value, const Analyzer& facts);
 
   bool is(double number) const { return low == number && high == number; }

@@ -116,25 +116,11 @@ class StageFollower {
   std::vector<bool> is_read_;
 };
 
-Definition define_alone(const Op& op, const std::vector<Type>& types) {
-  Definition definition(types, {});
-  op.define(definition);
-  return definition;
-}
-
 /// Nothing for an operator without stages, or one whose types rest on facts about the sizes.
 std::optional<Definition> plain_definition(const Binding& binding) {
-  const auto is_tensor = [](const Var& arg) { return arg.is_tensor(); };
-  if (binding.op.effect() != Effect::None || !binding.blocks.empty() || !binding.binds.empty() ||
-      binding.args.empty() || !std::ranges::all_of(binding.args, is_tensor)) {
-    return std::nullopt;
-  }
-  std::vector<Type> types;
-  for (const Var& arg : binding.args) types.push_back(arg.type());
-  Definition definition = define_alone(binding.op, types);
-  if (definition.result_sources().empty()) return std::nullopt;
-  for (size_t i = 0; i < binding.results.size(); ++i) {
-    if (definition.result_types()[i] != binding.results[i].type()) return std::nullopt;
+  std::optional<Definition> definition = stages_of(binding);
+  for (size_t i = 0; definition && i < binding.results.size(); ++i) {
+    if (definition->result_types()[i] != binding.results[i].type()) return std::nullopt;
   }
   return definition;
 }

@@ -31,7 +31,7 @@ ROOMS = {
     "frontends": "nn onnx/model onnx/graph onnx/converters/formulas onnx/converters/windows"
     " onnx/converters onnx/converters/microsoft onnx/axes",
     "transforms": "analysis simplify loops padding buckets offload fusion memory proofs schedule checking",
-    "lowering": "kernels cpu cpu/contraction cpu/winograd narrow gpu gpu/contraction"
+    "lowering": "kernels cpu cpu/contraction cpu/stages cpu/winograd narrow gpu gpu/contraction"
     " bytecode llvm backends tuning",
     "vm": "format host memory cuda libraries machine",
     "tools": "tensor_files reports html commands",

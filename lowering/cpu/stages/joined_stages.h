@@ -21,7 +21,8 @@ struct JoinedStages {
   static JoinedStages of(const std::vector<const Binding*>& stages, std::vector<int64_t> tile,
                          std::vector<int64_t> stored);
 
-  Vars emit(Rewriter& rewriter) const;
+  /// `windows` are new values, for `Staged::has_windows`.
+  Vars emit(Rewriter& rewriter, const Vars& windows = {}) const;
 };
 
 }  // namespace supple::cpu

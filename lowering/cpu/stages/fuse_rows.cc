@@ -16,8 +16,8 @@
 #include <unordered_set>
 
 #include "ir/ops/indexing.h"
-#include "lowering/cpu/joined_stages.h"
 #include "lowering/cpu/schedules.h"
+#include "lowering/cpu/stages/joined_stages.h"
 #include "lowering/passes.h"
 #include "transforms/dataflow.h"
 

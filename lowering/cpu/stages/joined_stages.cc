@@ -1,6 +1,6 @@
 // Turns the computes that fuse-stages or fuse-rows has chosen into one `staged` operator.
 
-#include "lowering/cpu/joined_stages.h"
+#include "lowering/cpu/stages/joined_stages.h"
 
 #include <fmt/ranges.h>
 
@@ -40,13 +40,21 @@ JoinedStages JoinedStages::of(const std::vector<const Binding*>& stages, std::ve
   return joined;
 }
 
-Vars JoinedStages::emit(Rewriter& rewriter) const {
+Vars JoinedStages::emit(Rewriter& rewriter, const Vars& windows) const {
   std::vector<std::string> nodes = origins;
   std::erase(nodes, "");
   // Stages of one node follow each other.
   nodes.erase(std::ranges::unique(nodes).begin(), nodes.end());
   rewriter.builder().set_origin(fmt::format("{}", fmt::join(nodes, ", ")));
-  return rewriter.builder().emit_all(rewriter.map(Op(op)), rewriter.map(args));
+  ops::Staged staged = op;
+  Vars inputs = rewriter.map(args);
+  inputs.insert(inputs.end(), windows.begin(), windows.end());
+  staged.has_windows = !windows.empty();
+  staged.values = transform(op.values, [&](const Expr& node) {
+    if (node.kind() != Expr::Kind::Load || node.source() < args.size()) return node;
+    return load(node.dtype(), node.source() + std::ssize(windows), node.index());
+  });
+  return rewriter.builder().emit_all(rewriter.map(Op(staged)), inputs);
 }
 
 }  // namespace supple::cpu

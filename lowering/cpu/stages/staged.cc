@@ -5,15 +5,17 @@
 //                                       y[band] = g(local)
 //
 // Each stage gets its usual schedule, run by one thread. A stored stage writes its box of an
-// output, where the later ones read it. Any other costs each thread a buffer for its box.
+// output, where the later ones read it. Any other costs each thread a buffer for its box. With
+// windows, a band of attention takes only the keys that some of its queries need.
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>
 
-#include "lowering/cpu/boxes.h"
 #include "lowering/cpu/schedules.h"
+#include "lowering/cpu/stages/boxes.h"
+#include "lowering/cpu/stages/key_windows.h"
 
 namespace supple::cpu {
 namespace {
@@ -40,12 +42,14 @@ class StagedSchedule {
       buffers_[stage] =
           b_.buffer("out", loops::Buffer::Role::Output, type_of(stage, stages_[stage].shape));
     }
+    if (staged.has_windows) key_axes_ = find_key_axes(stages_, source_of(0));
     for (int64_t& size : tile_) {
       if (size > 1) size = choices.pick("band", size, {(size + 1) / 2, size * 2, size * 4});
     }
   }
 
   loops::Kernel build() {
+    const Dim work = estimate_work();
     const Shape& shape = stages_.back().shape;
     Shape tiles;
     std::vector<size_t> order;
@@ -63,9 +67,12 @@ class StagedSchedule {
       for (size_t i = 0; i < order.size(); ++i)
         boxes_.back()[order[i]] = share(order[i], at[i], tiles[i]);
       find_boxes();
+      if (key_axes_) narrow_to_window();
       for (size_t stage = 0; stage < stages_.size(); ++stage) emit_stage(stage);
     });
-    return b_.finish(fmt::format("staged: {}", fmt::join(schedules_, ", ")), estimate_work());
+    return b_.finish(
+        fmt::format("staged{}: {}", key_axes_ ? " in windows" : "", fmt::join(schedules_, ", ")),
+        work);
   }
 
  private:
@@ -97,6 +104,39 @@ class StagedSchedule {
         box[axis].count = b_.let("count", box[axis].count);
       }
     }
+  }
+
+  void narrow_to_window() {
+    const Dim keys = stages_[0].shape[(*key_axes_)[0]];
+    // Packed keys lie in panels, and a window starts with one.
+    const int64_t panel = choose_tile(target_, DType::F32, keys).columns();
+    const Expr from = call(Fn::Min, {bound_of_tile(Fn::Min, source_of(0) - 2), index_value(keys)});
+    const Dim start =
+        panel * b_.look_up(b_.lower(from / integer_literal(DType::I64, panel)), keys / panel + 1);
+    const Expr to = bound_of_tile(Fn::Max, source_of(0) - 1);
+    const Expr length = call(Fn::Max, {to - index_value(start), integer_literal(DType::I64, 0)});
+    const Dim count = b_.look_up(b_.lower(length), keys - start + 1);
+    for (const size_t stage : {0, 1}) {
+      boxes_[stage][(*key_axes_)[stage]] = {start, count, keys};
+      Exprs& reader = stages_[stage + 1].values;
+      reader = within_keys(reader, source_of(0), *key_axes_, start, count);
+    }
+  }
+
+  /// The least or the greatest element of a window's bound, over the rows of the tile.
+  Expr bound_of_tile(Fn extreme, int64_t source) const {
+    Index rows;
+    Shape counts;
+    Index at;
+    for (const Stretch& stretch : boxes_.back()) {
+      const bool varies = sources_[source].type.shape[at.size()] != 1;
+      at.push_back(varies ? stretch.start : 0);
+      if (!varies || stretch.count == 1) continue;
+      at.back() = at.back() + rows.emplace_back(bound_symbol(std::ssize(rows)));
+      counts.push_back(stretch.count);
+    }
+    const Expr bound = flatten_loads({load(DType::I64, source, at)}, sources_)[0];
+    return reduce(simple_reducer(extreme, DType::I64), rows, counts, {bound});
   }
 
   /// The tiles must write each element of a stored stage, and no two the same.
@@ -188,6 +228,7 @@ class StagedSchedule {
   /// Where each stage but the last leaves its results.
   std::vector<int64_t> buffers_;
   std::vector<int64_t> stored_;
+  std::optional<KeyAxes> key_axes_;
   std::vector<std::string> schedules_;
 };
 

@@ -1,6 +1,6 @@
 // Finds the box of a producer that one tile of its consumers reads, for staged kernels.
 
-#include "lowering/cpu/boxes.h"
+#include "lowering/cpu/stages/boxes.h"
 
 #include <algorithm>
 #include <map>

@@ -8,7 +8,7 @@
 // It applies to attention, and to layers with few weights whose images outgrow the L2 cache, such
 // as a depthwise convolution and its neighbours. Nothing else may need the tensors in between.
 // Attention repeats no work. Layers recompute the halo of each band, so a branch runs them apart on
-// small images.
+// small images. Masked attention also gets the range of keys that each query needs.
 
 #include <algorithm>
 #include <cmath>
@@ -20,12 +20,14 @@
 
 #include "ir/ops/staged.h"
 #include "ir/rewriter.h"
-#include "lowering/cpu/boxes.h"
-#include "lowering/cpu/joined_stages.h"
 #include "lowering/cpu/schedules.h"
+#include "lowering/cpu/stages/boxes.h"
+#include "lowering/cpu/stages/joined_stages.h"
+#include "lowering/cpu/stages/masked_attention.h"
 #include "lowering/passes.h"
 #include "transforms/analysis/contractions.h"
 #include "transforms/dataflow.h"
+#include "transforms/passes.h"
 
 namespace supple {
 namespace {
@@ -357,16 +359,25 @@ Function fuse_stages(const Function& function, const Target& target, const SizeH
     for (const auto& block : binding.blocks) plan_block(*block);
   });
   if (plan.empty()) return function;
-  return rewrite(function, [&](Rewriter& rewriter, const Call& call) -> Replacement {
-    const auto found = plan.find(&call.original);
-    if (found == plan.end()) return unchanged;
-    if (!found->second) return Vars(1);
-    const Fused& fused = *found->second;
-    return rewriter.builder().if_else(
-        fused.pays.map([&](const Dim& size) { return rewriter.map(size); }),
-        [&] { return fused.joined.emit(rewriter); },
-        [&] { return emit_apart(rewriter, fused.joined); });
-  });
+  cpu::MaskedAttention masked(function, hints);
+  for (const auto& [binding, fused] : plan) {
+    if (fused) masked.add(fused->joined);
+  }
+  const Function joined =
+      rewrite(function, [&](Rewriter& rewriter, const Call& call) -> Replacement {
+        const auto found = plan.find(&call.original);
+        if (found == plan.end()) return unchanged;
+        if (!found->second) return Vars(1);
+        const Fused& fused = *found->second;
+        return rewriter.builder().if_else(
+            fused.pays.map([&](const Dim& size) { return rewriter.map(size); }),
+            [&] {
+              return fused.joined.emit(rewriter, masked.emit_windows(rewriter, fused.joined));
+            },
+            [&] { return emit_apart(rewriter, fused.joined); });
+      });
+  // The layers share their windows.
+  return masked.is_empty() ? joined : eliminate_common_subexpressions(joined);
 }
 
 }  // namespace supple
