@@ -8,7 +8,8 @@
 //
 // It applies to a counted loop whose mask does not depend on what the loop carries, so it covers
 // sequence lengths in both directions, and masks with holes. A first loop finds the mask of every
-// step. It costs a gather and a copy of the states in each step.
+// step. It costs a gather and a copy of the states in each step, so a branch keeps the original
+// loop for the calls in which nearly all rows are active.
 
 #include <algorithm>
 #include <memory>
@@ -16,6 +17,7 @@
 
 #include "ir/expr_rewrite.h"
 #include "ir/ops.h"
+#include "ir/ops/quantization.h"
 #include "transforms/passes.h"
 #include "transforms/simplify/partial_reads.h"
 
@@ -48,7 +50,7 @@ Var column_of_condition(const Binding& binding, const Dataflow& flow) {
     condition = maker->args[0];
   }
   const Dim& rows = binding.results[0].tensor().shape[0];
-  return condition.tensor().shape == Shape{rows, 1} && rows != 1 ? condition : Var();
+  return condition.tensor().shape == Shape{rows, 1} ? condition : Var();
 }
 
 /// One loop, with the parts of its body that one mask selects.
@@ -81,21 +83,19 @@ class MaskedSteps {
 
   Vars emit(Rewriter& rewriter, const Call& call) const {
     BlockBuilder& b = rewriter.builder();
-    const Schedule schedule = emit_schedule(rewriter, call);
-    std::unordered_map<Var, Var> packed;
-    for (const auto& [step, picked] : reads_.goals()) {
-      if (picked == Picked::along(0, step, 0)) packed[step] = Var();
-    }
-    for (const Binding& binding : body_.bindings) {
-      if (!binding.results.empty() && packed.contains(binding.results[0]))
-        packed[binding.results[0]] = emit_packed(rewriter, binding, schedule);
-    }
-    return b.loop(schedule.trips, call.args, [&](const Dim& index, const Vars& carried) {
-      rewriter.bind_symbol(op_.index, index);
-      rewriter.enter(body_, carried);
-      emit_step(rewriter, index, schedule, packed);
-      return rewriter.map(body_.results);
-    });
+    const Var masks = emit_masks(Rewriter(rewriter), call);
+    const Var flags = b.emit(ops::Cast{DType::I64}, masks);
+    const Dim all = element_count(b.shape_of(masks));
+    const Dim total = b.read_part(b.emit(ops::ReduceSum{{{.axes = {0, 1}}}}, flags), all);
+    const auto branch = [&](bool is_sparse) {
+      Rewriter own = rewriter;
+      for (const Binding* take : takes()) repeat_product(own, take->args[0], true);
+      b.set_origin(loop_.origin);
+      return is_sparse ? emit_sparse(own, call, emit_schedule(b, masks, flags, total))
+                       : own.copy(call);
+    };
+    return b.if_else(
+        lt(16 * total, 15 * all), [&] { return branch(true); }, [&] { return branch(false); });
   }
 
  private:
@@ -150,22 +150,58 @@ class MaskedSteps {
     return bindings;
   }
 
-  Schedule emit_schedule(Rewriter& rewriter, const Call& call) const {
+  /// Of the steps of outer sequences, those of which only the active rows are read.
+  std::vector<const Binding*> takes() const {
+    std::vector<const Binding*> found;
+    for (const auto& [step, picked] : reads_.goals()) {
+      if (picked == Picked::along(0, step, 0)) found.push_back(flow_.producer(step));
+    }
+    std::ranges::sort(found);
+    return found;
+  }
+
+  /// Emits an input product once more, with what decodes its operands, for one branch alone.
+  void repeat_product(Rewriter& rewriter, const Var& value, bool is_product) const {
+    const Binding* maker = flow_.producer(value);
+    if (maker == nullptr ||
+        !(is_product ? maker->op.is<ops::MatMul>() : maker->op.is<ops::Dequantize>()))
+      return;
+    if (is_product) repeat_product(rewriter, maker->args[0], false);
+    rewriter.visit(*maker);
+  }
+
+  /// Whether each row is active in each step.
+  Var emit_masks(Rewriter rewriter, const Call& call) const {
     BlockBuilder& b = rewriter.builder();
-    Schedule s{b.facts().simplify(call.op.as<ops::Loop>()->trips), rewriter.map(rows_)};
-    const Var masks = b.loop(s.trips, {}, [&](const Dim& index, const Vars& /*carried*/) {
-      rewriter.bind_symbol(op_.index, index);
-      const std::vector<const Binding*> bindings = *mask_bindings();
-      for (const Binding* binding : bindings) rewriter.visit(*binding);
-      const Var mask = b.emit(ops::Reshape{{s.rows}}, rewriter.map(mask_.value));
-      return Vars{mask_.argument == 1 ? mask : b.emit(ops::Not{}, mask)};
-    })[0];
-    b.set_origin(loop_.origin);
+    const std::vector<const Binding*> bindings = *mask_bindings();
+    return b.loop(
+        call.op.as<ops::Loop>()->trips, {}, [&](const Dim& index, const Vars& /*carried*/) {
+          rewriter.bind_symbol(op_.index, index);
+          for (const Binding* binding : bindings) rewriter.visit(*binding);
+          const Var mask = b.emit(ops::Reshape{{rewriter.map(rows_)}}, rewriter.map(mask_.value));
+          return Vars{mask_.argument == 1 ? mask : b.emit(ops::Not{}, mask)};
+        })[0];
+  }
+
+  Vars emit_sparse(Rewriter& rewriter, const Call& call, const Schedule& schedule) const {
+    std::unordered_map<Var, Var> packed;
+    for (const Binding* take : takes())
+      packed[take->results[0]] = emit_packed(rewriter, *take, schedule);
+    return rewriter.builder().loop(schedule.trips, call.args,
+                                   [&](const Dim& index, const Vars& carried) {
+                                     rewriter.bind_symbol(op_.index, index);
+                                     rewriter.enter(body_, carried);
+                                     emit_step(rewriter, index, schedule, packed);
+                                     return rewriter.map(body_.results);
+                                   });
+  }
+
+  static Schedule emit_schedule(BlockBuilder& b, const Var& masks, const Var& flags,
+                                const Dim& total) {
+    Schedule s{b.shape_of(masks)[0], b.shape_of(masks)[1]};
     const Dim all = s.trips * s.rows;
-    const Var flags = b.emit(ops::Cast{DType::I64}, masks);
     s.counts = b.emit(ops::ReduceSum{{{.axes = {1}}}}, flags);
     s.ends = b.emit(ops::Scan{}, s.counts);
-    const Dim total = b.read_part(b.emit(ops::ReduceSum{{{.axes = {0}}}}, s.counts), all);
     const Var within_steps = b.emit(ops::Subtract{}, b.emit(ops::Scan{1}, flags), flags);
     const auto as_column = [&](const Var& vector) {
       return b.emit(ops::Reshape{{s.trips, 1}}, vector);

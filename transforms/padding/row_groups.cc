@@ -6,8 +6,8 @@
 //                                    packed = concat(packed, y)
 //                                  result[row, position] = packed[...], or the fill
 //
-// A group takes further rows until the padding in it would cost more than another group does. So a
-// batch without padding is one group, and many short rows share their GEMMs.
+// A group takes further rows until another group would pay for itself. So a batch without padding
+// is one group, and many short rows share their GEMMs.
 
 #include "transforms/padding/row_groups.h"
 
@@ -123,15 +123,19 @@ class RowGroups {
     return next;
   }
 
-  /// How many rows from `first` on have little enough padding between them, at that length.
+  /// The group ends before the first row at which its padding would cost more than another group,
+  /// and at which the remaining rows would save as much by running at that row's length.
   Var count_rows(const Dim& first, const Dim& length) {
-    const Dim allowed = ragged_.group_cost.substitute({{length_.name(), length}});
-    return b_.compute({totals_}, [&](Definition& d, const Operands& in) {
+    const Expr cost = index_value(ragged_.group_cost.substitute({{length_.name(), length}}));
+    const Dim left = rows_ - first;
+    return b_.compute({sorted_, totals_}, [&](Definition& d, const Operands& in) {
       return d.tabulate({}, [&](const Index& /*at*/) {
-        return d.sum({rows_ - first}, [&](const Index& k) {
-          const Expr padding =
-              index_value(k[0] * length) - (in[0]({first + k[0]}) - in[0]({first}));
-          return cast(DType::I64, call(Fn::LessEqual, {padding, index_value(allowed)}));
+        return d.reduce(Fn::Min, {left}, [&](const Index& k) {
+          const Index row{first + k[0]};
+          const Expr padding = index_value(k[0] * length) - (in[1](row) - in[1]({first}));
+          const Expr saving = (index_value(length) - in[0](row)) * index_value(left - k[0]);
+          const Expr ends = call(Fn::Less, {cost, call(Fn::Min, {padding, saving})});
+          return where(ends, index_value(k[0]), index_value(left));
         });
       });
     });

@@ -32,7 +32,7 @@ constexpr double least_position_cost = 1 << 15;
 constexpr double least_cost_per_copied_element = 256;
 constexpr double gemm_launch_cost = 1 << 17;
 /// Reading all the weights once takes about as long as multiplying this many rows by them.
-constexpr int64_t rows_per_pass_over_weights = 6;
+constexpr int64_t rows_per_pass_over_weights = 8;
 
 struct ModelWork {
   double multiply_adds = 0;

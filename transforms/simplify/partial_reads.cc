@@ -85,6 +85,11 @@ class StageFollower {
       if (std::ranges::any_of(node.condition().symbols(), is_picked)) return false;
       const int64_t varying = std::ranges::count_if(node.index(), varies);
       if (node.kind() != Expr::Kind::Load) return varying == 0;
+      // A single row has no index. It is picked whole or not at all, as any other then may be.
+      const Shape& source = shapes_[node.source()];
+      if (picked && picked->end == 1 && stage.shape[0] == 1 &&
+          source.size() == stage.shape.size() && source[0] == 1)
+        return note(node.source(), picked);
       if (varying == 0) return note(node.source(), std::nullopt);
       return follow_load(node, stage.shape, *picked, varying);
     });
