@@ -62,7 +62,7 @@ Function hoist_sequence_products(const Function& function, const Remarks& remark
 /// layer with sequence lengths, computes only those rows.
 Function skip_ended_rows(const Function& function, const SizeHints& hints);
 
-// padding/
+// masking/
 
 /// Where the results are proved not to depend on the positions that a mask hides, runs the rows of
 /// a batch in groups of similar length. With `keeps_whole`, a batch without padding runs in a copy

@@ -10,8 +10,10 @@
 
 #include <algorithm>
 #include <memory>
+#include <ranges>
 
 #include "ir/ops.h"
+#include "transforms/analysis/access.h"
 #include "transforms/passes.h"
 #include "transforms/simplify/partial_reads.h"
 
@@ -37,6 +39,32 @@ std::optional<std::pair<Positions, int64_t>> positions_of(const Binding& binding
   if (gather == nullptr) return std::nullopt;
   const Var& indices = binding.args[1];
   return {{{0, element_count(indices.tensor().shape), 1, indices}, gather->axis}};
+}
+
+/// A Compute that looks up whole rows of one argument, as `h[arange(batch), last]` does, as a
+/// Gather from that argument with its first axes merged.
+Replacement as_gather_of_rows(BlockBuilder& b, const ops::Compute& compute, const Vars& args) {
+  Exprs lookups;
+  Expr read = compute.values[0];
+  for (; read.kind() == Expr::Kind::Lookup; read = read.operands()[1]) lookups.push_back(read);
+  if (compute.values.size() > 1 || lookups.empty() || read.kind() != Expr::Kind::Load ||
+      !is_float(read.dtype()) || compute.shape.empty() || read.index().size() < 2) {
+    return unchanged;
+  }
+  const Var& data = args[read.source()];
+  Shape rows = b.shape_of(data);
+  const Dim width = rows.back();
+  const Dim column = axis_symbol(std::ssize(compute.shape) - 1);
+  if (read.index().back() != column || compute.shape.back() != width) return unchanged;
+  rows.pop_back();
+  Expr position = index_value(flat_offset({read.index().begin(), read.index().end() - 1}, rows));
+  for (const Expr& outer : lookups | std::views::reverse)
+    position = lookup(outer.bound()[0], outer.operands()[0], outer.extents()[0], position);
+  if (position.uses(column)) return unchanged;
+  const Var positions =
+      emit_compute(b, {compute.shape.begin(), compute.shape.end() - 1}, {position}, args)[0];
+  return Vars{
+      b.emit(ops::Gather{}, b.emit(ops::Reshape{{element_count(rows), width}}, data), positions)};
 }
 
 class SliceHoister {
@@ -112,9 +140,17 @@ class SliceHoister {
 
 }  // namespace
 
-Function hoist_slices(const Function& function) {
+Function hoist_slices(const Function& original) {
+  bool has_lookups = false;
+  for_each_binding(*original.body, [&](const Binding& binding) {
+    const auto* compute = binding.op.as<ops::Compute>();
+    has_lookups |= compute != nullptr && compute->values[0].kind() == Expr::Kind::Lookup &&
+                   is_float(compute->values[0].dtype());
+  });
+  const Function function =
+      has_lookups ? rewrite<ops::Compute>(original, as_gather_of_rows) : original;
   SliceHoister hoister(*function.body);
-  if (!hoister.is_needed()) return function;
+  if (!hoister.is_needed()) return original;
   const Function hoisted = eliminate_dead_code(rewrite(function, std::ref(hoister)));
   return eliminate_dead_code(simplify_graph(eliminate_common_subexpressions(hoisted)));
 }

@@ -9,7 +9,7 @@
 // A group takes further rows until another group would pay for itself. So a batch without padding
 // is one group, and many short rows share their GEMMs.
 
-#include "transforms/padding/row_groups.h"
+#include "transforms/masking/row_groups.h"
 
 #include <algorithm>
 

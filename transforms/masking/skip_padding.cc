@@ -15,9 +15,10 @@
 #include "ir/ops.h"
 #include "ir/rewriter.h"
 #include "transforms/dataflow.h"
+#include "transforms/masking/row_groups.h"
+#include "transforms/masking/tied_sizes.h"
 #include "transforms/padding/entry_checks.h"
 #include "transforms/padding/padding_proof.h"
-#include "transforms/padding/row_groups.h"
 #include "transforms/passes.h"
 
 namespace supple {
@@ -70,6 +71,19 @@ std::string why_not_cut(const Type& type, const RowAxes& axes, bool is_result) {
   return {};
 }
 
+std::string check_signature(const Function& function, const RowAxes& axes) {
+  const Block& body = *function.body;
+  for (const Var& input : body.params) {
+    if (const std::string why = why_not_cut(input.type(), axes, false); !why.empty())
+      return fmt::format("input \"{}\" {}", input.name(), why);
+  }
+  for (size_t i = 0; i < body.results.size(); ++i) {
+    if (const std::string why = why_not_cut(body.results[i].type(), axes, true); !why.empty())
+      return fmt::format("output \"{}\" {}", function.result_names[i], why);
+  }
+  return {};
+}
+
 Function with_results(const Function& function, const Vars& results) {
   Block body = *function.body;
   body.results = results;
@@ -87,8 +101,11 @@ class PaddingSkipper {
 
   /// Why the padding must be computed. It is empty if it need not be.
   std::string find_objection(const SizeHints& hints) {
-    std::string objection = check_signature();
-    if (objection.empty()) objection = weigh(hints);
+    for (const Binding& binding : function().body->bindings) {
+      if (holds_effect(binding, Effect::Random))
+        return node_name_of(binding) + " draws random numbers";
+    }
+    std::string objection = weigh(hints);
     if (objection.empty()) objection = prove_lengths();
     if (objection.empty()) objection = find_fills();
     if (objection.empty() && axes().batch) objection = prove_rows(*axes().batch);
@@ -123,23 +140,6 @@ class PaddingSkipper {
     Vars values;
     for (const Mask& mask : proof_.masks) values.push_back(mask.value);
     return values;
-  }
-
-  std::string check_signature() const {
-    const Block& body = *function().body;
-    for (const Var& input : body.params) {
-      if (const std::string why = why_not_cut(input.type(), axes(), false); !why.empty())
-        return fmt::format("input \"{}\" {}", input.name(), why);
-    }
-    for (size_t i = 0; i < body.results.size(); ++i) {
-      if (const std::string why = why_not_cut(body.results[i].type(), axes(), true); !why.empty())
-        return fmt::format("output \"{}\" {}", function().result_names[i], why);
-    }
-    for (const Binding& binding : body.bindings) {
-      if (holds_effect(binding, Effect::Random))
-        return node_name_of(binding) + " draws random numbers";
-    }
-    return {};
   }
 
   std::string weigh(const SizeHints& hints) {
@@ -258,20 +258,40 @@ class PaddingSkipper {
   double input_limit_ = 0;
 };
 
+/// What became of one choice of axes.
+struct Attempt {
+  std::optional<Function> result;
+  std::string objection;
+  bool has_masks = false;
+};
+
+Attempt attempt(const Function& function, const RowAxes& axes, bool keeps_whole,
+                const SizeHints& hints) {
+  if (std::string why = check_signature(function, axes); !why.empty()) return {.objection = why};
+  PaddingSkipper skipper(function, axes);
+  if (std::string why = skipper.find_objection(hints); !why.empty())
+    return {.objection = why, .has_masks = skipper.has_masks()};
+  return {skipper.emit(keeps_whole)};
+}
+
 }  // namespace
 
 Function skip_padding(const Function& function, bool keeps_whole, const SizeHints& hints,
                       const Remarks& remarks) {
   if (possible_row_axes(function).empty()) return function;
   // Exporters derive one mask many times over.
-  const Function merged = eliminate_dead_code(eliminate_common_subexpressions(function));
+  const Function merged = eliminate_common_subexpressions(function);
   std::optional<std::pair<Dim, std::string>> refusal;
   for (const RowAxes& axes : possible_row_axes(merged)) {
-    PaddingSkipper skipper(merged, axes);
-    const std::string objection = skipper.find_objection(hints);
-    if (objection.empty()) return skipper.emit(keeps_whole);
-    if (!refusal || skipper.has_masks()) refusal = {axes.length, objection};
-    if (skipper.has_masks()) break;
+    Attempt found = attempt(merged, axes, keeps_whole, hints);
+    if (found.result) return *found.result;
+    if (const std::optional<TiedSizes> tied = tie_sizes(merged, axes)) {
+      const Attempt second = attempt(tied->function, axes, keeps_whole, hints);
+      if (second.result) return where_sizes_are_tied(merged, tied->condition, *second.result);
+      if (second.has_masks) found = second;
+    }
+    if (!refusal || found.has_masks) refusal = {axes.length, found.objection};
+    if (found.has_masks) break;
   }
   if (refusal) {
     remarks.with_outcome("is computed")
