@@ -15,7 +15,7 @@ namespace supple {
 Function select_outputs(const Function& function, const std::vector<std::string>& wanted);
 
 /// The function with zeros in its results at the positions that its mask hides, so that those need
-/// not be computed. If it finds no mask, it changes nothing, and tells `warn`.
+/// not be computed. If it finds no such positions, it changes nothing, and tells `warn`.
 Function zero_masked_outputs(const Function& function,
                              const std::function<void(const std::string&)>& warn = {});
 

@@ -126,7 +126,7 @@ loops::Body LoopBuilder::scoped(bool sealed, const std::function<void()>& fill) 
 }
 
 Dim LoopBuilder::fresh(const std::string& name) {
-  return symbol(fmt::format("{}{}", name, names_++));
+  return symbol(fmt::format("{}{}{}", name, name_mark_, names_++));
 }
 
 Dim LoopBuilder::let(const std::string& name, const Dim& value) {

@@ -42,6 +42,8 @@ class LoopBuilder {
   void branch(
       const Cond& condition, const std::function<void()>& if_true,
       const std::function<void()>& if_false = [] {});
+  /// Keeps the names from here on apart from those of other builders, whose kernels this one runs.
+  void mark_names() { name_mark_ = "_"; }
   /// Runs all of `part` on this thread. `buffers` are its inputs and outputs, and its symbols are
   /// those in scope.
   void run_serially(const loops::Kernel& part, const std::vector<int64_t>& buffers);
@@ -107,6 +109,7 @@ class LoopBuilder {
   size_t first_output_;
   int64_t lanes_;
   int64_t names_ = 0;
+  std::string_view name_mark_;
 };
 
 /// `values`, with one row-major offset as the index of each load.

@@ -73,10 +73,11 @@ class MaskedSteps {
   double row_cost(const SizeHints& hints) const {
     if (locals_.has_any(rows_.symbols()) || !mask_bindings()) return 0;
     double cost = 0;
-    for (const Binding* binding : reads_.bindings(0)) {
-      if (!binding->op.is<ops::MatMul>()) continue;
-      cost += hints.nominal(binding->results[0].tensor().shape) *
-              hints.nominal(binding->args[0].tensor().dim(-1)) / hints.nominal(rows_);
+    for (const Binding& binding : body_.bindings) {
+      if (!binding.op.is<ops::MatMul>() || !reads_.is_computed_in_part(binding.results[0]))
+        continue;
+      cost += hints.nominal(binding.results[0].tensor().shape) *
+              hints.nominal(binding.args[0].tensor().dim(-1)) / hints.nominal(rows_);
     }
     return cost;
   }
@@ -166,6 +167,7 @@ class MaskedSteps {
     if (maker == nullptr ||
         !(is_product ? maker->op.is<ops::MatMul>() : maker->op.is<ops::Dequantize>()))
       return;
+    if (is_product && !flow_.is_used_once(value)) return;
     if (is_product) repeat_product(rewriter, maker->args[0], false);
     rewriter.visit(*maker);
   }

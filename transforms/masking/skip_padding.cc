@@ -164,13 +164,20 @@ class PaddingSkipper {
     const bool has_limits = std::ranges::any_of(function().body->params, [&](const Var& input) {
       return !is_taken_as_small(input.tensor(), axes());
     });
-    for (const double limit : input_limits) {
-      input_limit_ = limit;
-      proof_ = prove_masked_padding(function(), axes(), limit);
-      if (proof_.objection.empty() || !has_limits) break;
+    // A mask of 1 and 0 that is scaled by -1e9 would also work with values that no call has.
+    std::vector<std::vector<Mask>> choices(2, possible_masks(function(), axes()));
+    if (std::erase_if(choices[0], [](const Mask& m) { return m.kind == Mask::Kind::Additive; }) ==
+        0)
+      choices.pop_back();
+    for (const std::vector<Mask>& possible : choices) {
+      for (const double limit : input_limits) {
+        input_limit_ = limit;
+        proof_ = prove_masked_padding(function(), axes(), possible, limit);
+        if (proof_.objection.empty()) return has_masks() ? "" : "no mask tells it from the rest";
+        if (!has_limits) break;
+      }
     }
-    if (!proof_.objection.empty()) return proof_.objection;
-    return has_masks() ? "" : "no mask tells it from the rest";
+    return proof_.objection;
   }
 
   std::string find_fills() {

@@ -10,6 +10,7 @@
 
 #include "ir/precision.h"
 #include "ir/rewriter.h"
+#include "transforms/masking/tied_sizes.h"
 #include "transforms/outputs.h"
 #include "transforms/padding/padding_proof.h"
 #include "transforms/passes.h"
@@ -38,6 +39,21 @@ Var zeroed(BlockBuilder& b, const Var& result, const Var& mask_tensor, const Mas
   });
 }
 
+/// Nothing if no result has the positions of a mask along those axes.
+std::optional<Function> with_zeros(const Function& function, const RowAxes& axes) {
+  const std::vector<Mask> masks = find_masks(function, axes);
+  if (masks.empty()) return std::nullopt;
+  BlockBuilder b(function.name);
+  Rewriter rewriter(b);
+  const Vars results = rewriter.inline_block(*function.body, copy_parameters(b, function));
+  b.set_origin("zeroing the masked positions");
+  Vars changed;
+  for (const Var& result : results)
+    changed.push_back(zeroed(b, result, rewriter.map(masks[0].value), masks[0], axes));
+  if (changed == results) return std::nullopt;
+  return b.finish(changed, function.result_names);
+}
+
 }  // namespace
 
 Function zero_masked_outputs(const Function& original,
@@ -45,17 +61,13 @@ Function zero_masked_outputs(const Function& original,
   const Function function = eliminate_dead_code(
       eliminate_common_subexpressions(stack_arrays(simplify_graph(widen_floats(original)))));
   for (const RowAxes& axes : possible_row_axes(function)) {
-    const std::vector<Mask> masks = find_masks(function, axes);
-    if (masks.empty()) continue;
-    BlockBuilder b(function.name);
-    Rewriter rewriter(b);
-    Vars results = rewriter.inline_block(*function.body, copy_parameters(b, function));
-    b.set_origin("zeroing the masked positions");
-    for (Var& result : results)
-      result = zeroed(b, result, rewriter.map(masks[0].value), masks[0], axes);
-    return b.finish(results, function.result_names);
+    if (const std::optional<Function> result = with_zeros(function, axes)) return *result;
+    const std::optional<TiedSizes> tied = tie_sizes(function, axes);
+    if (const std::optional<Function> result =
+            tied ? with_zeros(tied->function, axes) : std::nullopt)
+      return where_sizes_are_tied(function, tied->condition, *result);
   }
-  if (warn) warn("no mask was found that hides positions of a dynamic axis, so none are zeroed");
+  if (warn) warn("nothing is zeroed: no output has a dynamic axis whose positions a mask hides");
   return original;
 }
 

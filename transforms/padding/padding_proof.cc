@@ -17,6 +17,7 @@
 #include "transforms/analysis/input_symbols.h"
 #include "transforms/dataflow.h"
 #include "transforms/padding/paired_runs.h"
+#include "transforms/size_hints.h"
 
 namespace supple {
 namespace {
@@ -352,7 +353,10 @@ class Prover {
       const Counterpart& x = of(binding.args[0]);
       const int64_t axis = binding.args[0].tensor().checked_axis(scan->axis);
       if (x.parts[axis] == 1 && place.runs.padding_before(x.shape[axis]) == Dim(0)) {
-        return set(binding.results[0], {x.shape, x.parts, x.change});
+        Counterpart totals{x.shape, x.parts, x.change};
+        if (scan->combiner == "add")
+          totals.magnitude = {x.magnitude.typical * SizeHints().nominal(x.shape[axis])};
+        return set(binding.results[0], std::move(totals));
       }
     }
     if (same_operator && op.is<ops::SortRows>()) {
@@ -394,9 +398,9 @@ class Prover {
   std::unordered_map<Var, const Counterpart*> values_;
 };
 
-PaddingProof follow_masks(const Function& function, const RowAxes& axes, double input_limit,
-                          bool gives_up) {
-  MaskSearch masks(possible_masks(function, axes), axes.length);
+PaddingProof follow_masks(const Function& function, const RowAxes& axes, std::vector<Mask> possible,
+                          double input_limit, bool gives_up) {
+  MaskSearch masks(std::move(possible), axes.length);
   Prover prover(function, axes.length, {.masks = &masks, .gives_up = gives_up});
   return prover.run([&](const Var& input) {
     if (!input.is_tensor()) return HUGE_VAL;
@@ -417,12 +421,12 @@ PaddingProof prove_rows_independent(const Function& function, const Dim& batch) 
 }
 
 PaddingProof prove_masked_padding(const Function& function, const RowAxes& axes,
-                                  double input_limit) {
-  return follow_masks(function, axes, input_limit, true);
+                                  std::vector<Mask> possible, double input_limit) {
+  return follow_masks(function, axes, std::move(possible), input_limit, true);
 }
 
 std::vector<Mask> find_masks(const Function& function, const RowAxes& axes) {
-  return follow_masks(function, axes, 1, false).masks;
+  return follow_masks(function, axes, possible_masks(function, axes), 1, false).masks;
 }
 
 bool is_taken_as_small(const TensorType& input, const RowAxes& axes) {

@@ -50,11 +50,11 @@ PaddingProof prove_padding(const Function& function, const Dim& size);
 /// Tries to prove that each row along `batch` gives the same results alone as among any others.
 PaddingProof prove_rows_independent(const Function& function, const Dim& batch);
 
-/// Tries to prove that a row gives the same results at its own length as at any greater one, if its
-/// masks mark the rest as padding. No input may exceed `input_limit` in magnitude, unless it is a
-/// mask or `is_taken_as_small`.
+/// Tries to prove that a row gives the same results at its own length as at any greater one, if
+/// some of the `possible` masks mark the rest as padding. No input may exceed `input_limit` in
+/// magnitude, unless it is a mask or `is_taken_as_small`.
 PaddingProof prove_masked_padding(const Function& function, const RowAxes& axes,
-                                  double input_limit);
+                                  std::vector<Mask> possible, double input_limit);
 /// The tensors that hide the padding from some operator, even if others see it.
 std::vector<Mask> find_masks(const Function& function, const RowAxes& axes);
 /// Bools are, and integers with at most one for each position, which are masks, lengths or tokens.

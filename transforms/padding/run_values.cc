@@ -200,9 +200,13 @@ KnownValue RunValues::of_some_terms(const Expr& reduction, const Shape& extents,
                                     const ValueScope& scope) {
   // Every query attends to the first key, or else, as within a window, to itself.
   Shape positions{0};
+  const auto add = [&](const Dim& position) {
+    if (std::ranges::count(positions, position) == 0) positions.push_back(position);
+  };
   for (const auto& [name, index] : scope.symbols) {
-    if (is_axis_symbol(name) && std::ranges::count(positions, index) == 0)
-      positions.push_back(index);
+    if (!is_axis_symbol(name)) continue;
+    add(index);
+    for (const std::string& part : index.symbols()) add(symbol(part));
   }
   KnownValue some = KnownValue::any(reduction.dtype());
   for (const Dim& position : positions) {

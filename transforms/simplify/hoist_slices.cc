@@ -138,9 +138,7 @@ class SliceHoister {
   std::unordered_map<const Binding*, std::pair<std::shared_ptr<const PartialReads>, Picked>> roots_;
 };
 
-}  // namespace
-
-Function hoist_slices(const Function& original) {
+Function hoist_once(const Function& original) {
   bool has_lookups = false;
   for_each_binding(*original.body, [&](const Binding& binding) {
     const auto* compute = binding.op.as<ops::Compute>();
@@ -153,6 +151,19 @@ Function hoist_slices(const Function& original) {
   if (!hoister.is_needed()) return original;
   const Function hoisted = eliminate_dead_code(rewrite(function, std::ref(hoister)));
   return eliminate_dead_code(simplify_graph(eliminate_common_subexpressions(hoisted)));
+}
+
+}  // namespace
+
+Function hoist_slices(const Function& function) {
+  // A round moves one choice of positions through each tensor, and an index may have several.
+  constexpr int most_rounds = 3;
+  Function result = function;
+  for (int round = 0; round < most_rounds; ++round) {
+    const Function before = std::exchange(result, hoist_once(result));
+    if (result.body == before.body) break;
+  }
+  return result;
 }
 
 }  // namespace supple

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 #include <unordered_set>
 
 #include "ir/expr_rewrite.h"
@@ -168,7 +169,7 @@ Shape Picked::shape_of_part(Shape whole, const Dim& count) const {
 
 PartialReads::PartialReads(const Block& block, const Dataflow& flow, const Picker& picker,
                            const std::function<bool(const Binding&)>& is_goal)
-    : block_(block), flow_(flow) {
+    : flow_(flow) {
   std::unordered_map<Var, std::vector<Picked>> reads;
   const auto only_part = [&](const Var& value) -> std::optional<Picked> {
     const std::vector<Picked>& all = reads[value];
@@ -220,14 +221,6 @@ bool PartialReads::is_computed_in_part(const Var& value) const {
   return passages_.contains(flow_.producer(value));
 }
 
-std::vector<const Binding*> PartialReads::bindings(size_t choice) const {
-  std::vector<const Binding*> found;
-  for (const auto& [binding, passage] : passages_) {
-    if (passage.results[0].choice == choice) found.push_back(binding);
-  }
-  return found;
-}
-
 Var PartialReads::emit(Rewriter& rewriter, const Var& value, const Picked& picked, const Dim& count,
                        const Leaf& leaf, Parts& parts) const {
   const auto part_of = [&](const Var& whole, const Picked& wanted) {
@@ -237,9 +230,19 @@ Var PartialReads::emit(Rewriter& rewriter, const Var& value, const Picked& picke
                                 : known.emplace_back(wanted, leaf(whole, wanted)).second;
   };
   const std::string origin = rewriter.builder().origin();
-  for (const Binding* binding : bindings(picked.choice)) {
-    if (!is_computed_in_part(value) || binding > flow_.producer(value)) break;
-    if (parts.contains(binding->results[0])) continue;
+  // Addresses within a block are in program order.
+  std::set<const Binding*> missing;
+  for (Vars pending{value}; !pending.empty();) {
+    const Var next = pending.back();
+    pending.pop_back();
+    if (!is_computed_in_part(next) || parts.contains(next)) continue;
+    const Binding* maker = flow_.producer(next);
+    if (!missing.insert(maker).second) continue;
+    for (size_t i = 0; i < maker->args.size(); ++i) {
+      if (passages_.at(maker).sources[i]) pending.push_back(maker->args[i]);
+    }
+  }
+  for (const Binding* binding : missing) {
     const Passage& passage = passages_.at(binding);
     rewriter.builder().set_origin(binding->origin);
     Vars args = rewriter.map(binding->args);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <optional>
 #include <unordered_map>
 #include <vector>
@@ -44,8 +43,6 @@ class PartialReads {
                const std::function<bool(const Binding&)>& is_goal = {});
 
   bool is_computed_in_part(const Var& value) const;
-  /// In program order.
-  std::vector<const Binding*> bindings(size_t choice) const;
   /// The results of the goals that are only needed in part.
   const std::unordered_map<Var, Picked>& goals() const { return goals_; }
 
@@ -68,9 +65,8 @@ class PartialReads {
   Vars emit_in_part(Rewriter& rewriter, const Binding& binding, const Vars& args,
                     const Dim& count) const;
 
-  const Block& block_;
   const Dataflow& flow_;
-  std::map<const Binding*, Passage> passages_;
+  std::unordered_map<const Binding*, Passage> passages_;
   std::unordered_map<Var, Picked> goals_;
 };
 

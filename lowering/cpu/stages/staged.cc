@@ -38,6 +38,7 @@ class StagedSchedule {
         boxes_(stages_.size()),
         buffers_(stages_.size()),
         stored_(staged.stored) {
+    b_.mark_names();
     for (const int64_t stage : stored_) {
       buffers_[stage] =
           b_.buffer("out", loops::Buffer::Role::Output, type_of(stage, stages_[stage].shape));

@@ -13,6 +13,7 @@ import onnx
 
 import supple
 from random_onnx.maker import Maker, session_of
+from random_onnx.masked import MaskedMaker
 from random_onnx.steps import STEPS
 
 # As a share of the largest magnitude in a tensor, or of 1, which is what its terms are near.
@@ -20,6 +21,10 @@ TOLERANCE = 2e-4
 MOST_SECONDS = 300
 AGREES = "it agrees"
 NO_REFERENCE = "ONNX Runtime fails"
+
+
+def maker_of(seed, left_out=()):
+    return MaskedMaker(seed, left_out) if seed % 4 == 3 else Maker(seed, STEPS, left_out)
 
 
 def difference(got, expected):
@@ -34,17 +39,17 @@ def difference(got, expected):
 
 def compare(seed, left_out, tell):
     """Tells each verdict that holds if it ends before the next."""
-    maker = Maker(seed, STEPS, left_out)
+    maker = maker_of(seed, left_out)
     model = maker.make()
     session = session_of(model)
-    references = [session.run(None, {"x": x}) for x in maker.input.arrays]
+    references = [session.run(None, feed) for feed in maker.feeds]
     tell("it crashes or hangs")
     try:
         vm = supple.VM(supple.compile(model.SerializeToString()), threads=2)
-        for sizes, x, reference in zip(maker.settings, maker.input.arrays, references, strict=True):
-            for number, pair in enumerate(zip(vm.run({"x": x}), reference, strict=True)):
+        for feed, reference in zip(maker.feeds, references, strict=True):
+            for number, pair in enumerate(zip(vm.run(feed), reference, strict=True)):
                 if problem := difference(*pair):
-                    return tell(f"at {sizes}, output {number} {problem}")
+                    return tell(f"at {feed['x'].shape}, output {number} {problem}")
     except Exception as error:
         return tell(f"{type(error).__name__}: {error}")
     return tell(AGREES)
@@ -76,7 +81,7 @@ def shrink(seed):
     left_out = set()
     while True:
         before = len(left_out)
-        maker = Maker(seed, STEPS, left_out)
+        maker = maker_of(seed, left_out)
         maker.make()
         for key in reversed(maker.steps):
             if failure_of(seed, left_out | {key}):
@@ -104,7 +109,7 @@ def main(words=None):
         if verdict not in (AGREES, NO_REFERENCE):
             failed += 1
             left_out = shrink(seed)
-            model = Maker(seed, STEPS, left_out).make()
+            model = maker_of(seed, left_out).make()
             text = "\n".join(line[:200] for line in onnx.printer.to_text(model).splitlines())
             print(f"seed {seed}: {failure_of(seed, left_out)}\n{text}\n", flush=True)
             if arguments.save:

@@ -95,6 +95,10 @@ class Maker:
         self.named["x"] = self.input
         self.offered.append(self.input)
 
+    @property
+    def feeds(self):
+        return [{"x": x} for x in self.input.arrays]
+
     def coin(self, chance=0.5):
         return self.random.random() < chance
 
