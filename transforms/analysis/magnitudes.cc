@@ -79,6 +79,21 @@ Magnitude of_reduction(const Expr& node, const Magnitude& term) {
           term.is_never_negative};
 }
 
+/// Data may choose any row of a table, so an unusual one counts in full.
+Magnitude of_chosen_row(const Magnitude& table) {
+  if (table.constant == nullptr) return table;
+  float largest = 0;
+  if (table.constant->dtype() == DType::F32) {
+    for (const float element : table.constant->values<float>())
+      largest = std::max(largest, std::abs(element));
+  } else {
+    for (int64_t i = 0; i < table.constant->size(); ++i)
+      largest = std::max(largest, static_cast<float>(std::abs(table.constant->float_at(i))));
+  }
+  constexpr double largest_over_typical = 5;
+  return {std::max(table.typical, largest / largest_over_typical), table.is_never_negative};
+}
+
 }  // namespace
 
 Magnitude magnitude_of(const Tensor& constant) {
@@ -94,7 +109,7 @@ Magnitude magnitude_of(const Tensor& constant) {
     has_negative = has_negative || element < 0;
   }
   if (std::isnan(squares)) return {};
-  return {std::sqrt(squares / std::max(count, 1.0)), stride == 1 && !has_negative};
+  return {std::sqrt(squares / std::max(count, 1.0)), stride == 1 && !has_negative, &constant};
 }
 
 Magnitude magnitude_of(const Expr& value, const std::function<Magnitude(int64_t)>& source) {
@@ -115,7 +130,7 @@ Magnitude magnitude_of(const Expr& value, const std::function<Magnitude(int64_t)
       case Expr::Kind::Variable: return {};
       case Expr::Kind::Load: return source(node.source());
       case Expr::Kind::Guard: return larger_of(found[operands[0]], found[operands[1]]);
-      case Expr::Kind::Lookup: return found[operands[1]];
+      case Expr::Kind::Lookup: return of_chosen_row(found[operands[1]]);
       case Expr::Kind::Reduce: return of_reduction(node, found[node.values()[node.component()]]);
       case Expr::Kind::Apply: break;
     }

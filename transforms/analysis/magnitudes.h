@@ -15,6 +15,8 @@ struct Magnitude {
   /// The root mean square. It is infinite if nothing is known.
   double typical = HUGE_VAL;
   bool is_never_negative = false;
+  /// The elements, if they are constants. It must outlive this.
+  const Tensor* constant = nullptr;
 
   /// What no element is taken to exceed.
   double reach() const { return 50 * typical; }

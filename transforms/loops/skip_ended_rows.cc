@@ -39,18 +39,28 @@ struct StepMask {
 /// The matrix of one column that the condition of a Where on matrices repeats, if there is one.
 Var column_of_condition(const Binding& binding, const Dataflow& flow) {
   if (!binding.op.is<ops::Where>() || binding.results[0].tensor().rank() != 2) return {};
-  Var condition = binding.args[0];
-  while (condition.tensor().rank() == 2 && condition.tensor().shape[1] != 1) {
-    const Binding* maker = flow.producer(condition);
-    if (maker == nullptr || maker->args.size() != 1 || !maker->args[0].is_tensor()) return {};
-    const auto* compute = maker->op.as<ops::Compute>();
-    const bool is_tile =
-        compute != nullptr && compute->values == Exprs{load(DType::Bool, 0, {axis_symbol(0), 0})};
-    if (!is_tile && !maker->op.is<ops::Expand>()) return {};
-    condition = maker->args[0];
+  const Shape& shape = binding.results[0].tensor().shape;
+  const Index own_row{symbol("_row"), 0};
+  Index index{own_row[0], symbol("_column")};
+  Analyzer facts;
+  for (const size_t axis : {0, 1}) {
+    if (shape[axis] == 0) return {};
+    facts.declare_index(index[axis], shape[axis]);
   }
-  const Dim& rows = binding.results[0].tensor().shape[0];
-  return condition.tensor().shape == Shape{rows, 1} ? condition : Var();
+  const Shape column{shape[0], 1};
+  Var condition = binding.args[0];
+  if (condition.tensor().shape != shape)
+    return condition.tensor().shape == column ? condition : Var();
+  while (condition.tensor().shape != column) {
+    const Binding* maker = flow.producer(condition);
+    const std::optional<Definition> copy = maker != nullptr ? stages_of(*maker) : std::nullopt;
+    if (!copy || copy->stages().size() != 1) return {};
+    const Expr read = substitute(copy->stages()[0].value, at_index(index));
+    if (read.kind() != Expr::Kind::Load) return {};
+    condition = maker->args[read.source()];
+    index = map_dims(read.index(), [&](const Dim& dim) { return facts.simplify(dim); });
+  }
+  return index == own_row ? condition : Var();
 }
 
 /// One loop, with the parts of its body that one mask selects.

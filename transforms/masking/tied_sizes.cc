@@ -1,9 +1,8 @@
 // Some exporters give each input symbols of its own, which could differ and broadcast. In real
 // calls they are equal, so those calls get a variant in which a mask has the tokens' sizes.
 //
-//   fn (ids: [a, b], mask: [c, d])     =>     if a == c && b == d { MODEL(ids: [c, d], mask: [c,
-//   d]) }
-//                                             else { MODEL(ids, mask) }
+//   MODEL(ids: [a, b], mask: [c, d])   =>   if a == c && b == d: MODEL(ids: [c, d], mask: [c, d])
+//                                           else:                MODEL(ids, mask)
 
 #include "transforms/masking/tied_sizes.h"
 

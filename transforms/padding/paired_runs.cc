@@ -233,12 +233,20 @@ class Comparison {
     if (!frame.agree(lookup.extents()[0])) found.add(because("indexes the padded axis by data"));
     Pair index;
     bool rests_on_masks = false;
+    // What the position itself looks up is unknown, but may be the same in both runs.
+    Expr position = lookup.operands()[0];
+    while (!found.reason.empty() && position.kind() == Expr::Kind::Lookup) {
+      const Difference inner = enter_lookup(position, frame);
+      if (!inner.reason.empty()) break;
+      rests_on_masks |= inner.rests_on_masks;
+      position = position.operands()[1];
+    }
     const auto is_known = [&](RunValues& values) {
-      const KnownValue plain = values.of(lookup.operands()[0], frame.plain_scope());
-      const KnownValue padded = values.of(lookup.operands()[0], frame.padded_scope());
+      const KnownValue plain = values.of(position, frame.plain_scope());
+      const KnownValue padded = values.of(position, frame.padded_scope());
       if (!plain.integer || !padded.integer) return false;
       index = {*plain.integer, *padded.integer};
-      rests_on_masks = plain.rests_on_masks || padded.rests_on_masks;
+      rests_on_masks |= plain.rests_on_masks || padded.rests_on_masks;
       return frame.facts.proves(ge(index.plain, 0) && lt(index.plain, extent.plain)) &&
              frame.facts.proves(ge(index.padded, 0) && lt(index.padded, extent.padded));
     };
