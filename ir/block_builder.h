@@ -57,7 +57,7 @@ class BlockBuilder {
   /// The only element of an integer or bool tensor, as an expression.
   Dim read_integer(const Var& value);
   /// The same, clamped to lie from 0 to `whole`: how much of an axis some data selects. Cost models
-  /// take it to be as large as `whole`, if that is a symbol.
+  /// take it to be as large as `whole`, if that is a symbol or a number.
   Dim read_part(const Var& value, const Dim& whole);
   Cond read_condition(const Var& value) { return ne(read_integer(value), 0); }
 

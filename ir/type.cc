@@ -55,21 +55,28 @@ std::string to_string(const Shape& shape) {
   return "[" + text + "]";
 }
 
-constexpr std::string_view part_mark = "_of_";
+constexpr std::string_view part_of_symbol = "_of_";
+constexpr std::string_view part_of_number = "_upto_";
 
-std::string part_prefix(const Dim& whole) {
-  const std::string name = whole.is_symbol() ? whole_of(whole.name()) : "_";
-  return is_reserved_name(name) ? "_s" : fmt::format("{}{}_", part_mark, name);
+std::string part_prefix(const Dim& given) {
+  const Dim whole = given.is_symbol() ? whole_of(given.name()) : given;
+  if (whole.constant()) return fmt::format("{}{}_", part_of_number, whole);
+  if (!whole.is_symbol() || is_reserved_name(whole.name())) return "_s";
+  return fmt::format("{}{}_", part_of_symbol, whole.name());
 }
 
-std::string whole_of(const std::string& symbol_name) {
-  if (!symbol_name.starts_with(part_mark)) return symbol_name;
-  return symbol_name.substr(part_mark.size(), symbol_name.rfind('_') - part_mark.size());
+Dim whole_of(const std::string& symbol_name) {
+  const auto after = [&](std::string_view mark) {
+    return symbol_name.substr(mark.size(), symbol_name.rfind('_') - mark.size());
+  };
+  if (symbol_name.starts_with(part_of_number))
+    return int64_t{std::strtoll(after(part_of_number).c_str(), nullptr, 10)};
+  return symbol(symbol_name.starts_with(part_of_symbol) ? after(part_of_symbol) : symbol_name);
 }
 
 Dim with_wholes(const Dim& size) {
   Substitution wholes;
-  for (const std::string& name : size.symbols()) wholes[name] = symbol(whole_of(name));
+  for (const std::string& name : size.symbols()) wholes[name] = whole_of(name);
   return size.substitute(wholes);
 }
 

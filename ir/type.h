@@ -30,11 +30,11 @@ std::string to_string(const Shape& shape);
 
 /// Names that start with '_' or '$' are the compiler's own, so a signature can't use them.
 bool is_reserved_name(const std::string& symbol_name);
-/// The symbol for a part of an input's size is named after that, as `_of_batch_3` is. This gives
-/// all of its name but the number.
+/// The symbol for a part of an input's size, or of a number, is named after that, as `_of_batch_3`
+/// and `_upto_512_3` are. This gives all of its name but the last number.
 std::string part_prefix(const Dim& whole);
-/// The name of the size that the symbol is a part of, or its own name if it is no part.
-std::string whole_of(const std::string& symbol_name);
+/// The size that the symbol is a part of, or the symbol itself if it is no part.
+Dim whole_of(const std::string& symbol_name);
 /// `size`, with the whole in place of each part.
 Dim with_wholes(const Dim& size);
 

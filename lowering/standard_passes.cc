@@ -76,12 +76,27 @@ Function narrow_products_for_target(const Function& f, Context c) {
   return narrow_products(f, c.target, c.remarks);
 }
 
-Function skip_masked_padding(const Function& f, Context c) {
-  return skip_padding(f, !c.options.buckets.sizes.empty(), c.hints, c.remarks);
+bool will_run(Context c, const std::string& name) {
+  return std::ranges::count(passes_for(c), name, &Pass::name) > 0;
 }
 
+/// A group of rows may be smaller than any call, so lower limits wait until skip-padding has run.
 Function declare_given_ranges(const Function& f, Context c) {
-  return declare_ranges(f, c.options.ranges);
+  Ranges ranges = c.options.ranges;
+  if (!ranges.empty() && will_run(c, "skip-padding") && may_have_mask(f)) {
+    for (auto& [name, range] : ranges) {
+      if (range.low > 1 && range.high.value_or(*range.low) >= range.low) range.low = 1;
+    }
+  }
+  return declare_ranges(f, ranges);
+}
+
+Function skip_masked_padding(const Function& f, Context c) {
+  const bool has_fixed_size = std::ranges::any_of(c.options.ranges, [](const auto& entry) {
+    return entry.second.low > 1 && entry.second.low == entry.second.high;
+  });
+  const bool keeps_whole = has_fixed_size || !c.options.buckets.sizes.empty();
+  return declare_ranges(skip_padding(f, keeps_whole, c.hints, c.remarks), c.options.ranges);
 }
 
 Function add_given_buckets(const Function& f, Context c) {
@@ -108,12 +123,8 @@ Pass quantize() {
 Function place(const Function& f) { return eliminate_dead_code(place_on_devices(f)); }
 
 Function schedule(const Function& f, Context c) {
-  const std::vector<Pass> passes = passes_for(c);
-  const auto runs = [&](const std::string& name) {
-    return std::ranges::count(passes, name, &Pass::name) > 0;
-  };
   explain_schedules(f, c.target, c.hints, c.remarks,
-                    runs("choose-layouts") && runs("pack-weights"));
+                    will_run(c, "choose-layouts") && will_run(c, "pack-weights"));
   return tuning::schedule_with_records(f, c.options.tuning, c.target, c.hints);
 }
 

@@ -69,6 +69,8 @@ Function skip_ended_rows(const Function& function, const SizeHints& hints);
 /// of the function instead, which buckets can specialize.
 Function skip_padding(const Function& function, bool keeps_whole, const SizeHints& hints,
                       const Remarks& remarks = {});
+/// Whether some tensor has the shape of a mask. It is a quick test, and proves nothing.
+bool may_have_mask(const Function& function);
 
 // fusion/ decides what the kernels are.
 

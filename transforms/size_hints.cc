@@ -88,7 +88,7 @@ SizeHints::Hint SizeHints::make_hint(const std::vector<int64_t>& expected,
           .is_batch = is_batch};
 }
 
-const SizeHints::Hint& SizeHints::hint_of(const std::string& name) const {
+SizeHints::Hint SizeHints::hint_of(const std::string& name) const {
   static constexpr Hint unknown{.typical = default_length,
                                 .large = default_length,
                                 .nominal = least_nominal_size,
@@ -96,7 +96,10 @@ const SizeHints::Hint& SizeHints::hint_of(const std::string& name) const {
                                 .least = 1,
                                 .most_seen = 0,
                                 .is_batch = false};
-  const auto found = hints_.find(whole_of(name));
+  const Dim whole = whole_of(name);
+  if (const std::optional<int64_t> most = whole.constant())
+    return make_hint({*most}, {}, {0, most}, false);
+  const auto found = hints_.find(whole.name());
   return found == hints_.end() ? unknown : found->second;
 }
 
@@ -119,7 +122,7 @@ bool SizeHints::has_batch(const Dim& size) const {
 }
 
 std::vector<int64_t> SizeHints::spread(const std::string& name) const {
-  const Hint& hint = hint_of(name);
+  const Hint hint = hint_of(name);
   std::vector<int64_t> sizes;
   for (const int64_t factor : spread_factors)
     sizes.push_back(hint.least > hint.largest / factor ? hint.largest : hint.least * factor);

@@ -66,7 +66,7 @@ class SizeHints {
 
   static Hint make_hint(const std::vector<int64_t>& expected, const std::vector<int64_t>& buckets,
                         const Interval& range, bool is_batch);
-  const Hint& hint_of(const std::string& name) const;
+  Hint hint_of(const std::string& name) const;
   double guess(const Dim& size, int64_t Hint::* which) const;
   double guess(const Shape& shape, int64_t Hint::* which) const;
 

@@ -283,9 +283,11 @@ Attempt attempt(const Function& function, const RowAxes& axes, bool keeps_whole,
 
 }  // namespace
 
+bool may_have_mask(const Function& function) { return !possible_row_axes(function).empty(); }
+
 Function skip_padding(const Function& function, bool keeps_whole, const SizeHints& hints,
                       const Remarks& remarks) {
-  if (possible_row_axes(function).empty()) return function;
+  if (!may_have_mask(function)) return function;
   // Exporters derive one mask many times over.
   const Function merged = eliminate_common_subexpressions(function);
   std::optional<std::pair<Dim, std::string>> refusal;
