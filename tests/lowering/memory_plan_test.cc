@@ -190,7 +190,8 @@ TEST(MemoryPlan, ASizeFromDataOpensAFurtherRegion) {
     h = matmul(x, const_w)  k = read_integer(count)  rows = slice(h, count=min(max(k, 0), n))
     a = matmul(rows, const_w)  b = matmul(a, const_w)  c = matmul(b, const_w)  y = matmul(c, const_w)
     return y })";
-  const Executable executable = compile(model(text));
+  // Or the first product would wait for the size too.
+  const Executable executable = compile(model(text), {.disabled_passes = {"hoist-slices"}});
   EXPECT_EQ(count_opcodes(executable, vm::Opcode::Arena), 2);
   EXPECT_EQ(count_opcodes(executable, vm::Opcode::Allocate), 0);
   EXPECT_TRUE(runs_right(text));

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import models
+from random_onnx.masked import MaskedMaker
 
 ROOT = Path(__file__).resolve().parents[2]
 MANUAL = sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/**/*.md"))
@@ -39,6 +40,9 @@ def write_files(folder):
         table=(100,),
         axes=np.array([1]),
     )
+    encoder = MaskedMaker(0, form="ints").build(["attention", "mlp"], ["all"])
+    states = {encoder.graph.output[0].name: "states"}
+    (folder / "encoder.onnx").write_bytes(models.renamed(encoder.SerializeToString(), states))
     (folder / "model.onnx").write_bytes(classifier)
     (folder / "bert.onnx").write_bytes(masked)
     np.save(folder / "cat.npy", models.normal(1, 3, 20, 24))

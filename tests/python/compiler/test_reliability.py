@@ -36,10 +36,11 @@ def test_a_random_model_that_differs_is_found_and_shrunk(monkeypatch):
     monkeypatch.setattr(supple, "compile", lambda model: right(model.replace(b"Tanh", b"Atan")))
 
     def operators(seed, left_out=()):
-        model = random_models.maker_of(seed, left_out).make()
+        model = random_models.Maker(seed, random_models.STEPS, left_out).make()
         return [node.op_type for node in model.graph.node]
 
-    long = (s for s in range(0, 1000, 2) if "Tanh" in operators(s) and len(operators(s)) > 7)
+    plain = (s for s in range(500) if isinstance(random_models.maker_of(s), random_models.Maker))
+    long = (s for s in plain if "Tanh" in operators(s) and len(operators(s)) > 7)
     seed = next(filter(random_models.failure_of, long))
     left_out = random_models.shrink(seed)
     assert "output" in random_models.failure_of(seed, left_out)
