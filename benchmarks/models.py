@@ -1,4 +1,4 @@
-"""The models of the memory benchmark and the GPU kit, seeded and built without PyTorch."""
+"""Seeded models that are built without PyTorch, for the benchmarks and the GPU kit."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -71,6 +71,17 @@ def tagger(features: int, hidden: int, layers: int, directions: int) -> bytes:
         steps = g.op("Transpose", steps, perm=[0, 2, 1, 3])
         x = g.op("Reshape", steps, g.constant(np.array([0, 0, width])))
     return g.finish(["seq", "batch", features], g.linear(x, width, 17))
+
+
+def ragged_lstm(features: int, hidden: int) -> bytes:
+    """Bidirectional, with a second input for the rows' lengths."""
+    g = Graph()
+    weights = [g.weights(2, 4 * hidden, width, fan_in=width) for width in (features, hidden)]
+    bias = g.weights(2, 8 * hidden, fan_in=hidden)
+    y = g.op("LSTM", "x", *weights, bias, "lengths", hidden_size=hidden, direction="bidirectional")
+    model = onnx.load_from_string(g.finish(["seq", "batch", features], y))
+    model.graph.input.append(helper.make_tensor_value_info("lengths", TensorProto.INT32, ["batch"]))
+    return bytes(model.SerializeToString())
 
 
 def resnet18() -> bytes:
