@@ -298,7 +298,7 @@ def _as_names(keyword: str, given: object) -> list[str]:
     names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not all(isinstance(name, str) for name in names):
         raise Error(f"{keyword} takes a name or a list of names, not {given!r}")
-    return names
+    return list(map(str, names))
 
 
 def _as_paths(keyword: str, given: Any) -> list[str]:

@@ -201,7 +201,9 @@ def test_ranges_still_hold_and_bound_the_arena(tmp_path):
         with pytest.raises(supple.Error, match=r"outside its declared range 2\.\.4"):
             case.vm.run(case.feed(rows))
     onnx.save(case.model, tmp_path / "model.onnx")
-    report = succeed("inspect", tmp_path / "model.onnx", "--json", "--dim", "n=2..4", "--dim", "m=32")
+    report = succeed(
+        "inspect", tmp_path / "model.onnx", "--json", "--dim", "n=2..4", "--dim", "m=32"
+    )
     case.vm.run(case.feed(padded([32, 32, 32, 31], 32)))
     assert 0 < case.vm.memory_usage()["arena_bytes"] <= json.loads(report)["arena_peak"]["bytes"]
 

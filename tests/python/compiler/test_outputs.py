@@ -57,7 +57,9 @@ def test_outputs_come_in_the_order_asked_for_and_keep_their_names():
     ]
     x = normal(2, 5, 8)
     logits, key, value = everything(x)
-    for got, expected in zip(supple.VM(executable).run([x]), [key, value, logits[:, -1]], strict=True):
+    for got, expected in zip(
+        supple.VM(executable).run([x]), [key, value, logits[:, -1]], strict=True
+    ):
         assert_close(got, expected)
 
 

@@ -147,7 +147,9 @@ def test_a_model_that_is_replaced_during_the_compile_is_not_cached(tmp_path, mon
     path, real = tmp_path / "m.onnx", supple.compile
     path.write_bytes(models.lookup())
     with monkeypatch.context() as patch:
-        patch.setattr(supple, "compile", lambda p, **k: path.write_bytes(models.mlp()) and real(p, **k))
+        patch.setattr(
+            supple, "compile", lambda p, **k: path.write_bytes(models.mlp()) and real(p, **k)
+        )
         with pytest.warns(UserWarning, match="changed during the compile"):
             ort.InferenceSession(path)
     path.write_bytes(models.lookup())

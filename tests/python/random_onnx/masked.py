@@ -117,7 +117,9 @@ class MaskedMaker:
         """An operand is a name, an array, a float, or integers."""
         names = [self.constant(x) if not isinstance(x, str) else x for x in operands]
         results = [self.name() for _ in range(outputs)]
-        self.nodes.append(helper.make_node(kind, names, results, f"{kind}_{results[0]}", **attributes))
+        self.nodes.append(
+            helper.make_node(kind, names, results, f"{kind}_{results[0]}", **attributes)
+        )
         return results[0] if outputs == 1 else results
 
     def name(self):
@@ -179,8 +181,10 @@ class MaskedMaker:
         if reach != "all":
             apart = self.op("Sub", self.op("Unsqueeze", self.count(), [1]), self.count())
             near = self.op("LessOrEqual", self.op("Abs", apart), 3)
-            allowed = self.op("And", allowed, near if reach == "window" else self.op("GreaterOrEqual", apart, 0))
-        # Added to -1e4, the scores of a row that is all masked would keep too few digits to compare.
+            allowed = self.op(
+                "And", allowed, near if reach == "window" else self.op("GreaterOrEqual", apart, 0)
+            )
+        # Added to -1e4, the scores of a row that is all masked keep too few digits to compare.
         if low == -1e4 or self.random.random() < 0.3:
             scores = self.op("Where", allowed, scores, low)
         elif reach == "all" and self.form == "additive" and low < -1e4:
@@ -198,7 +202,9 @@ class MaskedMaker:
             weights = self.op("Softmax", scores)
         if low == -np.inf:
             weights = self.op("Where", self.op("IsNaN", weights), 0.0, weights)
-        mixed = self.op("Transpose", self.op("MatMul", weights, heads([0, 2, 1, 3], 1)), perm=[0, 2, 1, 3])
+        mixed = self.op(
+            "Transpose", self.op("MatMul", weights, heads([0, 2, 1, 3], 1)), perm=[0, 2, 1, 3]
+        )
         return self.norm(self.op("Add", h, self.op("Reshape", mixed, [0, 0, WIDTH])))
 
     def weak_attention(self, h):
