@@ -86,6 +86,8 @@ Function declare_given_ranges(const Function& f, Context c) {
   if (!ranges.empty() && will_run(c, "skip-padding") && may_have_mask(f)) {
     for (auto& [name, range] : ranges) {
       if (range.low > 1 && range.high.value_or(*range.low) >= range.low) range.low = 1;
+      // The symbol would give way to the number, and the rows would lose their axis.
+      if (range.low == 1 && range.high == 1) range.high.reset();
     }
   }
   return declare_ranges(f, ranges);

@@ -50,8 +50,8 @@ struct Job {
     options.warn = [this](const std::string& message) { performance_warnings.push_back(message); };
     if (explains)
       options.on_remark = [this](const Remark& remark) { remarks.push_back(remark.to_string()); };
-    Function model = select_outputs(read(), outputs);
-    if (zero_masked) model = zero_masked_outputs(model, import.warn);
+    const Function model =
+        select_outputs(zero_masked ? zero_masked_outputs(read(), import.warn) : read(), outputs);
     if (hint_log) tools::add_hints_from(*hint_log, model, options.ranges, options.size_hints);
     if (shape_log)
       tools::choose_buckets_from(*shape_log, bucket_count, model, options.ranges, options.buckets);

@@ -60,11 +60,11 @@ void protect_model(const CompileCommand& command, const std::string& output) {
 
 Function model_of(const CompileCommand& command) {
   const Progress progress("importing");
-  const Function model = select_outputs(
+  const Function model =
       read_model(command.model,
-                 {.shapes = command.shapes, .warn = warn, .trust_shapes = command.trust_shapes}),
-      command.wanted_outputs);
-  return command.zero_masked ? zero_masked_outputs(model, warn) : model;
+                 {.shapes = command.shapes, .warn = warn, .trust_shapes = command.trust_shapes});
+  return select_outputs(command.zero_masked ? zero_masked_outputs(model, warn) : model,
+                        command.wanted_outputs);
 }
 
 CompileOptions options_of(const CompileCommand& command, const Function& function,

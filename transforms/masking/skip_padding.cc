@@ -7,7 +7,8 @@
 // It applies where padding_proof.cc shows that the rows are independent, and that a row's results
 // are the same with any amount of masked padding after it. Each call checks what the proof assumed.
 // A row that breaks it, as one does whose mask has holes, keeps the full length. The model is still
-// compiled once. It costs a copy of the inputs and two of the outputs.
+// compiled once. A second masked axis is cut within each group. It costs a copy of the inputs and
+// two of the outputs.
 
 #include <algorithm>
 
@@ -66,8 +67,9 @@ std::string why_not_cut(const Type& type, const RowAxes& axes, bool is_result) {
       return fmt::format("has an axis of size {}", size);
   }
   const int64_t batch_axes = axes.batch ? std::ranges::count(tensor->shape, *axes.batch) : 1;
-  if (batch_axes > 1 || (is_result && batch_axes == 0))
-    return fmt::format("has {} axes of size {}", batch_axes, *axes.batch);
+  if (batch_axes > 1) return fmt::format("has several axes of the batch size {}", *axes.batch);
+  if (is_result && batch_axes == 0)
+    return fmt::format("has no axis of the batch size {}", *axes.batch);
   return {};
 }
 
@@ -113,7 +115,13 @@ class PaddingSkipper {
   }
   bool has_masks() const { return !proof_.masks.empty(); }
 
-  Function emit(bool keeps_whole) const {
+  /// The function without the checks that a group need not repeat.
+  const Function& function() const { return ragged_.function; }
+
+  /// `for_groups` is equivalent to `function()`, and is what each group runs.
+  Function emit(const Function& for_groups, bool keeps_whole) const {
+    RaggedFunction ragged = ragged_;
+    ragged.function = for_groups;
     BlockBuilder b(function().name);
     const Vars inputs = copy_parameters(b, function());
     Rewriter(b).inline_block(*parts_.checks.body, inputs);
@@ -126,14 +134,13 @@ class PaddingSkipper {
       is_padded =
           lt(b.read_integer(b.emit(ops::ReduceMin{{{.axes = {0}}}}, lengths)), axes().length);
     const Vars results = b.if_else(
-        is_padded, [&] { return emit_row_groups(b, ragged_, inputs, lengths); },
+        is_padded, [&] { return emit_row_groups(b, ragged, inputs, lengths); },
         [&] { return Rewriter(b).inline_block(*function().body, inputs); });
     const Function result = eliminate_dead_code(b.finish(results, function().result_names));
     return keeps_whole ? share_constants(fold_constants(result)) : result;
   }
 
  private:
-  const Function& function() const { return ragged_.function; }
   const RowAxes& axes() const { return ragged_.axes; }
 
   Vars mask_values() const {
@@ -161,9 +168,6 @@ class PaddingSkipper {
   }
 
   std::string prove_lengths() {
-    const bool has_limits = std::ranges::any_of(function().body->params, [&](const Var& input) {
-      return !is_taken_as_small(input.tensor(), axes());
-    });
     // A mask of 1 and 0 that is scaled by -1e9 would also work with values that no call has.
     std::vector<std::vector<Mask>> choices(2, possible_masks(function(), axes()));
     if (std::erase_if(choices[0], [](const Mask& m) { return m.kind == Mask::Kind::Additive; }) ==
@@ -173,8 +177,8 @@ class PaddingSkipper {
       for (const double limit : input_limits) {
         input_limit_ = limit;
         proof_ = prove_masked_padding(function(), axes(), possible, limit);
-        if (proof_.objection.empty()) return has_masks() ? "" : "no mask tells it from the rest";
-        if (!has_limits) break;
+        if (proof_.objection.empty()) return has_masks() ? "" : "no input masks its positions";
+        if (proof_.limited_inputs.empty()) break;
       }
     }
     return proof_.objection;
@@ -223,9 +227,8 @@ class PaddingSkipper {
   Var emit_lengths(BlockBuilder& b, const Vars& inputs, const Vars& mask_tensors) const {
     Vars sources = mask_tensors;
     for (size_t i = 0; i < inputs.size(); ++i) {
-      const bool is_mask =
-          std::ranges::count(proof_.masks, function().body->params[i], &Mask::value) > 0;
-      if (!is_mask && !is_taken_as_small(inputs[i].tensor(), axes())) sources.push_back(inputs[i]);
+      if (std::ranges::count(proof_.limited_inputs, function().body->params[i]) > 0)
+        sources.push_back(inputs[i]);
     }
     const Dim& full = axes().length;
     return b.compute(sources, [&](Definition& d, const std::vector<Operand>& in) {
@@ -272,14 +275,38 @@ struct Attempt {
   bool has_masks = false;
 };
 
-Attempt attempt(const Function& function, const RowAxes& axes, bool keeps_whole,
-                const SizeHints& hints) {
-  if (std::string why = check_signature(function, axes); !why.empty()) return {.objection = why};
-  PaddingSkipper skipper(function, axes);
-  if (std::string why = skipper.find_objection(hints); !why.empty())
-    return {.objection = why, .has_masks = skipper.has_masks()};
-  return {skipper.emit(keeps_whole)};
-}
+struct AxisSearch {
+  const SizeHints& hints;
+  const Remarks& remarks;
+
+  /// `others` may each be cut within a group, as a second text is.
+  Attempt attempt(const Function& function, const RowAxes& axes, std::vector<RowAxes> others,
+                  bool keeps_whole) const {
+    if (std::string why = check_signature(function, axes); !why.empty()) return {.objection = why};
+    PaddingSkipper skipper(function, axes);
+    if (std::string why = skipper.find_objection(hints); !why.empty())
+      return {.objection = why, .has_masks = skipper.has_masks()};
+    std::erase_if(others, [&](const RowAxes& other) {
+      return other.batch != axes.batch || other.length == axes.length;
+    });
+    Function for_groups = skipper.function();
+    while (!others.empty()) {
+      const RowAxes next = others.front();
+      others.erase(others.begin());
+      const Attempt inner = attempt(for_groups, next, others, false);
+      if (inner.has_masks) explain(next, inner);
+      if (!inner.result) continue;
+      for_groups = *inner.result;
+      break;
+    }
+    return {skipper.emit(for_groups, keeps_whole)};
+  }
+
+  void explain(const RowAxes& axes, const Attempt& failed) const {
+    remarks.with_outcome("is not cut to each row's length")
+        .declined(fmt::format("axis {}", axes.length), failed.objection);
+  }
+};
 
 }  // namespace
 
@@ -290,22 +317,27 @@ Function skip_padding(const Function& function, bool keeps_whole, const SizeHint
   if (!may_have_mask(function)) return function;
   // Exporters derive one mask many times over.
   const Function merged = eliminate_common_subexpressions(function);
-  std::optional<std::pair<Dim, std::string>> refusal;
-  for (const RowAxes& axes : possible_row_axes(merged)) {
-    Attempt found = attempt(merged, axes, keeps_whole, hints);
+  const AxisSearch search{hints, remarks};
+  std::optional<std::pair<RowAxes, Attempt>> first;
+  std::optional<Dim> masked_batch;
+  std::vector<RowAxes> left = possible_row_axes(merged);
+  while (!left.empty()) {
+    const RowAxes axes = left.front();
+    left.erase(left.begin());
+    if (axes.length == masked_batch) continue;
+    Attempt found = search.attempt(merged, axes, left, keeps_whole);
     if (found.result) return *found.result;
     if (const std::optional<TiedSizes> tied = tie_sizes(merged, axes)) {
-      const Attempt second = attempt(tied->function, axes, keeps_whole, hints);
+      const Attempt second = search.attempt(tied->function, axes, {}, keeps_whole);
       if (second.result) return where_sizes_are_tied(merged, tied->condition, *second.result);
       if (second.has_masks) found = second;
     }
-    if (!refusal || found.has_masks) refusal = {axes.length, found.objection};
-    if (found.has_masks) break;
+    if (!first) first = {axes, found};
+    if (!found.has_masks) continue;
+    search.explain(axes, found);
+    masked_batch = axes.rows();
   }
-  if (refusal) {
-    remarks.with_outcome("is computed")
-        .declined(fmt::format("any padding along {}", refusal->first), refusal->second);
-  }
+  if (first && !masked_batch) search.explain(first->first, first->second);
   return function;
 }
 

@@ -70,12 +70,12 @@ class Prover {
         gives_up_(setup.gives_up),
         admitted_(size, function.body->binds, pads_front_, masks_) {}
 
-  PaddingProof run(const std::function<double(const Var&)>& input_magnitude = {}) {
+  PaddingProof run(const std::function<double(const Var&)>& input_limit = {}) {
     const Block& body = *function_.body;
     for (const Var& input : body.params) {
       Counterpart tensor = like(input);
       tensor.rests_on_masks = false;
-      if (input_magnitude) tensor.magnitude = {input_magnitude(input)};
+      if (input_limit) tensor.magnitude = Magnitude::of_input(values_.size(), input_limit(input));
       set(input, std::move(tensor));
     }
     const Place end = visit(body, {admitted_});
@@ -83,6 +83,11 @@ class Prover {
       note_result(body.results[i], function_.result_names[i], end);
     }
     if (masks_ != nullptr) proof_.masks = masks_->found();
+    for (const Var& input : body.params) {
+      const bool is_mask = std::ranges::count(proof_.masks, input, &Mask::value) > 0;
+      if (!is_mask && (of(input).magnitude.inputs & inputs_in_floats_) != 0)
+        proof_.limited_inputs.push_back(input);
+    }
     return std::move(proof_);
   }
 
@@ -95,6 +100,8 @@ class Prover {
   const Counterpart& of(const Var& value) const { return *values_.at(value); }
   void set(const Var& value, const Counterpart* found) {
     values_[value] = found;
+    if (value.is_tensor() && is_float(value.tensor().dtype))
+      inputs_in_floats_ |= found->magnitude.inputs;
     if (masks_ != nullptr) masks_->define(value, *found);
   }
   void set(const Var& value, Counterpart found) {
@@ -114,7 +121,7 @@ class Prover {
     std::vector<PaddedAxis>& axes = proof_.padded_axes.emplace_back();
     for (int64_t axis = 0; axis < std::ssize(result.shape); ++axis) {
       if (!result.shape[axis].uses(size_.name())) continue;
-      if (!are_input_symbols(function_, result.shape[axis].symbols())) {
+      if (masks_ == nullptr && !are_input_symbols(function_, result.shape[axis].symbols())) {
         fail("axis {} of output \"{}\" can't be trimmed: its size also depends on data", axis,
              name);
       }
@@ -302,6 +309,8 @@ class Prover {
     for (const Definition::Stage& stage : definition.stages()) {
       Counterpart& found =
           storage_.emplace_back(place.runs.follow(stage, sources, culprit(binding)));
+      // To find a mask is not to rely on it, so any scores may then count as small.
+      if (masks_ != nullptr && !gives_up_) found.magnitude = {1};
       sources.push_back(&found);
       kept.push_back(place.in_both_runs && kept_elements(found));
       if (gives_up_ && binding.op.is<ops::MatMul>()) object(found.change);
@@ -354,8 +363,11 @@ class Prover {
       const int64_t axis = binding.args[0].tensor().checked_axis(scan->axis);
       if (x.parts[axis] == 1 && place.runs.padding_before(x.shape[axis]) == Dim(0)) {
         Counterpart totals{x.shape, x.parts, x.change};
-        if (scan->combiner == "add")
-          totals.magnitude = {x.magnitude.typical * SizeHints().nominal(x.shape[axis])};
+        if (scan->combiner == "add") {
+          totals.magnitude = {.typical = x.magnitude.typical * SizeHints().nominal(x.shape[axis]),
+                              .inputs = x.magnitude.inputs,
+                              .power = x.magnitude.power};
+        }
         return set(binding.results[0], std::move(totals));
       }
     }
@@ -394,17 +406,20 @@ class Prover {
   /// The pairs of runs that satisfy the proof's `needs`.
   PairedRuns admitted_;
   PaddingProof proof_;
+  uint64_t inputs_in_floats_ = 0;
   std::deque<Counterpart> storage_;
   std::unordered_map<Var, const Counterpart*> values_;
 };
 
+/// Integers are first taken to be as small as a mask is, unless they are `limited`.
 PaddingProof follow_masks(const Function& function, const RowAxes& axes, std::vector<Mask> possible,
-                          double input_limit, bool gives_up) {
+                          double input_limit, const Vars& limited, bool gives_up) {
   MaskSearch masks(std::move(possible), axes.length);
   Prover prover(function, axes.length, {.masks = &masks, .gives_up = gives_up});
   return prover.run([&](const Var& input) {
     if (!input.is_tensor()) return HUGE_VAL;
-    return is_taken_as_small(input.tensor(), axes) ? 1 : input_limit;
+    return is_float(input.tensor().dtype) || std::ranges::count(limited, input) > 0 ? input_limit
+                                                                                    : 1;
   });
 }
 
@@ -421,20 +436,20 @@ PaddingProof prove_rows_independent(const Function& function, const Dim& batch) 
 }
 
 PaddingProof prove_masked_padding(const Function& function, const RowAxes& axes,
-                                  std::vector<Mask> possible, double input_limit) {
-  return follow_masks(function, axes, std::move(possible), input_limit, true);
+                                  const std::vector<Mask>& possible, double input_limit) {
+  for (Vars limited;;) {
+    PaddingProof proof = follow_masks(function, axes, possible, input_limit, limited, true);
+    const size_t before = limited.size();
+    for (const Var& input : proof.limited_inputs) {
+      const DType dtype = input.tensor().dtype;
+      if (is_integer(dtype) && std::ranges::count(limited, input) == 0) limited.push_back(input);
+    }
+    if (!proof.objection.empty() || limited.size() == before) return proof;
+  }
 }
 
 std::vector<Mask> find_masks(const Function& function, const RowAxes& axes) {
-  return follow_masks(function, axes, possible_masks(function, axes), 1, false).masks;
-}
-
-bool is_taken_as_small(const TensorType& input, const RowAxes& axes) {
-  const auto is_of_rows = [&](const Dim& size) {
-    return size == 1 || size == axes.batch || size == axes.length;
-  };
-  return input.dtype == DType::Bool ||
-         (is_integer(input.dtype) && std::ranges::all_of(input.shape, is_of_rows));
+  return follow_masks(function, axes, possible_masks(function, axes), 1, {}, false).masks;
 }
 
 }  // namespace supple

@@ -40,6 +40,8 @@ struct PaddingProof {
   std::unordered_map<const Binding*, PaddedLookups> lookups;
   /// The masks that it relies on.
   std::vector<Mask> masks;
+  /// The other inputs that some float is computed from, and not just looked up by.
+  Vars limited_inputs;
 };
 
 /// Tries to prove that raising `size` from any value above 0, and padding the inputs with any
@@ -51,13 +53,11 @@ PaddingProof prove_padding(const Function& function, const Dim& size);
 PaddingProof prove_rows_independent(const Function& function, const Dim& batch);
 
 /// Tries to prove that a row gives the same results at its own length as at any greater one, if
-/// some of the `possible` masks mark the rest as padding. No input may exceed `input_limit` in
-/// magnitude, unless it is a mask or `is_taken_as_small`.
+/// some of the `possible` masks mark the rest as padding. It assumes that none of its
+/// `limited_inputs` exceeds `input_limit` in magnitude.
 PaddingProof prove_masked_padding(const Function& function, const RowAxes& axes,
-                                  std::vector<Mask> possible, double input_limit);
+                                  const std::vector<Mask>& possible, double input_limit);
 /// The tensors that hide the padding from some operator, even if others see it.
 std::vector<Mask> find_masks(const Function& function, const RowAxes& axes);
-/// Bools are, and integers with at most one for each position, which are masks, lengths or tokens.
-bool is_taken_as_small(const TensorType& input, const RowAxes& axes);
 
 }  // namespace supple

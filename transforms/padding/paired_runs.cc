@@ -381,8 +381,9 @@ Counterpart PairedRuns::follow(const Definition::Stage& stage,
   tensor.change = found.reason;
   tensor.rests_on_masks = found.rests_on_masks;
   if (masks_ != nullptr) {
-    tensor.magnitude = magnitude_of(
-        stage.value, [&](int64_t source) { return tensor.sources[source]->magnitude; });
+    std::vector<const Magnitude*> sizes;
+    for (const Counterpart* source : tensor.sources) sizes.push_back(&source->magnitude);
+    tensor.magnitude = magnitude_of(stage.value, sizes);
   }
   return tensor;
 }

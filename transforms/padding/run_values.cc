@@ -10,6 +10,7 @@
 #include "transforms/padding/run_values.h"
 
 #include <algorithm>
+#include <array>
 
 #include "ir/expr_rewrite.h"
 
@@ -44,7 +45,20 @@ KnownValue of_constant(const Tensor& tensor, const Index& index) {
 KnownValue within_reach(KnownValue value, const Magnitude& magnitude) {
   const double least = magnitude.is_never_negative ? 0 : -magnitude.reach();
   if (value.rests_on_masks || value.high <= least || value.low >= magnitude.reach()) return value;
-  return {std::max(value.low, least), std::min(value.high, magnitude.reach())};
+  return {.low = std::max(value.low, least),
+          .high = std::min(value.high, magnitude.reach()),
+          .is_estimate = !value.is_constant()};
+}
+
+/// An estimate may show that a value is finite, and that an exponential vanishes. It must not
+/// settle a model's own thresholds.
+bool overrates_an_estimate(Fn fn, const std::vector<KnownValue>& operands) {
+  constexpr std::array arithmetic{Fn::Add,    Fn::Subtract, Fn::Multiply,
+                                  Fn::Divide, Fn::Exp,      Fn::Select};
+  const auto is_extreme = [](const KnownValue& x) { return x.low >= 1e30 || x.high <= -1e30; };
+  const auto varies = [](const KnownValue& x) { return x.is_estimate && !x.is_constant(); };
+  return std::ranges::count(arithmetic, fn) == 0 && std::ranges::any_of(operands, varies) &&
+         std::ranges::none_of(operands, is_extreme);
 }
 
 bool is_minimum(Fn fn) { return fn == Fn::Min || fn == Fn::And; }
@@ -122,7 +136,14 @@ KnownValue RunValues::of_function(const Expr& value, const ValueScope& scope, Me
         value.is(Fn::Select) && !operands.empty() && operands[0].is(operands.size() == 1 ? 0 : 1);
     operands.push_back(is_unused ? KnownValue() : evaluate(operand, scope, memo));
   }
-  return apply_to_known(value, operands, scope.facts);
+  KnownValue result = apply_to_known(value, operands, scope.facts);
+  if (!result.is_constant()) {
+    result.is_estimate = std::ranges::any_of(operands, &KnownValue::is_estimate);
+  } else if (value.operands()[0].dtype() != DType::Bool &&
+             overrates_an_estimate(value.fn(), operands)) {
+    return KnownValue::any(value.dtype());
+  }
+  return result;
 }
 
 KnownValue RunValues::of_guard(const Expr& guard, const ValueScope& scope) {
@@ -182,6 +203,7 @@ KnownValue RunValues::of_reduction(const Expr& reduction, const ValueScope& scop
   if (is_maximum(*fn)) result.low = some.low;
   if (is_minimum(*fn)) result.high = some.high;
   result.rests_on_masks = some.rests_on_masks;
+  result.is_estimate = some.is_estimate;
   return result;
 }
 
@@ -219,7 +241,7 @@ KnownValue RunValues::of_some_terms(const Expr& reduction, const Shape& extents,
     if (!scope.facts.proves(exists)) continue;
     const KnownValue term = of(reduction.values()[0], inner);
     some = {std::max(some.low, term.low), std::min(some.high, term.high), std::nullopt,
-            some.rests_on_masks || term.rests_on_masks};
+            some.rests_on_masks || term.rests_on_masks, some.is_estimate || term.is_estimate};
   }
   return some;
 }

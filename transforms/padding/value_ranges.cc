@@ -145,7 +145,8 @@ KnownValue KnownValue::formula(const Dim& value, const Analyzer& facts) {
 
 KnownValue either(const KnownValue& a, const KnownValue& b) {
   return {std::min(a.low, b.low), std::max(a.high, b.high),
-          a.integer == b.integer ? a.integer : std::nullopt, a.rests_on_masks || b.rests_on_masks};
+          a.integer == b.integer ? a.integer : std::nullopt, a.rests_on_masks || b.rests_on_masks,
+          a.is_estimate || b.is_estimate};
 }
 
 KnownValue apply_to_known(const Expr& node, std::span<const KnownValue> operands,

@@ -17,6 +17,8 @@ struct KnownValue {
   /// An integer's value, as a formula.
   std::optional<Dim> integer;
   bool rests_on_masks = false;
+  /// Whether the range comes from an estimate of magnitudes.
+  bool is_estimate = false;
 
   static KnownValue any(DType dtype);
   static KnownValue number(DType dtype, double value);

@@ -12,8 +12,6 @@
 namespace supple::cpu {
 namespace {
 
-/// Nothing limits the inputs, so their scale must not matter to the estimates.
-constexpr Magnitude huge_input{0x1p40};
 /// With nothing known of the scores, masks of -1e9 and below still count. Floats that large are 32
 /// apart, so a softmax of them would be all rounding error.
 constexpr double largest_reach = 0x1p28;
@@ -37,9 +35,10 @@ void MaskedAttention::add(const JoinedStages& layer) {
 }
 
 double MaskedAttention::reach_of(const Expr& dot, const JoinedStages& layer) {
-  if (!magnitudes_) magnitudes_ = magnitudes_in(function_, huge_input);
-  const auto of_source = [&](int64_t source) { return (*magnitudes_)[layer.args[source]]; };
-  const double reach = std::max(magnitude_of(dot, of_source).reach(), 1.0);
+  if (!magnitudes_) magnitudes_ = magnitudes_in(function_);
+  std::vector<const Magnitude*> sources;
+  for (const Var& arg : layer.args) sources.push_back(&(*magnitudes_)[arg]);
+  const double reach = magnitude_of(dot, sources).reach();
   // Rounding it up lets most layers share one computation of the windows.
   return std::min(std::exp2(3 * std::ceil(std::log2(reach) / 3)), largest_reach);
 }

@@ -7,24 +7,56 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnx import TensorProto
 
 import supple
 import supple.onnxruntime
 from command import succeed
 from models import assert_close, assert_matches_onnxruntime
-from random_onnx.masked import BLIND_HEADS, BLIND_LAYERS, FORMS, LOWEST, TOKENS, MaskedMaker
+from random_onnx.masked import BLIND_HEADS, BLIND_LAYERS, FORMS, LOWEST, TOKENS, WIDTH, MaskedMaker
 from simulator import on_simulator
 
 ENCODER = [("attention", {"low": LOWEST, "reach": "all"}), "mlp"]
+WEAK = ("attention", {"low": -1e4, "reach": "all"})
 
 
 def padded(lengths, full):
     return np.arange(full) < np.array(lengths)[:, None]
 
 
+class Maker(MaskedMaker):
+    """With layers that the random models lack. Some read a further input, "extra"."""
+
+    def dynamic_int8(self, h):
+        return self.op("DequantizeLinear", *self.op("DynamicQuantizeLinear", h, outputs=3))
+
+    def extra(self):
+        return self.op("Cast", self.op("Unsqueeze", "extra", [2]), to=TensorProto.FLOAT)
+
+    def add_extra(self, h):
+        return self.op("Add", h, self.op("Mul", self.extra(), self.weights(WIDTH, scale=1)))
+
+    def divide_by_extra(self, h):
+        return self.op("Div", h, self.extra())
+
+    def exponential(self, h):
+        return self.op("Exp", self.op("Mul", h, 3.0))
+
+    def add_span(self, h):
+        return self.op("Add", h, self.op("ReduceSum", self.op("Mul", h, self.extra()), [1]))
+
+    def pool_also_above(self, h):
+        positions = self.op("Cast", self.op("Unsqueeze", self.count(), [1]), to=TensorProto.FLOAT)
+        late = self.op("Cast", self.op("Greater", positions, 9000.0), to=TensorProto.FLOAT)
+        return self.op("ReduceSum", self.op("Mul", h, self.op("Max", late, self.factor())), [1])
+
+    def up_to_the_longest(self, h):
+        return self.op("Slice", h, [0], self.op("ReduceMax", self.lengths()), [1])
+
+
 class Case:
     def __init__(self, layers=ENCODER, heads=("masked_mean",), form="ints", has_tokens=True):
-        self.maker = MaskedMaker(1, form=form)
+        self.maker = Maker(1, form=form)
         self.maker.has_tokens = has_tokens
         self.model = self.maker.build(layers, heads)
         self.feed = self.maker.feed
@@ -55,6 +87,12 @@ class Case:
         """Whether the memory that a call needs follows its real tokens."""
         short, full = (self.temporary_bytes(padded([size] * rows, 512)) for size in (5, 512))
         return short < full / 4
+
+    def add_extra(self, dtype):
+        self.model.graph.input.append(
+            onnx.helper.make_tensor_value_info("extra", dtype, ["n", "m"])
+        )
+        return self
 
     def set_shape(self, name, *sizes):
         (value,) = [value for value in self.model.graph.input if value.name == name]
@@ -101,6 +139,7 @@ def test_heads_that_ignore_the_padding(head):
         ("conv", "masked_mean", r"\(Conv\) reads the padding"),
         (("attention", {"low": -10.0}), "masked_mean", r"\(Softmax\) reduces over the padded"),
         (("attention", {"low": -1e4, "gain": 1e4}), "masked_mean", r"\(Softmax\) reduces over"),
+        ("mlp", "pool_also_above", r"\(ReduceSum\) reduces over the padded axis"),
         ("scaled_by_length", "masked_mean", "computes a value from the size"),
         ("mixed_rows", "masked_mean", r"along n, .*\((ReduceMean|CumSum)\)"),
     ],
@@ -114,7 +153,7 @@ def test_what_depends_on_the_padding_keeps_it_and_is_named(layer, head, reason):
 
 
 def test_one_huge_row_of_a_table_can_outweigh_a_mask():
-    case = Case([("attention", {"low": -1e4, "reach": "all"}), "mlp"])
+    case = Case([WEAK, "mlp"])
     table = case.model.graph.initializer[0]
     weights = np.tile(onnx.numpy_helper.to_array(table), (2000, 1))
     weights[TOKENS] = 0
@@ -123,9 +162,57 @@ def test_one_huge_row_of_a_table_can_outweigh_a_mask():
     assert "(Softmax) reduces over the padded axis" in case.compile().remark
 
 
+@pytest.mark.parametrize("reach", ["all", "causal"])
+@pytest.mark.parametrize(
+    ("layer", "extra"),
+    [("add_extra", 900), ("divide_by_extra", np.float32(0.004)), ("exponential", 0)],
+)
+def test_scores_that_outweigh_a_finite_mask_still_do(layer, extra, reach):
+    def case_with(**options):
+        attention = ("attention", {"low": -1e4, "reach": reach})
+        dtype = onnx.helper.np_dtype_to_tensor_dtype(np.asarray(extra).dtype)
+        return Case([layer, attention, "mlp"], ["first"]).add_extra(dtype).compile(**options)
+
+    case = case_with()
+    feed = case.feed(padded([3, 150, 1], 150))
+    feed["extra"] = np.where(feed["mask"], np.ones_like(extra), extra)
+    whole = case_with(disable_pass=["skip-padding", "fuse-stages"])
+    assert_close(case.vm.run(feed)[0], whole.vm.run(feed)[0])
+
+
+def test_an_integer_feature_is_checked_and_tokens_are_not():
+    case = Case(["add_extra", *ENCODER]).add_extra(TensorProto.INT64).compile()
+    feed = case.feed(padded([3], 40))
+    feed["x"][0, -1] = 2**40
+    case.vm.run(feed | {"extra": feed["mask"] + 5})
+    with pytest.raises(supple.Error, match="out of range"):
+        case.vm.run(feed | {"extra": feed["mask"] + 2**40})
+
+
+def two_texts(heads):
+    """Two encoders side by side, and inputs for them."""
+    case, other = Case(heads=heads), Case(heads=heads)
+    for name in ("x", "mask"):
+        other.set_shape(name, "n", "k")
+    second = onnx.compose.add_prefix(other.model, "second_").graph
+    for part in ("node", "input", "output", "initializer"):
+        getattr(case.model.graph, part).extend(getattr(second, part))
+    feed = case.feed(padded([3, 50, 4, 9], 60))
+    others = case.feed(padded([30, 2, 1, 29], 40))
+    return case, feed | {f"second_{name}": array for name, array in others.items()}
+
+
+def test_two_texts_each_run_at_their_own_lengths():
+    case, feed = two_texts(["masked_mean"])
+    expected = case.expected(feed)
+    feed["x"][:, -1] = feed["second_x"][:, -1] = TOKENS
+    for got, right in zip(case.compile().vm.run(feed), expected, strict=True):
+        assert_close(got, right)
+
+
 @pytest.mark.parametrize("form", ["ints", "floats"])
 def test_a_row_with_other_values_than_0_and_1_runs_in_full(form):
-    case = Case([("attention", {"low": -1e4, "reach": "all"}), "mlp"], form=form).compile()
+    case = Case([WEAK, "mlp"], form=form).compile()
     rows = padded([9, 30, 4, 4], 40).astype(int)
     rows[0, 3], rows[2, 39], rows[3, :4] = 2, 3, 2
     case.check(case.feed(rows))
@@ -168,11 +255,12 @@ def test_inputs_may_have_symbols_of_their_own():
     case.check(case.feed(padded([4], 9)) | {"x": case.feed(padded([1, 1, 1], 9))["x"]})
 
 
-def test_a_fixed_batch_of_one():
+@pytest.mark.parametrize("in_file", [True, False])
+def test_a_fixed_batch_of_one(in_file):
     case = Case()
     for name in ("x", "mask"):
-        case.set_shape(name, 1)
-    assert case.compile().skips_padding(rows=1)
+        case.set_shape(name, 1 if in_file else "n")
+    assert case.compile(dim={} if in_file else {"n": 1}).skips_padding(rows=1)
     case.check(*(case.feed(padded([length], 20)) for length in (0, 1, 7, 20)))
 
 
@@ -228,12 +316,7 @@ def test_quantizing_by_rows_skips_the_padding_and_keeps_its_results():
 
 
 def test_one_scale_for_the_whole_batch_keeps_the_padding():
-    class Maker(MaskedMaker):
-        def dynamic_int8(self, h):
-            return self.op("DequantizeLinear", *self.op("DynamicQuantizeLinear", h, outputs=3))
-
-    case = Case()
-    case.model = Maker(1, form="ints").build(["dynamic_int8", *ENCODER], ["masked_mean"])
+    case = Case(["dynamic_int8", *ENCODER])
     assert "(DynamicQuantizeLinear) reduces over the padded axis" in case.compile().remark
 
 
@@ -266,6 +349,35 @@ def test_zero_masked_gives_zeros_where_the_work_is_needed_too():
     case = Case([*ENCODER, "conv"], ["all", "first"]).compile(zero_masked=True)
     assert "(Conv)" in case.remark
     assert_zeroed(case, case.vm.run(case.feed(ODD_ROWS)), case.feed(ODD_ROWS), ODD_ROWS)
+
+
+def test_zero_masked_covers_two_texts():
+    case, feed = two_texts(["all"])
+    outputs = case.compile(zero_masked=True).vm.run(feed)
+    for got, states, mask in zip(
+        outputs, case.expected(feed), ["mask", "second_mask"], strict=True
+    ):
+        assert_close(got, np.where(feed[mask][..., None], states, np.float32(0)))
+
+
+def test_zero_masked_keeps_the_positions_that_only_a_narrower_mask_hides():
+    case = Case(["add_span", WEAK, "mlp"], ["all", "first"]).add_extra(TensorProto.INT64)
+    real = padded([2, 30, 9], 30)
+    feed = case.feed(real) | {"extra": padded([1, 2, 1], 30).astype(np.int64)}
+    assert_zeroed(case, case.compile(zero_masked=True).vm.run(feed), feed, real)
+
+
+def test_zero_masked_leaves_an_axis_alone_whose_size_comes_from_data():
+    case = Case(heads=["all", "up_to_the_longest"]).compile(zero_masked=True)
+    real = padded([2, 7], 30)
+    assert_zeroed(case, case.vm.run(case.feed(real)), case.feed(real), real)
+
+
+def test_zero_masked_applies_before_an_index():
+    case = Case(heads=["all"])
+    name, feed = case.model.graph.output[0].name, case.feed(ODD_ROWS)
+    (got,) = case.compile(zero_masked=True, output=f"{name}[2, 1:]").vm.run(feed)
+    assert_close(got, (case.expected(feed)[0] * ODD_ROWS[..., None])[2, 1:])
 
 
 def test_zero_masked_warns_if_it_finds_no_such_positions():
