@@ -165,7 +165,7 @@ def test_one_huge_row_of_a_table_can_outweigh_a_mask():
 @pytest.mark.parametrize("reach", ["all", "causal"])
 @pytest.mark.parametrize(
     ("layer", "extra"),
-    [("add_extra", 900), ("divide_by_extra", np.float32(0.004)), ("exponential", 0)],
+    [("add_extra", 50000), ("divide_by_extra", np.float32(1e-5)), ("exponential", 0)],
 )
 def test_scores_that_outweigh_a_finite_mask_still_do(layer, extra, reach):
     def case_with(**options):
@@ -174,8 +174,8 @@ def test_scores_that_outweigh_a_finite_mask_still_do(layer, extra, reach):
         return Case([layer, attention, "mlp"], ["first"]).add_extra(dtype).compile(**options)
 
     case = case_with()
-    feed = case.feed(padded([3, 150, 1], 150))
-    feed["extra"] = np.where(feed["mask"], np.ones_like(extra), extra)
+    feed = case.feed(padded([1] * 4, 150))
+    feed["extra"] = np.where(feed["mask"], extra, np.ones_like(extra))
     whole = case_with(disable_pass=["skip-padding", "fuse-stages"])
     assert_close(case.vm.run(feed)[0], whole.vm.run(feed)[0])
 
