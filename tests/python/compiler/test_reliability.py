@@ -35,12 +35,14 @@ def test_a_random_model_that_differs_is_found_and_shrunk(monkeypatch):
     right = supple.compile
     monkeypatch.setattr(supple, "compile", lambda model: right(model.replace(b"Tanh", b"Atan")))
 
-    def operators(seed, left_out=()):
-        model = random_models.Maker(seed, random_models.STEPS, left_out).make()
-        return [node.op_type for node in model.graph.node]
+    def unmasked(seed, left_out=()):
+        return random_models.Maker(seed, random_models.STEPS, left_out)
 
-    plain = (s for s in range(500) if isinstance(random_models.maker_of(s), random_models.Maker))
-    long = (s for s in plain if "Tanh" in operators(s) and len(operators(s)) > 7)
+    def operators(seed, left_out=()):
+        return [node.op_type for node in unmasked(seed, left_out).make().graph.node]
+
+    monkeypatch.setattr(random_models, "maker_of", unmasked)
+    long = (s for s in range(500) if "Tanh" in operators(s) and len(operators(s)) > 7)
     seed = next(filter(random_models.failure_of, long))
     left_out = random_models.shrink(seed)
     assert "output" in random_models.failure_of(seed, left_out)
