@@ -25,7 +25,7 @@ MAY_INCLUDE = {
 
 # The rooms of each layer, from the lowest up. A room may include only those before it.
 ROOMS = {
-    "support": "host",
+    "support": "host builtins",
     "arith": "dim analyzer prover",
     "ir": "loops ops interpreter builder verifier text",
     "frontends": "nn onnx/model onnx/graph onnx/converters/formulas onnx/converters/windows"
