@@ -1,6 +1,7 @@
-// exp, log, log1p, tanh and erf in f32, and the 16-bit float conversions, as branch-free code that
-// works on vectors and needs no libm. Each keeps NaN and handles the infinities. The coefficients
-// of exp, tanh and erf minimise the largest relative error, which before rounding is below 1e-7.
+// Exponentials, logarithms, powers, tanh and erf in f32, and the 16-bit float conversions, as
+// branch-free code that works on vectors and needs no libm. Each keeps NaN and handles the
+// infinities. The coefficients of exp, tanh and erf minimise the largest relative error, which
+// before rounding is below 1e-7. The other polynomials are Taylor series.
 
 #include <limits>
 #include <numbers>
@@ -37,10 +38,10 @@ Value* MathEmitter::polynomial(Value* x, std::initializer_list<double> coefficie
 }
 
 /// e^x = 2^n e^r, with |r| <= ln 2 / 2.
-Value* MathEmitter::exp(Value* x) {
+Value* MathEmitter::exp(Value* x, int scale) {
   // Masked scores are far below this, and computing an underflow is slow on x86.
   Value* underflows = b_.CreateFCmpOLT(x, real(x, -104));
-  x = b_.CreateSelect(underflows, real(x, 0), extreme(false, x, real(x, 89)));
+  x = b_.CreateSelect(underflows, real(x, 0), extreme(false, x, real(x, 89 - scale)));
 
   // Adding 1.5 * 2^23 rounds to an integer, and leaves that in the low bits, here with two biases.
   Value* shifter = real(x, 0x1.8p23 + 2 * exponent_bias);
@@ -51,15 +52,23 @@ Value* MathEmitter::exp(Value* x) {
       polynomial(r, {1, 0.999999707, 0.499991483, 0.166676376, 0.0418980987, 0.00829028375});
 
   // In two steps, since 2^n itself may be out of range.
-  Value* half = b_.CreateLShr(bits_of(shifted), 1);
-  for (Value* part : {half, b_.CreateSub(bits_of(shifted), half)}) {
+  Value* exponent = bits_of(shifted);
+  if (scale != 0) exponent = b_.CreateAdd(exponent, integer(exponent, scale));
+  Value* half = b_.CreateLShr(exponent, 1);
+  for (Value* part : {half, b_.CreateSub(exponent, half)}) {
     result = b_.CreateFMul(result, float_of(b_.CreateShl(part, mantissa_bits)));
   }
   return b_.CreateSelect(underflows, real(x, 0), result);
 }
 
-/// ln(2^n m) = n ln 2 + 2 artanh((m - 1) / (m + 1)), with m between sqrt(1/2) and sqrt(2).
-Value* MathEmitter::log(Value* x) {
+Value* MathEmitter::expm1(Value* x) {
+  Value* series = polynomial(x, {1, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040,
+                                 1.0 / 40320, 1.0 / 362880, 1.0 / 3628800});
+  return b_.CreateSelect(b_.CreateFCmpOLT(magnitude(x), real(x, 1)), b_.CreateFMul(x, series),
+                         b_.CreateFSub(exp(x), real(x, 1)));
+}
+
+std::pair<Value*, Value*> MathEmitter::split_exponent(Value* x) {
   Value* subnormal = b_.CreateFCmpOLT(x, real(x, std::numeric_limits<float>::min()));
   Value* bits = bits_of(b_.CreateSelect(subnormal, b_.CreateFMul(x, real(x, 0x1p24)), x));
   Value* exponent =
@@ -67,16 +76,62 @@ Value* MathEmitter::log(Value* x) {
   Value* m = float_of(b_.CreateSub(bits, b_.CreateShl(exponent, mantissa_bits)));
   Value* n = b_.CreateFSub(b_.CreateSIToFP(exponent, x->getType()),
                            b_.CreateSelect(subnormal, real(x, 24), real(x, 0)));
+  return {n, m};
+}
 
-  Value* s = b_.CreateFDiv(b_.CreateFSub(m, real(x, 1)), b_.CreateFAdd(m, real(x, 1)));
-  Value* series = polynomial(b_.CreateFMul(s, s), {2, 2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9});
-  Value* result = multiply_add(n, real(x, ln2_high),
-                               multiply_add(s, series, b_.CreateFMul(n, real(x, ln2_low))));
-
-  result = b_.CreateSelect(b_.CreateFCmpOEQ(x, real(x, infinity)), x, result);
+Value* MathEmitter::with_limits_of_log(Value* x, Value* logarithm) {
+  Value* result = b_.CreateSelect(b_.CreateFCmpOEQ(x, real(x, infinity)), x, logarithm);
   result = b_.CreateSelect(b_.CreateFCmpOEQ(x, real(x, 0)), real(x, -infinity), result);
   return b_.CreateSelect(b_.CreateFCmpULT(x, real(x, 0)), llvm::ConstantFP::getNaN(x->getType()),
                          result);
+}
+
+/// ln(2^n m) = n ln 2 + 2 artanh((m - 1) / (m + 1)).
+Value* MathEmitter::log(Value* x) {
+  const auto [n, m] = split_exponent(x);
+  Value* s = b_.CreateFDiv(b_.CreateFSub(m, real(x, 1)), b_.CreateFAdd(m, real(x, 1)));
+  Value* series = polynomial(b_.CreateFMul(s, s), {2, 2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9});
+  return with_limits_of_log(
+      x, multiply_add(n, real(x, ln2_high),
+                      multiply_add(s, series, b_.CreateFMul(n, real(x, ln2_low)))));
+}
+
+/// 2^(y log2 |x|), in f64 and rounded once. So a power that f32 holds, such as 10^3, is exact.
+Value* MathEmitter::power(Value* x, Value* y) {
+  Value* size = magnitude(x);
+  const auto [exponent, mantissa] = split_exponent(size);
+  Value* m = as_double(mantissa);
+  Value* s = b_.CreateFDiv(b_.CreateFSub(m, real(m, 1)), b_.CreateFAdd(m, real(m, 1)));
+  constexpr double c = 2 * std::numbers::log2e;
+  Value* series = polynomial(b_.CreateFMul(s, s), {c, c / 3, c / 5, c / 7, c / 9, c / 11, c / 13});
+  Value* z = b_.CreateFMul(multiply_add(s, series, as_double(with_limits_of_log(size, exponent))),
+                           as_double(y));
+  z = extreme(true, extreme(false, z, real(z, 200)), real(z, -200));
+
+  Value* shifter = real(z, 0x1.8p52 + 1023);
+  Value* shifted = b_.CreateFAdd(z, shifter);
+  Value* r =
+      b_.CreateFMul(b_.CreateFSub(z, b_.CreateFSub(shifted, shifter)), real(z, std::numbers::ln2));
+  Value* scale = b_.CreateShl(b_.CreateBitCast(shifted, shaped(b_.getInt64Ty(), z)), 52);
+  Value* result =
+      as_single(b_.CreateFMul(polynomial(r, {1, 1, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720,
+                                             1.0 / 5040, 1.0 / 40320}),
+                              b_.CreateBitCast(scale, z->getType())));
+
+  // The special cases of C's pow.
+  const auto is_whole = [&](Value* v) {
+    return b_.CreateFCmpOEQ(b_.CreateUnaryIntrinsic(intrinsic::floor, v), v);
+  };
+  const auto equals = [&](Value* v, double number) { return b_.CreateFCmpOEQ(v, real(v, number)); };
+  Value* is_one = b_.CreateOr(
+      {equals(y, 0), equals(x, 1), b_.CreateAnd(equals(x, -1), equals(magnitude(y), infinity))});
+  Value* is_odd = b_.CreateAnd(is_whole(y), b_.CreateNot(is_whole(b_.CreateFMul(y, real(y, 0.5)))));
+  Value* is_complex =
+      b_.CreateAnd({b_.CreateFCmpOLT(x, real(x, 0)), b_.CreateFCmpOGT(x, real(x, -infinity)),
+                    b_.CreateNot(is_whole(y))});
+  result = b_.CreateSelect(is_odd, with_sign_of(x, result), result);
+  result = b_.CreateSelect(is_complex, llvm::ConstantFP::getNaN(x->getType()), result);
+  return b_.CreateSelect(is_one, real(x, 1), result);
 }
 
 /// The logarithm of the rounded sum, corrected for what the rounding dropped.

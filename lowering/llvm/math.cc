@@ -1,9 +1,11 @@
 // Translates the IR's scalar functions and casts to LLVM IR, with the IR's results where LLVM's are
-// undefined, as for division by zero and oversized shifts. Common f32 functions are inlined from
-// elementary.cc. Other transcendentals call libm, or libdevice on a GPU, one lane at a time.
+// undefined, as for division by zero and oversized shifts. Transcendental functions of f32 are
+// inlined from elementary.cc and trigonometry.cc. Those of f64 call libm, one lane at a time. A GPU
+// calls libdevice for all but the commonest.
 
 #include "lowering/llvm/math.h"
 
+#include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/PatternMatch.h>
 
@@ -73,16 +75,31 @@ Value* MathEmitter::apply(const Expr& node, std::span<Value* const> x) {
 
 Value* MathEmitter::convert(DType to, DType from, Value* x) {
   llvm::Type* type = shaped(register_type(to), x);
+  // On x86, other conversions between integers and floats go one lane at a time.
+  const bool has_cheaper_i32 = x->getType()->isVectorTy() && !on_gpu();
+  llvm::Type* i32 = shaped(b_.getInt32Ty(), x);
   if (to == DType::Bool)
     return is_float(from) ? b_.CreateFCmpUNE(x, real(x, 0)) : b_.CreateIsNotNull(x);
   if (is_float(from)) {
     if (is_float(to)) return b_.CreateFPCast(x, type);
     if (size_of(to) <= 2) return saturate(to, x);
-    return b_.CreateIntrinsic(is_signed_integer(to) ? intrinsic::fptosi_sat : intrinsic::fptoui_sat,
-                              {type, x->getType()}, {x});
+    const auto saturated = [&] {
+      return b_.CreateIntrinsic(
+          is_signed_integer(to) ? intrinsic::fptosi_sat : intrinsic::fptoui_sat,
+          {type, x->getType()}, {x});
+    };
+    if (!has_cheaper_i32 || !is_signed_integer(to)) return saturated();
+    Value* small = b_.CreateFreeze(b_.CreateFPToSI(x, i32));
+    return mended(b_.CreateSExt(small, type), b_.CreateFCmpUGE(magnitude(x), real(x, 0x1p31)),
+                  saturated);
   }
   if (!is_float(to)) return b_.CreateIntCast(x, type, is_signed_integer(from));
-  return is_signed_integer(from) ? b_.CreateSIToFP(x, type) : b_.CreateUIToFP(x, type);
+  if (!is_signed_integer(from)) return b_.CreateUIToFP(x, type);
+  if (!has_cheaper_i32 || from != DType::I64) return b_.CreateSIToFP(x, type);
+  Value* small = b_.CreateTrunc(x, i32);
+  return mended(b_.CreateSIToFP(small, type),
+                b_.CreateICmpNE(b_.CreateSExt(small, x->getType()), x),
+                [&] { return b_.CreateSIToFP(x, type); });
 }
 
 /// For integers of at most 16 bits. LLVM's own saturating casts go one lane at a time on x86.
@@ -111,30 +128,62 @@ Value* MathEmitter::saturate(DType to, Value* x) {
   return b_.CreateTrunc(b_.CreateAdd(whole, integer(whole, zero)), shaped(register_type(to), x));
 }
 
+Value* MathEmitter::apply_inline(Fn fn, std::span<Value* const> x) {
+  if (!x[0]->getType()->getScalarType()->isFloatTy()) return nullptr;
+  switch (fn) {
+    case Fn::Exp: return exp(x[0]);
+    case Fn::Log: return log(x[0]);
+    case Fn::Log1p: return log1p(x[0]);
+    case Fn::Tanh: return tanh(x[0]);
+    case Fn::Erf: return erf(x[0]);
+    default: break;
+  }
+  // Some of the rest take steps in f64, which is slow on most GPUs.
+  if (on_gpu()) return nullptr;
+  switch (fn) {
+    case Fn::Sin:
+    case Fn::Cos:
+    case Fn::Tan: return circular(fn, x[0]);
+    case Fn::Asin:
+    case Fn::Acos:
+    case Fn::Atan: return inverse_circular(fn, x[0]);
+    case Fn::Sinh:
+    case Fn::Cosh: return hyperbolic(fn, x[0]);
+    case Fn::Asinh:
+    case Fn::Acosh:
+    case Fn::Atanh: return inverse_hyperbolic(fn, x[0]);
+    case Fn::Expm1: return expm1(x[0]);
+    case Fn::Power: return power(x[0], x[1]);
+    case Fn::Remainder: return remainder(x);
+    default: return nullptr;
+  }
+}
+
+/// Null unless `y` is a constant that takes only a root or a few products.
+Value* MathEmitter::simple_power(Value* x, Value* y) {
+  const auto is = [&](double exponent) {
+    return llvm::PatternMatch::match(y, llvm::PatternMatch::m_SpecificFP(exponent));
+  };
+  if (is(0.5)) {
+    Value* lowest = llvm::ConstantFP::getInfinity(x->getType(), true);
+    return magnitude(b_.CreateSelect(b_.CreateFCmpOEQ(x, lowest), x, root(x)));
+  }
+  if (is(-1)) return b_.CreateFDiv(real(x, 1), x);
+  if (is(1)) return x;
+  if (!is(2) && !is(3) && !is(4)) return nullptr;
+  Value* square = b_.CreateFMul(x, x);
+  return is(2) ? square : b_.CreateFMul(square, is(3) ? x : square);
+}
+
 Value* MathEmitter::apply_float(Fn fn, std::span<Value* const> x) {
-  const bool single = x[0]->getType()->getScalarType()->isFloatTy();
+  if (Value* simple = fn == Fn::Power ? simple_power(x[0], x[1]) : nullptr) return simple;
+  if (Value* inlined = apply_inline(fn, x)) return inlined;
+  if (fn >= Fn::Exp && fn <= Fn::Log1p && fn != Fn::Sqrt) return call_per_lane(name_of(fn), x);
   auto unary = [&](intrinsic::ID id) { return b_.CreateUnaryIntrinsic(id, x[0]); };
   switch (fn) {
     case Fn::Negate: return b_.CreateFNeg(x[0]);
-    case Fn::Abs: return unary(intrinsic::fabs);
-    case Fn::Exp: return single ? exp(x[0]) : call_per_lane(name_of(fn), x);
-    case Fn::Log: return single ? log(x[0]) : call_per_lane(name_of(fn), x);
-    case Fn::Log1p: return single ? log1p(x[0]) : call_per_lane(name_of(fn), x);
-    case Fn::Sqrt: return unary(intrinsic::sqrt);
-    case Fn::Tanh: return single ? tanh(x[0]) : call_per_lane(name_of(fn), x);
-    case Fn::Erf: return single ? erf(x[0]) : call_per_lane(name_of(fn), x);
-    case Fn::Sin:
-    case Fn::Cos:
-    case Fn::Tan:
-    case Fn::Asin:
-    case Fn::Acos:
-    case Fn::Atan:
-    case Fn::Sinh:
-    case Fn::Cosh:
-    case Fn::Asinh:
-    case Fn::Acosh:
-    case Fn::Atanh:
-    case Fn::Expm1: return call_per_lane(name_of(fn), x);
+    case Fn::Abs: return magnitude(x[0]);
+    case Fn::Sqrt: return root(x[0]);
     case Fn::Floor: return unary(intrinsic::floor);
     case Fn::Ceil: return unary(intrinsic::ceil);
     case Fn::Round: return unary(intrinsic::nearbyint);
@@ -143,9 +192,7 @@ Value* MathEmitter::apply_float(Fn fn, std::span<Value* const> x) {
     case Fn::Multiply: return b_.CreateFMul(x[0], x[1]);
     case Fn::Divide: return b_.CreateFDiv(x[0], x[1]);
     case Fn::Remainder: return call_per_lane("fmod", x);
-    case Fn::Power:
-      return on_gpu() ? call_per_lane("pow", x)
-                      : b_.CreateBinaryIntrinsic(intrinsic::pow, x[0], x[1]);
+    case Fn::Power: return call_per_lane("pow", x);
     case Fn::Min: return extreme(false, x[0], x[1]);
     case Fn::Max: return extreme(true, x[0], x[1]);
     case Fn::Equal: return b_.CreateFCmpOEQ(x[0], x[1]);
@@ -194,11 +241,28 @@ Value* MathEmitter::apply_integer(Fn fn, bool is_signed, std::span<Value* const>
   Value* traps = b_.CreateIsNull(x[1]);
   if (is_signed) traps = b_.CreateOr(traps, b_.CreateICmpEQ(x[1], integer(x[1], -1)));
   Value* divisor = b_.CreateSelect(traps, integer(x[1], 1), x[1]);
-  if (fn == Fn::Remainder) {
-    return is_signed ? b_.CreateSRem(x[0], divisor) : b_.CreateURem(x[0], divisor);
-  }
-  return b_.CreateSelect(traps, b_.CreateMul(x[0], x[1]),
-                         is_signed ? b_.CreateSDiv(x[0], divisor) : b_.CreateUDiv(x[0], divisor));
+  Value* quotient = divide_integers(x[0], divisor, is_signed);
+  if (fn == Fn::Remainder) return b_.CreateSub(x[0], b_.CreateMul(quotient, divisor));
+  return b_.CreateSelect(traps, b_.CreateMul(x[0], x[1]), quotient);
+}
+
+/// No CPU divides vectors of integers, but f64 gives the exact quotient of any two of 32 bits.
+Value* MathEmitter::divide_integers(Value* a, Value* b, bool is_signed) {
+  const auto by_lane = [&] { return is_signed ? b_.CreateSDiv(a, b) : b_.CreateUDiv(a, b); };
+  if (!a->getType()->isVectorTy() || on_gpu() || llvm::isa<llvm::Constant>(b)) return by_lane();
+  llvm::Type* i32 = shaped(b_.getInt32Ty(), a);
+  Value* is_large = llvm::ConstantInt::getFalse(shaped(b_.getInt1Ty(), a));
+  const auto as_real = [&](Value* x) {
+    Value* small = b_.CreateIntCast(x, i32, is_signed);
+    is_large =
+        b_.CreateOr(is_large, b_.CreateICmpNE(b_.CreateIntCast(small, x->getType(), is_signed), x));
+    if (!is_signed) is_large = b_.CreateOr(is_large, b_.CreateIsNeg(small));
+    return b_.CreateSIToFP(small, shaped(b_.getDoubleTy(), x));
+  };
+  Value* dividend = as_real(a);
+  Value* ratio = b_.CreateFDiv(dividend, as_real(b));
+  Value* quotient = b_.CreateFreeze(b_.CreateFPToSI(ratio, i32));
+  return mended(b_.CreateIntCast(quotient, a->getType(), true), is_large, by_lane);
 }
 
 bool MathEmitter::on_gpu() const {
@@ -220,6 +284,33 @@ Value* MathEmitter::call_per_lane(std::string_view name, std::span<Value* const>
     result = b_.CreateInsertElement(result, b_.CreateCall(callee, scalars), lane);
   }
   return result;
+}
+
+Value* MathEmitter::mended(Value* usual, Value* rare, const std::function<Value*()>& slowly) {
+  llvm::BasicBlock* before = b_.GetInsertBlock();
+  auto* slow = llvm::BasicBlock::Create(b_.getContext(), "", before->getParent());
+  auto* after = llvm::BasicBlock::Create(b_.getContext(), "", before->getParent());
+  b_.CreateCondBr(rare->getType()->isVectorTy() ? b_.CreateOrReduce(rare) : rare, slow, after,
+                  llvm::MDBuilder(b_.getContext()).createUnlikelyBranchWeights());
+  b_.SetInsertPoint(slow);
+  Value* mixed = b_.CreateSelect(rare, slowly(), usual);
+  b_.CreateBr(after);
+  b_.SetInsertPoint(after);
+  llvm::PHINode* result = b_.CreatePHI(usual->getType(), 2);
+  result->addIncoming(usual, before);
+  result->addIncoming(mixed, slow);
+  return result;
+}
+
+/// Of two f32. In f64, a quotient below 2^26 truncates rightly, and its product is exact.
+Value* MathEmitter::remainder(std::span<Value* const> x) {
+  Value* dividend = as_double(x[0]);
+  Value* divisor = as_double(x[1]);
+  Value* quotient = b_.CreateUnaryIntrinsic(intrinsic::trunc, b_.CreateFDiv(dividend, divisor));
+  Value* rest = as_single(b_.CreateFSub(dividend, b_.CreateFMul(quotient, divisor)));
+  Value* is_rare = b_.CreateOr(b_.CreateFCmpUGE(magnitude(as_single(quotient)), real(rest, 0x1p26)),
+                               b_.CreateFCmpUNO(rest, rest));
+  return mended(with_sign_of(x[0], rest), is_rare, [&] { return call_per_lane("fmod", x); });
 }
 
 /// LLVM leaves a shift by the width or more undefined.

@@ -2,6 +2,7 @@
 
 #include <llvm/IR/IRBuilder.h>
 
+#include <functional>
 #include <initializer_list>
 #include <span>
 
@@ -30,6 +31,8 @@ class MathEmitter {
   /// The same for a function on words, plus `addend` unless that is null.
   llvm::Value* apply_to_words(const Expr& node, std::span<llvm::Value* const> x,
                               llvm::Value* addend);
+  /// Truncates. The divisor is not 0, and the quotient does not overflow.
+  llvm::Value* divide_integers(llvm::Value* a, llvm::Value* b, bool is_signed);
 
  private:
   using Value = llvm::Value;
@@ -37,10 +40,17 @@ class MathEmitter {
   Value* convert(DType to, DType from, Value* x);
   Value* saturate(DType to, Value* x);
   Value* apply_float(Fn fn, std::span<Value* const> x);
+  /// Null for a function that has no vector code.
+  Value* apply_inline(Fn fn, std::span<Value* const> x);
+  Value* simple_power(Value* x, Value* y);
   Value* apply_integer(Fn fn, bool is_signed, std::span<Value* const> x);
   Value* extreme(bool largest, Value* a, Value* b);
   bool on_gpu() const;
   Value* call_per_lane(std::string_view name, std::span<Value* const> x);
+  /// `usual`, but in the lanes that are `rare` what `slowly` gives, which runs only if there are
+  /// any.
+  Value* mended(Value* usual, Value* rare, const std::function<Value*()>& slowly);
+  Value* remainder(std::span<Value* const> x);
   Value* shift(bool left, bool is_signed, Value* x, Value* amount);
 
   // Words, in words.cc.
@@ -52,19 +62,38 @@ class MathEmitter {
   Value* emulate(const Instruction& instruction, Value* a, Value* b);
 
   // Single precision, in elementary.cc.
-  Value* exp(Value* x);
+  /// Times 2 to the power `scale`, which is -1 or 0.
+  Value* exp(Value* x, int scale = 0);
+  Value* expm1(Value* x);
+  /// For a positive `x`: `n` and `m` with x = 2^n m, where m is between sqrt(1/2) and sqrt(2).
+  std::pair<Value*, Value*> split_exponent(Value* x);
+  Value* with_limits_of_log(Value* x, Value* logarithm);
   Value* log(Value* x);
   Value* log1p(Value* x);
   Value* tanh(Value* x);
   Value* erf(Value* x);
   Value* saturating(Value* x, double top, std::initializer_list<double> numerator,
                     std::initializer_list<double> denominator);
+  Value* power(Value* x, Value* y);
   Value* half_to_float(Value* bits);
   Value* float_to_half(Value* x);
   Value* float_to_bfloat(Value* x);
   Value* polynomial(Value* x, std::initializer_list<double> coefficients);
   Value* multiply_add(Value* a, Value* b, Value* c);
 
+  // Single precision, in trigonometry.cc.
+  Value* circular(Fn fn, Value* x);
+  Value* inverse_circular(Fn fn, Value* x);
+  /// Of the point (x, y) in the first quadrant.
+  Value* angle(Value* y, Value* x);
+  Value* hyperbolic(Fn fn, Value* x);
+  Value* inverse_hyperbolic(Fn fn, Value* x);
+
+  Value* magnitude(Value* x) { return b_.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x); }
+  Value* root(Value* x) { return b_.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, x); }
+  Value* with_sign_of(Value* x, Value* size) { return b_.CreateCopySign(size, x); }
+  Value* as_double(Value* x) { return b_.CreateFPExt(x, shaped(b_.getDoubleTy(), x)); }
+  Value* as_single(Value* x) { return b_.CreateFPTrunc(x, shaped(b_.getFloatTy(), x)); }
   /// `element`, with as many lanes as `like` has.
   static llvm::Type* shaped(llvm::Type* element, Value* like) {
     return like->getType()->getWithNewType(element);

@@ -278,11 +278,56 @@ TEST(Math, VectorFunctionsAreAccurateEverywhere) {
   const Tensor x = all_over(DType::F32, 200000);
   for (int64_t i = 100000; i < x.size(); ++i) x.set_float(i, (i - 150000) * 2.1e-4);
   for (const std::string& cpu : runnable_cpus()) {
-    for (const Fn fn : {Fn::Exp, Fn::Log, Fn::Tanh, Fn::Erf, Fn::Sqrt, Fn::Sin, Fn::Asinh,
-                        Fn::Log1p, Fn::Round}) {
+    for (Fn fn = Fn::Exp; fn <= Fn::Round; fn = static_cast<Fn>(static_cast<int>(fn) + 1)) {
       const auto both = both_ways(cpu, {x}, [&](const Exprs& v) { return call(fn, v); });
       EXPECT_TRUE(within_relative(x, both, 6e-7)) << name_of(fn) << " on " << cpu;
     }
+  }
+}
+
+TEST(Math, PowersAreRoundedOnce) {
+  std::vector<float> some{-3, -2, 2, 3, 5, 7, 10, 1.5, 0.999, 1.001, 127, -149, 16777215};
+  const Tensor spread = all_over(DType::F32, 200);
+  std::ranges::copy(spread.values<float>(), std::back_inserter(some));
+  const auto count = std::ssize(some);
+  const Tensors pairs{Tensor::zeros(DType::F32, {count * count}),
+                      Tensor::zeros(DType::F32, {count * count})};
+  for (int64_t i = 0; i < count * count; ++i) {
+    pairs[0].set_float(i, some[i / count]);
+    pairs[1].set_float(i, some[i % count]);
+  }
+  const auto power = [](const Exprs& v) { return call(Fn::Power, v); };
+  for (const std::string& cpu : runnable_cpus()) {
+    EXPECT_TRUE(within_relative(pairs[0], both_ways(cpu, pairs, power), 1.2e-7)) << cpu;
+    const Tensors whole{Tensor::of<float>({5}, {10, 2, -3, 7, 81}),
+                        Tensor::of<float>({5}, {7, -20, 5, 8, 0.25})};
+    EXPECT_TRUE(both_ways(cpu, whole, power)
+                    .first.identical(Tensor::of<float>({5}, {1e7, 0x1p-20, -243, 5764801, 3})));
+  }
+  const Tensor x = all_over(DType::F32, 5000);
+  for (const double exponent : {-1.0, 0.5, 1.0, 2.0, 3.0, 4.0}) {
+    const auto both = both_ways(
+        "", {x}, [&](const Exprs& v) { return power({v[0], literal(DType::F32, exponent)}); });
+    EXPECT_TRUE(within_relative(x, both, 3e-7)) << exponent;
+  }
+}
+
+TEST(Math, SmallOperandsGiveTheSameExactResults) {
+  for (const DType dtype : {DType::I32, DType::U32, DType::I64, DType::U64, DType::F32}) {
+    const Tensors pairs{Tensor::zeros(dtype, {4000}), Tensor::zeros(dtype, {4000})};
+    for (int64_t i = 0; i < 4000; ++i) {
+      const int64_t edge = std::array<int64_t, 4>{0, INT32_MAX, INT32_MIN, 1 << 24}[i / 1000];
+      pairs[0].set_integer(i, edge + i % 1000 - 500);
+      pairs[1].set_integer(i, i % 23 - (i % 1000 < 700 ? 0 : 11));
+    }
+    const std::vector<std::function<Expr(const Exprs&)>> functions{
+        [](const Exprs& v) { return v[0] / v[1]; },
+        [](const Exprs& v) { return call(Fn::Remainder, v); },
+        [](const Exprs& v) {
+          return cast(is_float(v[0].dtype()) ? DType::I64 : DType::F32, v[0]);
+        }};
+    for (const auto& function : functions)
+      EXPECT_TRUE(within_relative(pairs[0], both_ways("", pairs, function), 0)) << name_of(dtype);
   }
 }
 
