@@ -4,6 +4,7 @@
 
 #include "lowering/bytecode/bytecode.h"
 #include "lowering/compile.h"
+#include "transforms/passes.h"
 
 /// The steps of `compile`, for those who take them one by one.
 namespace supple {
@@ -17,6 +18,11 @@ std::vector<Pass> passes_for(const PassContext& context);
 /// It times, checks and reports each, as the options ask.
 Function run_passes(const Function& function, const std::vector<Pass>& passes,
                     const PassContext& context);
+
+/// Evaluates an operator with much arithmetic by compiling it for this processor, whatever the
+/// target is. The rest go to the interpreter. It keeps the code for further operators of the same
+/// kind and types.
+Evaluator make_native_evaluator();
 
 /// The bytecode and native code for what the passes give.
 vm::Program emit_program(const Function& lowered, const Target& target,

@@ -64,6 +64,14 @@ Pass::Run in_context(Function (*pass)(const Function&, const SizeHints&, const R
   return [pass](const Function& f, Context c) { return pass(f, c.hints, c.remarks); };
 }
 
+Function fold_natively(const Function& f) {
+  return fold_constants_with(f, make_native_evaluator());
+}
+Function fold_norms(const Function& f) { return fold_batch_norms(fold_natively(f)); }
+Function tabulate_natively(const Function& f) {
+  return tabulate_products(f, make_native_evaluator());
+}
+
 Function fuse_stages_for_target(const Function& f, Context c) {
   return fuse_stages(f, c.target, c.hints, c.remarks);
 }
@@ -137,7 +145,7 @@ Function add_destinations(const Function& f, Context c) {
 }  // namespace
 
 std::vector<Pass> standard_passes() {
-  const Pass fold{"fold-constants", fold_constants, "Evaluates operators on constants"};
+  const Pass fold{"fold-constants", fold_natively, "Evaluates operators on constants"};
   const Pass merge{"eliminate-common-subexpressions", eliminate_common_subexpressions,
                    "Computes equal values once"};
   const Pass prune{"eliminate-dead-code", eliminate_dead_code, "Drops what nothing uses"};
@@ -151,7 +159,7 @@ std::vector<Pass> standard_passes() {
           required({"widen-floats", widen_floats, "Computes on 16-bit floats in f32"}),
           {"simplify-graph", simplify_graph, "Merges and cancels transposes, reshapes and slices"},
           prune,
-          {"fold-batch-norms", fold_batch_norms, "Moves batch norms and scales into weights"},
+          {"fold-batch-norms", fold_norms, "Moves batch norms and scales into weights"},
           required({"stack-arrays", stack_arrays, "Makes a stacked array a result of its loop"}),
           hoist,
           {"hoist-sequence-products", in_context(hoist_sequence_products),
@@ -166,7 +174,7 @@ std::vector<Pass> standard_passes() {
           prune,
           only_if(has_backends, required({"offload", offload_to_backends,
                                           "Gives chains of operators to libraries"})),
-          only_if(is_for_cpu, {"tabulate-products", tabulate_products,
+          only_if(is_for_cpu, {"tabulate-products", tabulate_natively,
                                "CPU: turns a product with a table's rows into a lookup"}),
           only_if(is_for_cpu, {"skip-ended-rows", in_context(skip_ended_rows),
                                "CPU: leaves out of a loop's step the rows that have ended"}),

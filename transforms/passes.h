@@ -11,7 +11,12 @@ namespace supple {
 
 // simplify/
 
+/// Gives an operator's results, as the interpreter's `evaluate` does.
+using Evaluator = std::function<std::vector<Tensor>(const Op&, const std::vector<Tensor>&)>;
+
 /// Evaluates operators whose arguments are all constants, unless that would bloat them.
+Function fold_constants_with(const Function& function, const Evaluator& evaluator);
+/// The same, with the interpreter.
 Function fold_constants(const Function& function);
 /// Merges and cancels transposes, reshapes and slices, and drops operators that change nothing.
 Function simplify_graph(const Function& function);
@@ -22,7 +27,7 @@ Function eliminate_dead_code(const Function& function);
 Function fold_batch_norms(const Function& function);
 /// Turns a product of constant weights with rows that are looked up in a small constant table, as
 /// embeddings are, into a lookup in the product of the two.
-Function tabulate_products(const Function& function);
+Function tabulate_products(const Function& function, const Evaluator& evaluator);
 /// Turns the products of one value with several constant matrices, such as those that give queries,
 /// keys and values, into slices of one product. Biases are joined too.
 Function merge_sibling_products(const Function& function);

@@ -279,5 +279,13 @@ TEST(Costs, SumOverLoopsAndChooseByBranches) {
             "unknown");
 }
 
+TEST(Pipeline, FoldsALargeProductOfConstantsWithGeneratedCode) {
+  const Function function = model(R"(
+    fn main(x: f32[n, 512], const_a: f32[512, 130], const_b: f32[130, 512], const_w: f32[512, 512]) {
+      d = matmul(const_a, const_b)  v = add(const_w, d)  y = matmul(x, v)  return y })");
+  EXPECT_EQ(schedules(function), "contraction");
+  EXPECT_TRUE(runs_right(function, {{{"n", 3}}}));
+}
+
 }  // namespace
 }  // namespace supple::testing

@@ -10,6 +10,21 @@
 #include "ir/ops/core.h"
 
 namespace supple {
+namespace {
+
+/// Whether two lists of stages give the same tensors, as far as their forms show.
+bool are_same_stages(const std::vector<Definition::Stage>& a,
+                     const std::vector<Definition::Stage>& b) {
+  return std::ranges::equal(a, b, [](const Definition::Stage& x, const Definition::Stage& y) {
+    Substitution zeros;
+    for (size_t axis = 0; axis < x.shape.size(); ++axis) {
+      if (x.shape[axis] == 1) zeros[axis_symbol(axis).name()] = 0;
+    }
+    return x.shape == y.shape && substitute(x.value, zeros) == substitute(y.value, zeros);
+  });
+}
+
+}  // namespace
 
 Sources sources_of(const BlockBuilder& builder, const Vars& args) {
   Sources sources;
@@ -41,6 +56,20 @@ Vars emit_compute(BlockBuilder& builder, const Shape& shape, const Exprs& values
   int64_t bound = 0;
   canonical = rename_bound(canonical, [&] { return bound_symbol(bound++); });
   return builder.emit_all(ops::Compute{shape, canonical}, used);
+}
+
+Vars emit_stages(BlockBuilder& builder, const std::optional<Op>& op,
+                 const std::vector<Definition::Stage>& stages,
+                 const std::vector<int64_t>& result_sources, const Vars& args) {
+  const auto same = op ? define_if_proved(builder, *op, args) : std::nullopt;
+  if (same && same->result_sources() == result_sources && are_same_stages(same->stages(), stages))
+    return builder.emit_all(*op, args);
+  Vars sources = args;
+  for (const auto& [shape, value] : stages)
+    sources.push_back(emit_compute(builder, shape, {value}, sources)[0]);
+  Vars results;
+  for (const int64_t source : result_sources) results.push_back(sources[source]);
+  return results;
 }
 
 std::vector<std::vector<int64_t>> positions_in(const std::vector<int64_t>& block) {

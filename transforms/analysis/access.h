@@ -25,6 +25,12 @@ Sources sources_of(const Dataflow& flow, const Vars& args);
 /// with single constants as literals. It relies on no fact, so it can move anywhere.
 Vars emit_compute(BlockBuilder& builder, const Shape& shape, const Exprs& values, const Vars& args);
 
+/// Emits the stages of a definition as Computes. Later passes know some operators by name, so it
+/// emits `op` instead if that means the same on `args`.
+Vars emit_stages(BlockBuilder& builder, const std::optional<Op>& op,
+                 const std::vector<Definition::Stage>& stages,
+                 const std::vector<int64_t>& result_sources, const Vars& args);
+
 /// Every position in a block of that shape, in row-major order.
 std::vector<std::vector<int64_t>> positions_in(const std::vector<int64_t>& block);
 

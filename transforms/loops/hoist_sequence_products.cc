@@ -4,9 +4,10 @@
 //     a = matmul(x[t], w)     =>     loop t < T:
 //                                      a = p[t]
 //
-// Elementwise operators, reshapes and embedding lookups on x[t] move with it, and a GEMM of
-// concat(x[t], h) is first split in two. It applies where w is an invariant matrix, and the loop is
-// counted and visits most of x. It costs T * B * N elements of memory.
+// What leads from x to the GEMM moves with it, such as a slice x[t:t+1], a layer norm or an
+// embedding lookup: its definition gets a first axis for the steps. A GEMM of concat(x[t], h) is
+// first split in two. It applies where w is an invariant matrix, the loop is counted, and no step
+// needs a check that can't be proved before the loop. It costs T * B * N elements of memory.
 
 #include <algorithm>
 #include <numeric>
@@ -14,6 +15,7 @@
 
 #include "ir/ops.h"
 #include "ir/rewriter.h"
+#include "transforms/analysis/access.h"
 #include "transforms/dataflow.h"
 #include "transforms/passes.h"
 
@@ -49,8 +51,12 @@ class Sequences {
         dataflow_(*loop.original.blocks[0]) {
     for (const Binding& binding : loop.original.blocks[0]->bindings) {
       builder_.set_origin(binding.origin);
-      const auto sequence = binding.op.is<ops::Take>() ? start(binding) : extend(binding);
-      if (sequence && sequence->steps) sequences_.emplace(binding.results[0], *sequence);
+      const auto sequence = binding.op.is<ops::Take>() ? start(binding) : std::nullopt;
+      if (sequence && sequence->steps) {
+        sequences_.emplace(binding.results[0], *sequence);
+      } else {
+        extend(binding);
+      }
     }
     builder_.set_origin(loop.original.origin);
   }
@@ -128,54 +134,158 @@ class Sequences {
     return Sequence{emit(ops::Transpose{order}, {source}), take.index, sweeps && unused == 0};
   }
 
-  /// The sequence of an operator on sequences that keep in step, and on values from outside.
-  std::optional<Sequence> extend(const Binding& binding) {
-    std::optional<Sequence> result;
+  /// Adds the sequences of an operator on sequences, the loop's index and values from outside.
+  void extend(const Binding& binding) {
+    if (!stages_of(binding) || (binding.op.is<ops::MatMul>() && !is_weights(binding.args[1])))
+      return;
+    std::vector<const Sequence*> inputs;
     Vars args;
     for (const Var& arg : binding.args) {
-      const Sequence* sequence = find(arg);
-      if (sequence == nullptr && locals_.has(arg)) return std::nullopt;
-      args.push_back(sequence != nullptr ? sequence->steps : rewriter_.map(arg));
-      if (sequence == nullptr) continue;
-      if (result && (result->index != sequence->index || length(*result) != length(*sequence))) {
-        return std::nullopt;
-      }
-      result = *sequence;
+      inputs.push_back(find(arg));
+      if (inputs.back() == nullptr && locals_.has(arg)) return;
+      args.push_back(inputs.back() != nullptr ? inputs.back()->steps : rewriter_.map(arg));
     }
-    const auto op = result ? for_all_steps(binding, *result) : std::nullopt;
-    if (!op) return std::nullopt;
-    result->steps = emit(*op, args);
-    return result;
+    const std::optional<Steps> steps = choose_steps(binding, inputs);
+    const auto definition = steps ? define_one_step(binding, inputs, args, *steps) : std::nullopt;
+    if (!definition || !can_hoist(*definition, inputs, *steps)) return;
+
+    Vars results;
+    if (binding.op.is<ops::Reshape>() && steps->are_shared) {
+      Shape shape = definition->stages().back().shape;
+      shape.insert(shape.begin(), steps->count);
+      results = {emit(ops::Reshape{shape}, args)};
+    } else {
+      const auto op = steps->are_shared ? std::optional(rewriter_.map(binding.op)) : std::nullopt;
+      results = emit_stages(builder_, op, for_all_steps(*definition, inputs, *steps),
+                            definition->result_sources(), args);
+    }
+    for (size_t i = 0; i < results.size() && results[i]; ++i)
+      sequences_.emplace(binding.results[i], Sequence{results[i], steps->index, steps->all_used});
+  }
+
+  /// What a new sequence has along its first axis.
+  struct Steps {
+    Dim count;
+    Dim index;
+    bool all_used;
+    /// Whether they are those of its inputs. Otherwise they are the loop's iterations.
+    bool are_shared;
+  };
+
+  static Dim step_symbol() { return symbol("_step"); }
+
+  /// In the new function, with `step_symbol` for the loop's index.
+  Dim outside(const Dim& size) const {
+    return rewriter_.map(size.substitute({{loop_.index.name(), step_symbol()}}));
+  }
+
+  bool needs_only_index(SymbolNames symbols) const {
+    std::erase(symbols, loop_.index.name());
+    return !locals_.has_any(symbols);
+  }
+
+  std::optional<Steps> choose_steps(const Binding& binding,
+                                    std::vector<const Sequence*> inputs) const {
+    std::erase(inputs, nullptr);
+    const SymbolNames symbols = binding.op.symbols();
+    if (!locals_.has_any(symbols)) {
+      if (inputs.empty()) return std::nullopt;
+      const auto keeps_step = [&](const Sequence* each) {
+        return each->index == inputs[0]->index && length(*each) == length(*inputs[0]);
+      };
+      if (std::ranges::all_of(inputs, keeps_step))
+        return Steps{length(*inputs[0]), inputs[0]->index, inputs[0]->all_used, true};
+    }
+    const auto follows_index = [&](const Sequence* each) {
+      return needs_only_index(each->index.symbols());
+    };
+    if (!needs_only_index(symbols) || !std::ranges::all_of(inputs, follows_index))
+      return std::nullopt;
+    return Steps{builder_.facts().simplify(max(rewriter_.map(loop_.trips), 0)), loop_.index, true,
+                 false};
   }
 
   Dim length(const Sequence& sequence) const { return builder_.shape_of(sequence.steps)[0]; }
 
-  /// The operator that does the work of `binding` for all steps at once.
-  std::optional<Op> for_all_steps(const Binding& binding, const Sequence& input) const {
-    const Op& op = binding.op;
-    const Vars& args = binding.args;
-    if (op.is<ops::MatMul>() && is_weights(args[1])) return op;
-    if (op.is_pointwise() && keeps_shape(binding)) return rewriter_.map(op);
-    if (op.is<ops::Reshape>() && !locals_.has_any(binding.results[0].tensor().shape)) {
-      Shape shape{length(input)};
-      for (const Dim& size : binding.results[0].tensor().shape)
-        shape.push_back(rewriter_.map(size));
-      return ops::Reshape{shape};
+  /// Nothing unless all that it requires is known before the loop, for every step.
+  std::optional<Definition> define_one_step(const Binding& binding,
+                                            const std::vector<const Sequence*>& inputs,
+                                            const Vars& args, const Steps& steps) const {
+    Analyzer facts = builder_.facts();
+    if (steps.count == 0) return std::nullopt;
+    if (!steps.are_shared) facts.declare_index(step_symbol(), steps.count);
+    std::vector<Type> types;
+    for (size_t i = 0; i < args.size(); ++i) {
+      TensorType type = builder_.type_of(args[i]);
+      if (inputs[i] != nullptr) {
+        const Dim step = outside(inputs[i]->index);
+        if (!steps.are_shared && !facts.proves(ge(step, 0) && lt(step, type.shape[0])))
+          return std::nullopt;
+        type.shape.erase(type.shape.begin());
+      }
+      types.emplace_back(type);
     }
-    const auto* gather = op.as<ops::Gather>();
-    if (gather != nullptr && !locals_.has(args[0]) && input.all_used &&
-        args[0].tensor().checked_axis(gather->axis) == 0) {
-      return op;
+    Definition definition(types, facts);
+    try {
+      binding.op.map_dims([&](const Dim& size) { return outside(size); }).define(definition);
+    } catch (const Error&) {
+      return std::nullopt;  // A requirement is refuted.
     }
-    return std::nullopt;
+    const bool has_fixed_shapes = std::ranges::none_of(definition.stages(), [](const auto& stage) {
+      return std::ranges::any_of(stage.shape,
+                                 [](const Dim& size) { return size.uses(step_symbol().name()); });
+    });
+    const auto is_argument = [&](int64_t source) { return source < std::ssize(args); };
+    if (!definition.requirements().empty() || !has_fixed_shapes ||
+        std::ranges::any_of(definition.result_sources(), is_argument)) {
+      return std::nullopt;
+    }
+    return definition;
   }
 
-  /// Whether no sequence is broadcast. That would misplace its steps, or multiply its memory.
-  bool keeps_shape(const Binding& binding) const {
-    return !locals_.has_any(binding.op.symbols()) &&
-           std::ranges::all_of(binding.args, [&](const Var& arg) {
-             return !locals_.has(arg) || arg.tensor().shape == binding.results[0].tensor().shape;
-           });
+  /// A lookup must not fail in a step that the loop leaves out. And a broadcast, or a window that
+  /// is much wider than its stride, would multiply the memory.
+  static bool can_hoist(const Definition& definition, const std::vector<const Sequence*>& inputs,
+                        const Steps& steps) {
+    constexpr double most_overlap = 8;
+    const SizeHints hints;
+    double room = 1;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const double size = hints.nominal(sizes_of(definition.arguments()[i]));
+      room += inputs[i] != nullptr ? size
+              : steps.are_shared   ? 0
+                                   : most_overlap * size / hints.nominal(steps.count);
+    }
+    return std::ranges::all_of(definition.stages(), [&](const Definition::Stage& stage) {
+      if (!nodes_of_kind({stage.value}, Expr::Kind::Lookup).empty()) return steps.all_used;
+      return hints.nominal(stage.shape) <= room ||
+             !nodes_of_kind({stage.value}, Expr::Kind::Reduce).empty();
+    });
+  }
+
+  /// The stages, each with a first axis for the steps.
+  std::vector<Definition::Stage> for_all_steps(const Definition& definition,
+                                               const std::vector<const Sequence*>& inputs,
+                                               const Steps& steps) const {
+    std::vector<Definition::Stage> stages;
+    for (auto [shape, value] : definition.stages()) {
+      value = transform({value}, [&](const Expr& node) {
+        if (node.kind() != Expr::Kind::Load) return node;
+        const bool is_stage = node.source() >= std::ssize(inputs);
+        if (!is_stage && inputs[node.source()] == nullptr) return node;
+        Index index = node.index();
+        index.insert(index.begin(), is_stage || steps.are_shared
+                                        ? step_symbol()
+                                        : outside(inputs[node.source()]->index));
+        return load(node.dtype(), node.source(), index);
+      })[0];
+      Substitution shifted{{step_symbol().name(), axis_symbol(0)}};
+      for (size_t axis = 0; axis < shape.size(); ++axis)
+        shifted[axis_symbol(axis).name()] = axis_symbol(axis + 1);
+      shape.insert(shape.begin(), steps.count);
+      stages.push_back({shape, substitute(value, shifted)});
+    }
+    return stages;
   }
 
   Rewriter& rewriter_;

@@ -1,18 +1,22 @@
-// Evaluates at compile time, with the interpreter, each operator whose arguments are all constants.
+// Evaluates at compile time each subgraph whose inputs are all constants.
 //
-//   w = constant(value=f32[4, 8]{...})          t = constant(value=f32[8, 4]{...})
-//   t = transpose(w, order=[1, 0])       =>     y = matmul(x, t)
-//   y = matmul(x, t)
+//   d = matmul(a, b)       // a, b and w are constants
+//   v = add(w, d)     =>   v = constant(value=f32[4, 8]{...})
+//   y = matmul(x, v)       y = matmul(x, v)
 //
-// It applies to operators that have stages, no effects and no symbols. It declines where the result
-// would have more than 4096 elements and more than twice as many as the arguments, as after a
-// broadcast; where the arithmetic is on 16-bit floats; and where evaluation fails, which is left to
-// run time. It widens a matrix of 8-bit codes only as a compute, so that narrow-products first has
-// its chance to keep them narrow. It repeats if a symbol has become a constant, since that may
+// It applies to operators that have stages, no effects and no symbols. A result is stored unless it
+// bloats the model: it has more than 4096 elements and twice as many as the constants that it comes
+// from, and is cheap to compute, as a broadcast is. Such a value is still evaluated if a stored one
+// needs it. The pass declines arithmetic on 16-bit floats, and leaves to run time an evaluation
+// that fails. It widens a matrix of 8-bit codes only as a compute, so that narrow-products first
+// has its chance to keep them narrow. It repeats if a symbol has become a constant, since that may
 // decide sizes and branches.
 
+#include <algorithm>
+#include <ranges>
 #include <unordered_set>
 
+#include "ir/expr_rewrite.h"
 #include "ir/interpreter.h"
 #include "ir/ops.h"
 #include "ir/precision.h"
@@ -25,56 +29,117 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-/// Whether the results are large, and far larger than the arguments that they would replace.
-bool bloats(const Definition& definition, const Tensors& args) {
-  constexpr int64_t small = 4096;
-  int64_t before = 0;
-  for (const Tensor& arg : args) before += arg.size();
-  Dim after = 0;
-  for (const Type& type : definition.result_types()) after = after + element_count(sizes_of(type));
-  return after.constant().value_or(INT64_MAX) > std::max(small, 2 * before);
-}
+constexpr double most_elements_of_small = 4096;
+/// For a value that is larger than what it comes from: the most elements that are stored because
+/// they are costly, or evaluated for a smaller result.
+constexpr double most_added_elements = 1 << 24;
 
-bool widens_codes(const Op& op, const Definition& definition, const Tensors& args) {
-  if (op.is<ops::Compute>() || args.empty() || args[0].rank() < 2) return false;
-  const DType dtype = args[0].dtype();
-  return is_integer(dtype) && size_of(dtype) == 1 &&
+bool widens_codes(const Binding& binding, const Definition& definition) {
+  if (binding.op.is<ops::Compute>() || binding.args.empty()) return false;
+  const TensorType& codes = binding.args[0].tensor();
+  return codes.rank() >= 2 && is_integer(codes.dtype) && size_of(codes.dtype) == 1 &&
          size_of(definition.stages().back().value.dtype()) > 1;
 }
 
-/// Whether the result is the argument's memory under another shape.
-bool only_reshapes(const Binding& binding, const Tensors& args) {
-  const auto* view = binding.op.as<ops::View>();
-  if (view == nullptr) return binding.op.is<ops::Reshape>();
-  return view->dtype == args[0].dtype() && element_count(view->shape) == args[0].size() &&
-         view->byte_offset == 0;
+/// Whether an element takes a sum or a transcendental function.
+bool is_costly(const Definition& definition) {
+  Exprs values;
+  for (const Definition::Stage& stage : definition.stages()) values.push_back(stage.value);
+  return std::ranges::any_of(post_order(values), [](const Expr& node) {
+    if (node.kind() == Expr::Kind::Reduce) return element_count(node.extents()) != 1;
+    return node.is(Fn::Power) ||
+           (node.kind() == Expr::Kind::Apply && node.fn() >= Fn::Exp && node.fn() <= Fn::Log1p);
+  });
 }
 
-std::optional<Tensors> try_to_evaluate(const Binding& binding, const Tensors& args) {
-  std::vector<Type> types;
-  for (const Tensor& arg : args) types.emplace_back(type_of(arg));
-  try {
-    Definition definition(types, Analyzer());
-    binding.op.define(definition);
-    if (only_reshapes(binding, args)) {
-      const auto shape = static_shape(sizes_of(definition.result_types()[0]));
-      if (shape) return Tensors{args[0].reshaped(*shape)};
-    }
-    if (definition.result_sources().empty() || bloats(definition, args) ||
-        needs_widening(binding.op, definition) ||
-        (!definition.stages().empty() && widens_codes(binding.op, definition, args))) {
-      return std::nullopt;
-    }
-    return evaluate(binding.op, args);
-  } catch (const Error&) {
-    return std::nullopt;  // Only a call that reaches this operator should fail.
-  }
+/// Whether the result is the argument's memory under another shape.
+bool only_reshapes(const Binding& binding) {
+  const auto* view = binding.op.as<ops::View>();
+  if (view == nullptr) return binding.op.is<ops::Reshape>();
+  const TensorType& source = binding.args[0].tensor();
+  return view->dtype == source.dtype && view->byte_offset == 0 &&
+         element_count(view->shape) == element_count(source.shape);
 }
+
+/// Decides from the types alone which bindings to evaluate, and which of those to replace.
+class FoldingPlan {
+ public:
+  FoldingPlan(const Block& body, const Dataflow& flow) : flow_(flow) {
+    for_each_binding(body, [&](const Binding& binding) { add(binding); });
+    for (const Binding* binding : std::views::reverse(order_)) {
+      const Step& user = steps_.at(binding);
+      for (const Var& arg : binding->args) {
+        Step& step = steps_.at(flow.producer(arg));
+        step.is_needed |= user.is_needed;
+      }
+    }
+  }
+
+  bool evaluates(const Binding& binding) const {
+    return steps_.contains(&binding) && steps_.at(&binding).is_needed;
+  }
+  bool stores(const Binding& binding) const { return steps_.at(&binding).is_stored; }
+
+ private:
+  struct Step {
+    double size = 0;
+    /// These three are over it and the values before it that are not stored.
+    double source_size = 0;
+    double largest = 0;
+    bool is_costly = false;
+
+    bool is_stored = false;
+    bool is_needed = false;
+  };
+
+  void add(const Binding& binding) {
+    Step step;
+    for (const Var& arg : binding.args) {
+      const auto found = steps_.find(flow_.producer(arg));
+      if (found == steps_.end()) return;
+      const Step& before = found->second;
+      step.source_size +=
+          before.is_stored ? SizeHints().nominal(arg.tensor().shape) : before.source_size;
+      if (before.is_stored) continue;
+      step.largest = std::max({step.largest, before.largest, before.size});
+      step.is_costly |= before.is_costly;
+    }
+    for (const Var& result : binding.results) {
+      if (!result.is_tensor() || !static_shape(result.tensor().shape)) return;
+      step.size += SizeHints().nominal(result.tensor().shape);
+    }
+    if (binding.op.is<ops::Constant>()) {
+      step.is_stored = true;
+    } else {
+      if (!binding.op.symbols().empty()) return;
+      if (!only_reshapes(binding)) {
+        const std::optional<Definition> definition = stages_of(binding);
+        if (!definition || needs_widening(binding.op, *definition) ||
+            (!definition->stages().empty() && widens_codes(binding, *definition))) {
+          return;
+        }
+        step.is_costly |= is_costly(*definition);
+      }
+      const double most = std::max(
+          {most_elements_of_small, 2 * step.source_size, step.is_costly ? most_added_elements : 0});
+      step.is_stored =
+          step.size <= most && step.largest <= std::max(step.size, most_added_elements);
+    }
+    step.is_needed = step.is_stored;
+    steps_.emplace(&binding, step);
+    order_.push_back(&binding);
+  }
+
+  const Dataflow& flow_;
+  std::unordered_map<const Binding*, Step> steps_;
+  std::vector<const Binding*> order_;
+};
 
 /// One round of folding. It frees each intermediate as soon as all its users are evaluated.
 class Folding {
  public:
-  explicit Folding(const Block& body) : dataflow_(body) {
+  Folding(const Block& body, const Evaluator& evaluator)
+      : dataflow_(body), plan_(body, dataflow_), evaluator_(evaluator) {
     for_each_binding(body, [&](const Binding& binding) { visit(binding); });
   }
 
@@ -103,33 +168,58 @@ class Folding {
       record(binding, {constant->value});
       return;
     }
-    if (binding.op.effect() != Effect::None || !binding.blocks.empty()) return;
+    const bool reads_integer = binding.op.is<ops::ReadInteger>();
+    if (!reads_integer && !plan_.evaluates(binding)) return;
     Tensors args;
     for (const Var& arg : binding.args) {
       const auto found = known_.find(arg);
       if (found == known_.end()) return;
       args.push_back(found->second.value);
     }
-    if (binding.op.is<ops::ReadInteger>()) settles_symbol_ = true;
-    if (!binding.binds.empty() || !binding.op.symbols().empty()) return;
-    if (const auto results = try_to_evaluate(binding, args)) {
-      record(binding, *results);
-      evaluated_any_ = true;
+    settles_symbol_ |= reads_integer;
+    if (reads_integer) return;
+    try {
+      record(binding,
+             only_reshapes(binding)
+                 ? Tensors{args[0].reshaped(*static_shape(binding.results[0].tensor().shape))}
+                 : evaluator_(binding.op, args));
+      evaluated_any_ |= plan_.stores(binding);
+    } catch (const Error&) {
+      return;  // Only a call that reaches this operator should fail.
     }
   }
 
   void record(const Binding& binding, const Tensors& results) {
-    folded_.insert(&binding);
     for (size_t i = 0; i < results.size(); ++i) {
       const size_t uses = dataflow_.users(binding.results[i]).size();
       if (uses > 0) known_.emplace(binding.results[i], Known{results[i], uses});
     }
-    for (const Var& arg : binding.args) {
-      if (--known_.at(arg).uses_left == 0) known_.erase(arg);
+    if (!plan_.stores(binding)) return;
+    folded_.insert(&binding);
+    release_arguments(binding);
+  }
+
+  /// A value that is evaluated but not stored goes only with its last user, and keeps its own
+  /// arguments until then.
+  void release_arguments(const Binding& last_user) {
+    std::vector<const Binding*> pending{&last_user};
+    while (!pending.empty()) {
+      const Binding* user = pending.back();
+      pending.pop_back();
+      for (const Var& arg : user->args) {
+        if (--known_.at(arg).uses_left > 0) continue;
+        known_.erase(arg);
+        const Binding* maker = dataflow_.producer(arg);
+        const auto is_used = [&](const Var& result) { return known_.contains(result); };
+        if (std::ranges::none_of(maker->results, is_used) && folded_.insert(maker).second)
+          pending.push_back(maker);
+      }
     }
   }
 
   Dataflow dataflow_;
+  FoldingPlan plan_;
+  const Evaluator& evaluator_;
   std::unordered_map<Var, Known> known_;
   std::unordered_set<const Binding*> folded_;
   bool evaluated_any_ = false;
@@ -139,9 +229,13 @@ class Folding {
 }  // namespace
 
 Function fold_constants(const Function& function) {
+  return fold_constants_with(function, evaluate);
+}
+
+Function fold_constants_with(const Function& function, const Evaluator& evaluator) {
   Function current = function;
   while (true) {
-    const Folding folding(*current.body);
+    const Folding folding(*current.body, evaluator);
     if (!folding.evaluated_any()) return current;
     current = rewrite(current, [&](Rewriter& rewriter, const Call& call) {
       return folding.replace(rewriter.builder(), call.original);

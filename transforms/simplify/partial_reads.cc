@@ -137,18 +137,6 @@ bool has_reduction(const Definition& definition) {
   });
 }
 
-/// Whether two lists of stages give the same tensors, as far as their forms show.
-bool are_same_stages(const std::vector<Definition::Stage>& a,
-                     const std::vector<Definition::Stage>& b) {
-  return std::ranges::equal(a, b, [](const Definition::Stage& x, const Definition::Stage& y) {
-    Substitution zeros;
-    for (size_t axis = 0; axis < x.shape.size(); ++axis) {
-      if (x.shape[axis] == 1) zeros[axis_symbol(axis).name()] = 0;
-    }
-    return x.shape == y.shape && substitute(x.value, zeros) == substitute(y.value, zeros);
-  });
-}
-
 Picked renamed(const Rewriter& rewriter, Picked picked) {
   for (Dim* size : {&picked.extent, &picked.outer, &picked.inner}) *size = rewriter.map(*size);
   return picked;
@@ -276,18 +264,7 @@ Vars PartialReads::emit_in_part(Rewriter& rewriter, const Binding& binding, cons
     stages.push_back({shape_of(shape, passage.sources[args.size() + stages.size()]),
                       map_dims({value}, rename)[0]});
   }
-  // Later passes know some operators by name, so the operator stays if it means the same.
-  const Op op = rewriter.map(binding.op);
-  const std::optional<Definition> same = define_if_proved(b, op, args);
-  if (same && same->result_sources() == whole.result_sources() &&
-      are_same_stages(same->stages(), stages))
-    return b.emit_all(op, args);
-  Vars sources = args;
-  for (const auto& [shape, value] : stages)
-    sources.push_back(emit_compute(b, shape, {value}, sources)[0]);
-  Vars results;
-  for (const int64_t source : whole.result_sources()) results.push_back(sources[source]);
-  return results;
+  return emit_stages(b, rewriter.map(binding.op), stages, whole.result_sources(), args);
 }
 
 Var PartialReads::pick(Rewriter& rewriter, const Var& old, const Picked& old_picked,

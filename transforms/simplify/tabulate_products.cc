@@ -8,7 +8,6 @@
 // the executable in all, and each takes at most 2^31 multiply-adds to compute.
 
 #include <algorithm>
-#include <cstring>
 
 #include "ir/ops/indexing.h"
 #include "ir/ops/layers.h"
@@ -26,37 +25,10 @@ constexpr int64_t least_depth = 32;
 /// Bounds the compile time.
 constexpr int64_t most_multiply_adds = int64_t{1} << 31;
 
-/// A simple GEMM, since the interpreter would take ten times as long.
-Tensor multiply(const Tensor& table, const Tensor& weights) {
-  using Lanes = float __attribute__((vector_size(64)));
-  constexpr int64_t width = sizeof(Lanes) / sizeof(float);
-  const int64_t rows = table.shape()[0];
-  const int64_t depth = weights.shape()[0];
-  const int64_t columns = weights.shape()[1];
-  Tensor result = Tensor::uninitialized(DType::F32, {rows, columns});
-  const auto* left = reinterpret_cast<const float*>(table.data());
-  std::vector<float> panel(depth * width);
-  for (int64_t first = 0; first < columns; first += width) {
-    const size_t bytes = std::min(width, columns - first) * sizeof(float);
-    for (int64_t k = 0; k < depth; ++k) {
-      std::memcpy(&panel[k * width], weights.data() + (k * columns + first) * sizeof(float), bytes);
-    }
-    for (int64_t row = 0; row < rows; ++row) {
-      Lanes sums{};
-      for (int64_t k = 0; k < depth; ++k) {
-        Lanes right;
-        std::memcpy(&right, &panel[k * width], sizeof(right));
-        sums += left[row * depth + k] * right;
-      }
-      const Lanes done = sums;
-      std::memcpy(result.data() + (row * columns + first) * sizeof(float), &done, bytes);
-    }
-  }
-  return result;
-}
-
 class Tabulator {
  public:
+  explicit Tabulator(const Evaluator& evaluator) : evaluator_(evaluator) {}
+
   Replacement operator()(BlockBuilder& b, const ops::MatMul& /*product*/, const Vars& args) {
     const auto weights = b.constant_value(args[1]);
     if (!weights || weights->rank() != 2 || weights->dtype() != DType::F32) return unchanged;
@@ -109,20 +81,22 @@ class Tabulator {
       return std::nullopt;
     }
     bytes_left_ -= bytes;
-    return known_.emplace_back(Known{table, weights, multiply(table, weights)}).product;
+    const Tensor product = evaluator_(ops::MatMul{}, {table, weights})[0];
+    return known_.emplace_back(Known{table, weights, product}).product;
   }
 
+  const Evaluator& evaluator_;
   std::vector<Known> known_;
   int64_t bytes_left_ = most_table_bytes;
 };
 
 }  // namespace
 
-Function tabulate_products(const Function& function) {
+Function tabulate_products(const Function& function, const Evaluator& evaluator) {
   bool gathers = false;
   for_each_binding(*function.body,
                    [&](const Binding& binding) { gathers |= binding.op.is<ops::Gather>(); });
-  Tabulator tabulator;
+  Tabulator tabulator(evaluator);
   return gathers ? eliminate_dead_code(rewrite<ops::MatMul>(function, std::ref(tabulator)))
                  : function;
 }

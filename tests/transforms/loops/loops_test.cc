@@ -366,7 +366,7 @@ TEST(HoistSequenceProducts, LooksThroughEmbeddingsReshapesAndPointwiseOperators)
             "loop{take gather multiply reshape matmul tanh matmul}");
 }
 
-TEST(HoistSequenceProducts, NeedsTheLoopToUseNearlyEveryStep) {
+TEST(HoistSequenceProducts, TakesOnlyTheStepsThatACountedLoopUses) {
   auto model = [](const std::string& header) {
     return fmt::format(R"(fn main(x: f32[n, 2, 3], h0: f32[2, 3], w: f32[3, 3], go: bool[]) {{
       flag, y = loop t in {} (more = go, h = h0) {{
@@ -379,7 +379,7 @@ TEST(HoistSequenceProducts, NeedsTheLoopToUseNearlyEveryStep) {
                        header);
   };
   EXPECT_EQ(outline_after(model("n - 1"), hoist_both), "matmul loop{take add}");
-  EXPECT_EQ(outline_after(model("n / 2"), hoist_both), "loop{take matmul add}");
+  EXPECT_EQ(outline_after(model("n / 2"), hoist_both), "compute matmul loop{take add}");
   EXPECT_EQ(outline_after(model("n while"), hoist_both), "loop{take matmul add}");
 }
 
@@ -397,7 +397,7 @@ TEST(HoistSequenceProducts, AddsNoCheckThatAnEmptyLoopWouldFail) {
             "loop{take concat check matmul check matmul}");
 }
 
-TEST(HoistSequenceProducts, LeavesStepsThatDifferAndWeightsThatChange) {
+TEST(HoistSequenceProducts, JoinsStepsThatDifferAndLeavesWeightsThatChange) {
   EXPECT_EQ(outline_after(R"(fn main(x: f32[n, 3, 3], w: f32[3, 3]) {
     last, y = loop t in n (carried = w) {
       forward = take(x, index=t)
@@ -409,7 +409,25 @@ TEST(HoistSequenceProducts, LeavesStepsThatDifferAndWeightsThatChange) {
     }
     return last, y })",
                           hoist_both),
-            "loop{take take add matmul matmul}");
+            "compute matmul loop{take take matmul}");
+}
+
+TEST(HoistSequenceProducts, FollowsAnyDefinitionFromTheSequenceToTheProduct) {
+  const auto outline = [](const std::string& steps) {
+    return outline_after(fmt::format(R"(fn main(x: f32[n, 2, 3], g: f32[3], w: f32[3, 4]) {{
+      y = loop t in n () {{ {}  p = matmul(step, w)  yield p }}
+      return y }})",
+                                     steps),
+                         hoist_both);
+  };
+  EXPECT_EQ(outline("step = slice(x, axis=0, start=t, count=1)"), "compute matmul loop{take}");
+  EXPECT_EQ(outline("a = take(x, index=t)  step = softmax(a, axis=-1)"),
+            "softmax matmul loop{take}");
+  // Along its first axis, the operator would mean something else for all steps at once.
+  EXPECT_EQ(outline("a = take(x, index=t)  step = softmax(a, axis=0)"),
+            "compute compute compute matmul loop{take}");
+  EXPECT_EQ(outline("a = take(x, index=t)  step = expand(a, shape=[50, 2, 3])"),
+            "loop{take expand matmul}");
 }
 
 /// Seeded nests of loops and branches over f32[b, 2] values, some of which fail at some sizes.

@@ -10,6 +10,8 @@
 namespace supple::testing {
 namespace {
 
+Function tabulate(const Function& function) { return tabulate_products(function, evaluate); }
+
 ::testing::AssertionResult leaves_alone(const std::string& text, const Pass& pass) {
   return rewrites_to(text, pass, text);
 }
@@ -63,6 +65,20 @@ TEST(FoldConstants, LeavesWhatWouldBloat) {
     twice = concat(small, small)
     return large, twice })");
   EXPECT_EQ(operators_after(function, fold_constants), "expand");
+}
+
+TEST(FoldConstants, StoresWhatIsCostlyAndEvaluatesWhatItNeeds) {
+  const auto left_of = [](const std::string& body) {
+    return operators_after(
+        with_constants(fmt::format(
+            "fn main(c_a: f32[90, 2], c_b: f32[2, 90], c_v: f32[90], c_w: f32[90, 90]) {{ {} }}",
+            body)),
+        fold_constants);
+  };
+  EXPECT_EQ(left_of("d = matmul(c_a, c_b)  return d"), "");
+  EXPECT_EQ(left_of("e = expand(c_v, shape=[90, 90])  y = add(c_w, e)  return y"), "");
+  EXPECT_EQ(left_of("e = expand(c_v, shape=[90, 90])  y = add(c_w, e)  return y, e"), "expand");
+  EXPECT_EQ(left_of("e = expand(c_v, shape=[90, 90])  y = negate(e)  return y"), "expand negate");
 }
 
 TEST(FoldConstants, SharesTheElementsOfReshapesAndViews) {
@@ -415,7 +431,7 @@ TEST(TabulateProducts, AllTablesShareOneAllowance) {
     fn main(ids: i64[n], c_table: f32[3000, 32], c_a: f32[32, 1024], c_b: f32[32, 1000]) {
       rows = gather(c_table, ids, axis=0)  a = matmul(rows, c_a)  b = matmul(rows, c_b)
       return a, b })");
-  EXPECT_EQ(count_ops(tabulate_products(function), "matmul"), 1);
+  EXPECT_EQ(count_ops(tabulate(function), "matmul"), 1);
 }
 
 TEST(TabulateProducts, LooksUpRowsOfTheProduct) {
@@ -423,7 +439,7 @@ TEST(TabulateProducts, LooksUpRowsOfTheProduct) {
     fn main(ids: i64[n, s], c_table: f32[5, 40], c_w: f32[40, 19]) {
       rows = gather(c_table, ids, axis=0)  steps = transpose(rows, order=[1, 0, 2])
       y = matmul(steps, c_w)  return y })");
-  EXPECT_EQ(operators_after(function, tabulate_products), "gather transpose");
+  EXPECT_EQ(operators_after(function, tabulate), "gather transpose");
 }
 
 TEST(TabulateProducts, LeavesLargeTablesAndRowsThatAreMixed) {
@@ -436,7 +452,7 @@ TEST(TabulateProducts, LeavesLargeTablesAndRowsThatAreMixed) {
            R"(fn main(ids: i64[40], c_table: f32[5, 40], c_w: f32[40, 19]) {
              columns = gather(c_table, ids, axis=1)  y = matmul(columns, c_w)  return y })",
        }) {
-    EXPECT_EQ(count_ops(tabulate_products(with_constants(text)), "matmul"), 1) << text;
+    EXPECT_EQ(count_ops(tabulate(with_constants(text)), "matmul"), 1) << text;
   }
 }
 
