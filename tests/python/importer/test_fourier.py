@@ -58,7 +58,7 @@ def test_lengths_that_only_the_call_shows():
     check_all_kinds("m", [(n, n) for n in LENGTHS] + cut_or_padded)
 
 
-@pytest.mark.parametrize(("size", "n"), [(20, 20), (300, 2 * 3 * 4 * 7), (100, 134)])
+@pytest.mark.parametrize(("size", "n"), [(20, 20), (300, 2 * 3 * 4 * 7), (100, 134), (5000, 4800)])
 def test_fixed_lengths(size, n):
     check_all_kinds(size, [(size, n)])
 

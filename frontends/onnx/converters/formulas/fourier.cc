@@ -8,8 +8,10 @@
 //
 // A twiddle factor is the same along all axes after the parts, so these become vector lanes.
 //
-// A length that is symbolic, or has a large prime factor, takes Bluestein's algorithm. That is a
-// convolution, which three transforms of a power of two compute.
+// The last passes of a long signal would have few lanes, so halfway its bins join the batch.
+//
+// A length that has a large prime factor, or is symbolic and no power of two, takes Bluestein's
+// algorithm. That is a convolution, which three transforms of a power of two compute.
 
 #include "frontends/onnx/converters/formulas/fourier.h"
 
@@ -22,6 +24,8 @@ namespace {
 
 /// Up to this length, one product with the transform's matrix is the fastest way.
 constexpr int64_t longest_by_matrix = 128;
+/// Shorter transforms come in batches, as the frames of an STFT do, which fill the lanes.
+constexpr int64_t least_halved_length = 4096;
 constexpr int64_t preferred_radix = 5;
 /// A pass costs its radix for each element. Beyond this, Bluestein's algorithm is cheaper.
 constexpr int64_t largest_radix = 61;
@@ -50,32 +54,53 @@ Shape shape_like(const Value& x, const Dim& bins, const Dim& subsequences) {
   return joined({{bins, 2, subsequences}, axes_from(x.shape(), 3)});
 }
 
-/// (count, 2): row `k` is `exp(2 pi i * steps(k) / period)`.
-Value roots_of_unity(BlockBuilder& builder, const Dim& count, const Dim& period,
-                     const std::function<Dim(const Dim&)>& steps) {
+/// One part of `exp(2 pi i * steps / period)` is the sine of this over `period`, in right angles.
+/// Folding the angle as an integer makes every multiple of a quarter turn exact.
+Dim folded_angle(const Dim& steps, const Dim& period, const Dim& part) {
+  const Dim quarters = (steps * 4 - part * period) % (period * 4);
+  return period - min(quarters, period * 4 - quarters);
+}
+
+Value sines(BlockBuilder& builder, const Shape& shape, const Dim& period,
+            const std::function<Dim(const Index&)>& angle) {
   return {builder, builder.compute({}, [&](Definition& d, const Operands&) {
-            return d.tabulate({count, 2}, [&](const Index& at) {
-              // Folding the angle as an integer makes every multiple of a quarter turn exact.
-              const Dim quarters = (steps(at[0]) * 4 - at[1] * period) % (period * 4);
-              const Dim before_zero = period - min(quarters, period * 4 - quarters);
-              const Expr right_angles = real_of(before_zero) / real_of(period);
+            return d.tabulate(shape, [&](const Index& at) {
+              const Expr right_angles = real_of(angle(at)) / real_of(period);
               return call(Fn::Sin, {right_angles * real(std::numbers::pi / 2)});
             });
           })};
+}
+
+/// (count, 2): row `k` is `exp(2 pi i * steps(k) / period)`.
+Value roots_of_unity(BlockBuilder& builder, const Dim& count, const Dim& period,
+                     const std::function<Dim(const Dim&)>& steps) {
+  return sines(builder, {count, 2}, period,
+               [&](const Index& at) { return folded_angle(steps(at[0]), period, at[1]); });
 }
 
 Value twiddle_factors(BlockBuilder& builder, const Dim& length, int64_t sign) {
   return roots_of_unity(builder, length, length, [&](const Dim& k) { return k * sign; });
 }
 
-Value stockham_pass(const Value& x, const Value& twiddles, int64_t radix) {
+/// The same for a length that is a multiple of 4, from an eighth of the sines.
+Value twiddle_factors_by_symmetry(BlockBuilder& builder, const Dim& length, int64_t sign) {
+  const Value rising =
+      sines(builder, {length / 4 + 1}, length, [](const Index& at) { return at[0] * 4; });
+  return tabulated({rising}, {length, 2}, [&](Definition&, const Operands& in, const Index& at) {
+    const Dim angle = folded_angle(at[0] * sign, length, at[1]);
+    return in[0]({min(max(angle, -angle), length) / 4}) * real_of(select(lt(angle, 0), -1, 1));
+  });
+}
+
+/// The transform has the length of `twiddles` over `spacing`.
+Value stockham_pass(const Value& x, const Value& twiddles, int64_t radix, const Dim& spacing) {
   const Dim bins = x.dim(0);
   const Dim stride = x.dim(2) / radix;
   const Dim length = twiddles.dim(0);
   return tabulated({x, twiddles}, shape_like(x, bins * radix, stride),
                    [&](Definition& d, const Operands& in, const Index& at) {
                      return d.sum({radix}, [&](const Index& r) {
-                       return product(entry(in[1], at[0] * r[0] * stride % length),
+                       return product(entry(in[1], at[0] * r[0] * stride * spacing % length),
                                       element(in[0], at[0] % bins, at[2] + r[0] * stride, at),
                                       at[1]);
                      });
@@ -95,14 +120,46 @@ std::optional<Integers> radices_of(const Dim& length) {
   return rest == 1 ? std::optional(radices) : std::nullopt;
 }
 
-Value stockham(Value x, const Value& twiddles, const Integers& radices) {
-  for (const int64_t radix : radices) x = stockham_pass(x, twiddles, radix);
-  return x;
+/// Finishes a transform that has `bins` of its bins. Once each is turned by its twiddle factor,
+/// what is left is one shorter transform for each bin, which `passes` carries out.
+Value finish_with_bins_as_lanes(const Value& x, const Value& twiddles,
+                                const std::function<Value(const Value&)>& passes) {
+  const Dim bins = x.dim(0);
+  const Shape lanes = joined({axes_from(x.shape(), 3), {bins}});
+  const Value spectra =
+      passes(tabulated({x, twiddles}, joined({{1, 2, x.dim(2)}, lanes}),
+                       [&](Definition&, const Operands& in, const Index& at) {
+                         const Index but_bin = axes_from(at, 0, std::ssize(at) - 1);
+                         return product(entry(in[1], at.back() * at[2]),
+                                        element(in[0], at.back(), at[2], but_bin), at[1]);
+                       }));
+  spectra.expect_shape("the spectrum", joined({{x.dim(2), 2, 1}, lanes}));
+  return tabulated({spectra}, joined({{x.dim(2)}, shape_like(x, bins, 1)}),
+                   [&](Definition&, const Operands& in, const Index& at) {
+                     return in[0](joined({{at[0]}, axes_from(at, 2), {at[1]}}));
+                   })
+      .reshape(shape_like(x, twiddles.dim(0), 1));
+}
+
+Value stockham(const Value& x, const Value& twiddles, const Integers& radices) {
+  const auto passes = [&](Value y, size_t begin, size_t end, const Dim& spacing) {
+    for (size_t i = begin; i < end; ++i) y = stockham_pass(y, twiddles, radices[i], spacing);
+    return y;
+  };
+  if (*twiddles.dim(0).constant() < least_halved_length) return passes(x, 0, radices.size(), 1);
+  const size_t half = radices.size() / 2;
+  const Value first = passes(x, 0, half, 1);
+  return finish_with_bins_as_lanes(first, twiddles, [&](const Value& rest) {
+    return passes(rest, half, radices.size(), first.dim(0));
+  });
 }
 
 struct PowerOfTwo {
   Dim exponent;
   Dim value;
+  /// The largest power of 4 that is at most its square root, and its other factor.
+  Dim bins;
+  Dim rest;
 };
 
 /// These are computed as data: as expressions, they would slow every proof about sizes.
@@ -119,24 +176,33 @@ PowerOfTwo power_of_two_covering(BlockBuilder& builder, const Dim& size) {
       return cast(DType::I64, call(Fn::Less, {power(index_value(bit[0])), index_value(size)}));
     });
   };
-  PowerOfTwo found{read(exponent), read([&](Definition& d) { return power(exponent(d)); })};
-  builder.check(ge(found.value, size), "a transform of {} points is too long", {size});
+  const Dim bits = read(exponent);
+  const auto read_power = [&](const Dim& of) {
+    return read([&](Definition&) { return power(index_value(of)); });
+  };
+  PowerOfTwo found{bits, read_power(bits), read_power(bits / 4 * 2),
+                   read_power(bits - bits / 4 * 2)};
+  builder.check(ge(found.value, size) && ge(found.bins, 1) && ge(found.rest, 1),
+                "a transform of {} points is too long", {size});
   return found;
 }
 
-Value stockham(Value x, const Value& twiddles, const PowerOfTwo& length) {
+Value stockham(const Value& x, const Value& twiddles, const PowerOfTwo& length) {
   if (const auto radices = radices_of(length.value)) return stockham(x, twiddles, *radices);
   BlockBuilder& builder = x.builder();
-  const auto repeat_pass = [&](int64_t radix, const Dim& count) {
+  const auto repeat_pass = [&](const Value& y, int64_t radix, const Dim& count,
+                               const Dim& spacing) {
     const auto pass = [&](const Dim&, const Vars& carried) {
-      return Vars{stockham_pass({builder, carried[0]}, twiddles, radix).var()};
+      return Vars{stockham_pass({builder, carried[0]}, twiddles, radix, spacing).var()};
     };
-    x = {builder, builder.loop(count, {x.var()}, pass)[0]};
+    return Value(builder, builder.loop(count, {y.var()}, pass)[0]);
   };
-  repeat_pass(2, length.exponent % 2);
-  repeat_pass(4, length.exponent / 2);
-  x.expect_shape("the spectrum", shape_like(x, length.value, 1));
-  return x;
+  const Value first = repeat_pass(x, 4, length.exponent / 4, 1);
+  first.expect_shape("the spectrum", shape_like(x, length.bins, length.rest));
+  return finish_with_bins_as_lanes(first, twiddles, [&](const Value& rest) {
+    return repeat_pass(repeat_pass(rest, 2, length.exponent % 2, length.bins), 4,
+                       length.exponent / 2 - length.exponent / 4, length.bins);
+  });
 }
 
 /// The first `bins` bins. With `c[n] = exp(sign * pi i * n^2 / length)`, bin `k` is
@@ -146,7 +212,7 @@ Value bluestein(const Value& x, const Dim& bins, int64_t sign) {
   const Dim length = x.dim(2);
   const PowerOfTwo padded = power_of_two_covering(builder, length + bins - 1);
   const Dim& size = padded.value;
-  const Value twiddles = twiddle_factors(builder, size, -1);
+  const Value twiddles = twiddle_factors_by_symmetry(builder, size, -1);
   const auto transformed = [&](const Value& signal) { return stockham(signal, twiddles, padded); };
   const Value chirp =
       roots_of_unity(builder, length, length * 2, [&](const Dim& n) { return n * n * sign; });
@@ -254,13 +320,23 @@ Value by_passes(const Value& x, const FourierTransform& how, const Shape& shape)
                                        lt(at[2], x.dim(how.axis)) && lt(at[1], x.dim(-1));
                                    return guard(is_given, in[0](from), real(0));
                                  });
-  const std::optional<Integers> radices = radices_of(how.length);
-  const Value spectrum =
-      radices ? stockham(signal, twiddle_factors(x.builder(), how.length, sign_of(how)), *radices)
-              : bluestein(signal, shape[how.axis], sign_of(how));
-  return tabulated({spectrum}, shape, [&](Definition&, const Operands& in, const Index& at) {
-    return in[0](joined({{at[how.axis], at.back(), 0}, other_axes(at, how.axis)}));
+  BlockBuilder& builder = x.builder();
+  const auto in_place = [&](const Value& spectrum) {
+    return tabulated({spectrum}, shape, [&](Definition&, const Operands& in, const Index& at) {
+      return in[0](joined({{at[how.axis], at.back(), 0}, other_axes(at, how.axis)}));
+    });
+  };
+  if (const auto radices = radices_of(how.length))
+    return in_place(stockham(signal, twiddle_factors(builder, how.length, sign_of(how)), *radices));
+  const PowerOfTwo covering = power_of_two_covering(builder, how.length);
+  const auto directly = [&] {
+    const Value twiddles = twiddle_factors_by_symmetry(builder, how.length, sign_of(how));
+    return Vars{in_place(stockham(signal, twiddles, covering)).var()};
+  };
+  const Vars spectrum = builder.if_else(eq(covering.value, how.length), directly, [&] {
+    return Vars{in_place(bluestein(signal, shape[how.axis], sign_of(how))).var()};
   });
+  return {builder, spectrum[0]};
 }
 
 }  // namespace
