@@ -1,0 +1,1 @@
+"""Single operators and short chains, at sizes that models use."""
