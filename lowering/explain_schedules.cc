@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include "lowering/cpu/dot_products.h"
 #include "lowering/cpu/schedules.h"
 #include "lowering/gpu/schedules.h"
 #include "lowering/passes.h"
@@ -30,6 +31,7 @@ bool gains_from_tiles(const Gemm& gemm, const SizeHints& hints) {
 /// Empty if it is tiled.
 std::string why_not_tiled(const ops::Compute& compute, const Gemm& gemm, const Sources& sources,
                           const Target& target, const SizeHints& hints) {
+  if (!target.has_gpu() && cpu::match_dot_products(compute, sources, target)) return "";
   std::string_view mismatch;
   const auto contraction = match_contraction(compute.shape, compute.values, sources, &mismatch);
   if (!contraction) {
@@ -42,6 +44,8 @@ std::string why_not_tiled(const ops::Compute& compute, const Gemm& gemm, const S
   const cpu::Tile tile =
       cpu::choose_tile(target, contraction->dtype(), compute.shape[contraction->column_axis]);
   if (cpu::has_tiled_columns(*contraction, compute.shape, sources, tile)) return "";
+  if (hints.nominal(gemm.m) <= cpu::most_streamed_rows && cpu::can_stream(compute, sources))
+    return "";
   return hints.nominal(gemm.m) <= thin_gemm_side ? "M is too small to repay packing B"
                                                  : "pack-weights has not packed B";
 }

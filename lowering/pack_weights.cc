@@ -4,7 +4,7 @@
 //                                        y = sum(k, a[i, k] * p[j / W, k, j % W])
 //
 // A constant is packed now, and once for all kernels that read it alike. On a CPU, a computed B is
-// packed by a compute of its own, unless it can be read in place or M is at most 4. A GPU packs
+// packed by a compute of its own, unless it is narrow and dense, or M is small. A GPU packs
 // only constants. Other computes get their constants transposed to suit their innermost axis. It
 // costs padding N to a whole panel, and a copy in each call for a computed B.
 
@@ -13,6 +13,7 @@
 #include <set>
 
 #include "ir/rewriter.h"
+#include "lowering/cpu/dot_products.h"
 #include "lowering/cpu/pad_rows.h"
 #include "lowering/cpu/schedules.h"
 #include "lowering/gpu/schedules.h"
@@ -61,19 +62,39 @@ Shape shape_to_pack(const Contraction& contraction, const Shape& shape, const So
   return has_fixed_columns(contraction, whole, sources) ? whole : shape;
 }
 
-/// When the rows are too few to repay a transposition, and sums along the depth can be vectors.
-Cond suits_dot_products(const Contraction& contraction, const Shape& shape,
-                        const Sources& sources) {
-  constexpr int64_t most_rows = 4;
-  const Dim& depth = contraction.depth.back();
-  if (sources[contraction.columns[0].source()].constant ||
-      stride_of(contraction.columns[0], depth, sources) != Dim(1) ||
-      stride_of(load_in(contraction.rows), depth, sources) != Dim(1)) {
-    return Cond(false);
-  }
+Dim count_rows(const Contraction& contraction, const Shape& shape) {
   Dim rows = 1;
   for (const int64_t axis : contraction.row_axes) rows = rows * shape[axis];
-  return le(rows, most_rows);
+  return rows;
+}
+
+/// Whether packing is sure to be a small part of the work, or all of the work is small.
+bool always_repays_packing(const Contraction& contraction, const Shape& shape) {
+  constexpr int64_t many_rows = 64;
+  const Dim rows = count_rows(contraction, shape);
+  return !rows.constant() ? rows == element_count(contraction.depth_extents)
+                          : *rows.constant() >= many_rows;
+}
+
+/// Whether the rows of a panel lie apart, so that the hardware fetches them late.
+bool is_spread_out(const Contraction& contraction, const Sources& sources, int64_t width) {
+  const auto stride = stride_of(contraction.columns[0], contraction.depth.back(), sources);
+  return stride && *stride != width;
+}
+
+/// When the rows are too few to repay packing, and vectors can run along B's memory as it is.
+Cond has_few_rows(const Contraction& contraction, const Shape& shape, const Sources& sources) {
+  constexpr int64_t most_dot_product_rows = 4;
+  const Expr& columns = contraction.columns[0];
+  const Dim& depth = contraction.depth.back();
+  if (sources[columns.source()].constant || always_repays_packing(contraction, shape))
+    return Cond(false);
+  if (stride_of(columns, depth, sources) == Dim(1) &&
+      stride_of(load_in(contraction.rows), depth, sources) == Dim(1)) {
+    return le(count_rows(contraction, shape), most_dot_product_rows);
+  }
+  const bool streams = cpu::can_stream({shape, contraction.sums}, sources);
+  return streams ? le(count_rows(contraction, shape), cpu::most_streamed_rows) : Cond(false);
 }
 
 /// Orders the indices of the sums so that the last walks along the rows' memory.
@@ -234,9 +255,48 @@ Exprs align_constants(BlockBuilder& b, Rearranger& rearranger, const ops::Comput
   });
 }
 
+/// Lays constant columns out one after another, each in the order in which its rows are read.
+std::optional<Exprs> pack_dot_products(BlockBuilder& b, Rearranger& rearranger,
+                                       const ops::Compute& compute, const Target& target,
+                                       Vars& args) {
+  const Sources sources = sources_of(b, args);
+  const auto dots = cpu::match_dot_products(compute, sources, target);
+  if (!dots) return std::nullopt;
+  const Expr& columns = load_in(dots->product.columns);
+  const Dim& inner = dots->sum.bound()[dots->inner];
+  if (stride_of(columns, inner, sources) == Dim(1)) return compute.values;
+
+  Shape shape;
+  Index read_at;
+  Substitution unpacked;
+  const auto add_axis = [&](const Dim& index, const Dim& extent) {
+    if (!columns.uses(index)) return;
+    unpacked[index.name()] = axis_symbol(std::ssize(shape));
+    shape.push_back(extent);
+    read_at.push_back(index);
+  };
+  for (size_t axis = 0; axis < compute.shape.size(); ++axis)
+    add_axis(axis_symbol(axis), compute.shape[axis]);
+  for (size_t k = 0; k < dots->sum.bound().size(); ++k) {
+    if (k != dots->inner) add_axis(dots->sum.bound()[k], dots->sum.extents()[k]);
+  }
+  add_axis(inner, dots->sum.extents()[dots->inner]);
+  if (!sources[columns.source()].constant || !static_shape(shape) || !columns.uses(inner) ||
+      columns.symbols().size() != unpacked.size()) {
+    return std::nullopt;
+  }
+  args.push_back(rearranger.emit(b, shape, substitute(columns, unpacked), args[columns.source()]));
+  return replace(compute.values, [&](const Expr& node) {
+    return node == columns ? load(node.dtype(), std::ssize(args) - 1, read_at) : Expr();
+  });
+}
+
 /// The values of `compute`, with what they now read added to `args`.
 Exprs pack(BlockBuilder& b, Rearranger& rearranger, const ops::Compute& compute,
            const Target& target, Vars& args) {
+  if (!target.has_gpu()) {
+    if (auto values = pack_dot_products(b, rearranger, compute, target, args)) return *values;
+  }
   const Sources sources = sources_of(b, args);
   auto contraction = match_contraction(compute.shape, compute.values, sources);
   if (!contraction) {
@@ -254,10 +314,12 @@ Exprs pack(BlockBuilder& b, Rearranger& rearranger, const ops::Compute& compute,
   const cpu::Tile tile =
       cpu::choose_tile(target, contraction->dtype(), compute.shape[contraction->column_axis]);
   if (!sources[contraction->columns[0].source()].constant &&
-      cpu::has_tiled_columns(*contraction, compute.shape, sources, tile)) {
+      cpu::has_tiled_columns(*contraction, compute.shape, sources, tile) &&
+      !(is_spread_out(*contraction, sources, tile.columns()) &&
+        always_repays_packing(*contraction, compute.shape))) {
     return compute.values;
   }
-  const Cond in_place = suits_dot_products(*contraction, compute.shape, sources);
+  const Cond in_place = has_few_rows(*contraction, compute.shape, sources);
   if (in_place == Cond(true)) return compute.values;
   const Exprs values =
       pad_short_rows(b, compute.shape, order_depth(compute.values, *contraction, sources), args);

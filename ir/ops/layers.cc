@@ -39,31 +39,71 @@ class Windows {
   /// The element at `tap` of the window at `position`, or `outside` in the padding.
   Expr read(const Dim& batch, const Dim& channel, const Index& position, const Index& tap,
             const Expr& outside) const {
-    Index index{batch, channel};
-    Cond inside;
-    for (size_t i = 0; i < window_.size(); ++i) {
-      index.push_back(start(i, position[i]) + tap[i] * sliding_.dilations[i]);
-      if (sliding_.pad_before[i] != 0) inside = inside && ge(index.back(), 0);
-      if (sliding_.pad_after[i] != 0 || overhangs_) inside = inside && lt(index.back(), size(i));
-    }
-    return guard(inside, image_(index), outside);
+    return read(image_, joined({batch, channel}, position), 0, tap, outside);
   }
 
   /// How many taps of the window at `position` lie in the image, with or without its padding.
-  Dim count_taps(const Index& position, bool with_padding) const {
-    Dim count = 1;
+  Expr count_taps(DType dtype, const Index& position, bool with_padding) const {
+    Expr count;
     for (size_t i = 0; i < window_.size(); ++i) {
       auto taps_before = [&](const Dim& bound) {
         const Dim taps = ceil_div(bound - start(i, position[i]), sliding_.dilations[i]);
         return min(max(taps, 0), window_[i]);
       };
-      count = count * (taps_before(size(i) + (with_padding ? sliding_.pad_after[i] : 0)) -
-                       taps_before(with_padding ? -sliding_.pad_before[i] : 0));
+      const Dim along = taps_before(size(i) + (with_padding ? sliding_.pad_after[i] : 0)) -
+                        taps_before(with_padding ? -sliding_.pad_before[i] : 0);
+      // A factor for each axis can stand outside the loops of the others.
+      count = count ? count * cast(dtype, index_value(along)) : cast(dtype, index_value(along));
     }
     return count;
   }
 
+  /// Combines each window's elements, and gives `finish` of that and its position. A large window
+  /// is taken one axis at a time, so that neighbours share their partial results.
+  Operand pool(Definition& d, Fn combiner, const Expr& outside,
+               const std::function<Expr(const Expr&, const Index&)>& finish) const {
+    const bool is_separated = gains_from_separating();
+    Operand image = image_;
+    for (size_t first = 0, end = 0; end < window_.size(); first = end) {
+      end = is_separated ? first + 1 : window_.size();
+      Shape shape = image.shape;
+      std::copy(&shape_[first], &shape_[end - 1] + 1, &shape[first + 2]);
+      image = d.tabulate(shape, [&](const Index& at) {
+        const Expr total =
+            d.reduce(combiner, {&window_[first], &window_[end - 1] + 1},
+                     [&](const Index& tap) { return read(image, at, first, tap, outside); });
+        return end == window_.size() ? finish(total, tail(at, 2)) : total;
+      });
+    }
+    return image;
+  }
+
  private:
+  /// The window slides only along the spatial axes from `first` on that `tap` has.
+  Expr read(const Operand& image, Index index, size_t first, const Index& tap,
+            const Expr& outside) const {
+    Cond inside;
+    for (size_t i = first; i < first + tap.size(); ++i) {
+      Dim& at = index[i + 2];
+      at = start(i, at) + tap[i - first] * sliding_.dilations[i];
+      if (sliding_.pad_before[i] != 0) inside = inside && ge(at, 0);
+      if (sliding_.pad_after[i] != 0 || overhangs_) inside = inside && lt(at, size(i));
+    }
+    return guard(inside, image(index), outside);
+  }
+
+  /// Whether that halves the taps per result, which repays the tensors in between.
+  bool gains_from_separating() const {
+    double together = 1;
+    double apart = 0;
+    for (size_t i = 0; i < window_.size(); ++i) {
+      const auto taps = static_cast<double>(window_[i].constant().value_or(1));
+      together *= taps;
+      apart = apart * static_cast<double>(sliding_.strides[i]) + taps;
+    }
+    return together > 2 * apart;
+  }
+
   const Dim& size(size_t axis) const { return image_.shape[axis + 2]; }
   Dim start(size_t axis, const Dim& position) const {
     return position * sliding_.strides[axis] - sliding_.pad_before[axis];
@@ -165,12 +205,8 @@ Attributes Pooling::attributes() {
 }
 
 Operand MaxPool::define(Definition& d, const Operand& x) const {
-  const Windows windows = pooling_windows(d, x, pooling);
-  return d.tabulate(joined({x.shape[0], x.shape[1]}, windows.shape()), [&](const Index& at) {
-    return d.reduce(Fn::Max, windows.window(), [&](const Index& tap) {
-      return windows.read(at[0], at[1], tail(at, 2), tap, lowest(x.dtype));
-    });
-  });
+  return pooling_windows(d, x, pooling)
+      .pool(d, Fn::Max, lowest(x.dtype), [](const Expr& most, const Index&) { return most; });
 }
 
 Attributes AveragePool::attributes() {
@@ -181,11 +217,8 @@ Attributes AveragePool::attributes() {
 
 Operand AveragePool::define(Definition& d, const Operand& x) const {
   const Windows windows = pooling_windows(d, x, pooling);
-  return d.tabulate(joined({x.shape[0], x.shape[1]}, windows.shape()), [&](const Index& at) {
-    const Expr total = d.sum(windows.window(), [&](const Index& tap) {
-      return windows.read(at[0], at[1], tail(at, 2), tap, literal(x.dtype, 0));
-    });
-    return total / cast(x.dtype, index_value(windows.count_taps(tail(at, 2), count_padding)));
+  return windows.pool(d, Fn::Add, literal(x.dtype, 0), [&](const Expr& total, const Index& at) {
+    return total / windows.count_taps(x.dtype, at, count_padding);
   });
 }
 

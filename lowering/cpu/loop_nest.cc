@@ -11,7 +11,9 @@
 #include <algorithm>
 
 #include "ir/expr_rewrite.h"
+#include "lowering/cpu/inside.h"
 #include "lowering/cpu/schedules.h"
+#include "lowering/cpu/short_axis.h"
 #include "lowering/kernels/loop_builder.h"
 #include "lowering/kernels/nest.h"
 
@@ -63,6 +65,7 @@ class LoopNest {
         lanes_(count_lanes(compute.values, target)),
         b_(sources, placement.whole, compute.values, lanes_),
         nest_(Nest::of(compute, sources, placement)) {
+    places_ = unroll_short_axis(nest_, lanes_);
     reductions_ = nodes_of_kind(nest_.values, Expr::Kind::Reduce);
   }
 
@@ -115,8 +118,12 @@ class LoopNest {
 
   void store(const Index& at, const Exprs& values) {
     const Substitution here = indices(at);
-    b_.store_outputs(nest_.place.index()[0].substitute(here),
-                     substitute(split_long_sums(values), here));
+    const Exprs placed = substitute(split_long_sums(values), here);
+    const auto count = std::ssize(placed) / std::ssize(places_);
+    for (int64_t i = 0; i < std::ssize(places_); ++i) {
+      b_.store_outputs(places_[i].substitute(here),
+                       {placed.begin() + i * count, placed.begin() + (i + 1) * count});
+    }
   }
 
   /// A slow function that both a sum over the row and the row itself need, as softmax's
@@ -130,11 +137,11 @@ class LoopNest {
   std::optional<Repeated> find_repeated_row() const {
     const Exprs nodes = post_order(nest_.values);
     const Dim& lane = nest_.axes.back();
-    const bool is_conditional = std::ranges::any_of(nodes, [](const Expr& node) {
+    const bool is_guarded = std::ranges::any_of(nodes, [](const Expr& node) {
       return (node.kind() == Expr::Kind::Guard || node.kind() == Expr::Kind::Lookup) &&
              std::ranges::any_of(post_order({node}), is_slow);
     });
-    if (is_conditional || may_overwrite_input()) return std::nullopt;
+    if (is_guarded || places_.size() > 1 || may_overwrite_input()) return std::nullopt;
     for (const Expr& sum : reductions_) {
       // It must belong to this row alone, or it would be summed before the row is written.
       if (sum.extents() != Shape{nest_.extents.back()} ||
@@ -200,19 +207,62 @@ class LoopNest {
     inside = inside.substitute(indices(at));
     at.emplace_back();
     auto vectors = [&](const Exprs& values) {
-      const int64_t width = widen_for_latency(lanes_, values);
-      const auto run = [&](const Dim& first, const Dim& length) {
-        b_.vector_loop(length, width, [&](const Dim& lane) {
-          at.back() = first + lane;
-          store(at, values);
-        });
-      };
+      int64_t width = widen_for_latency(lanes_, values);
+      // In a long row, the wider masked tail is a small part.
+      if (width > lanes_ && nest_.axes.size() == 1) width *= 2;
       const int64_t block = find_block(width);
-      if (block == 0) return run(start, count);
+      if (block == 0) return run_between_edges(at, values, start, count, width);
       b_.loop(Kind::Serial, "block", count / block,
-              [&](const Dim& i) { run(start + i * block, block); });
+              [&](const Dim& i) { run(at, values, start + i * block, block, width); });
     };
     b_.branch(inside, [&] { vectors(unguarded); }, [&] { vectors(nest_.values); });
+  }
+
+  void run(Index at, const Exprs& values, const Dim& first, const Dim& count, int64_t width) {
+    b_.vector_loop(count, width, [&](const Dim& lane) {
+      at.back() = first + lane;
+      store(at, values);
+    });
+  }
+
+  /// Where guards pad the row, the vectors between its edges need no masks.
+  void run_between_edges(Index at, const Exprs& values, const Dim& first, const Dim& count,
+                         int64_t width) {
+    const Dim& lane = nest_.axes.back();
+    Cond always;
+    const Exprs unguarded = transform(values, [&](const Expr& node) {
+      if (node.kind() != Expr::Kind::Guard || !node.condition().uses(lane.name()) ||
+          uses_bound_symbol(node.condition()) || !find_inside(node.condition(), lane, count)) {
+        return node;
+      }
+      always = always && node.condition();
+      return node.operands()[0];
+    });
+    at.back() = first + lane;
+    const bool is_padded = always != Cond();
+    always = always.substitute(indices(at));
+    const auto inside = find_inside(always, lane, count);
+    if (!is_padded || !inside || !reductions_.empty() ||
+        nest_.extents.back().constant().value_or(INT64_MAX) < 4 * width) {
+      return run(at, values, first, count, width);
+    }
+    // Edges that must gather, as reflected ones do, are faster one element at a time.
+    const auto gathers = [&](const Exprs& some) {
+      return std::ranges::any_of(nodes_of_kind(some, Expr::Kind::Load), [&](const Expr& read) {
+        return !read.index()[0].coefficient_of(lane.name());
+      });
+    };
+    const int64_t edge_width = gathers(values) && !gathers(unguarded) ? 1 : width;
+    const Dim begin = b_.let("begin", min(ceil_div(inside->begin, edge_width) * edge_width, count));
+    const Dim middle = b_.let("steps", max(inside->end - begin, 0) / edge_width) * edge_width;
+    const Dim end = begin + middle;
+    b_.branch(holds_between(always, lane, begin, end),
+              [&] { run(at, unguarded, first + begin, middle, width); });
+    b_.loop(Kind::Serial, "edge", 2, [&](const Dim& edge) {
+      const Dim from = b_.let("from", select(eq(edge, 0), 0, end));
+      const Dim length = b_.let("count", select(eq(edge, 0), begin, count - end));
+      b_.branch(gt(length, 0), [&] { run(at, values, first + from, length, edge_width); });
+    });
   }
 
   /// If blocks of whole vectors along a row share a load, as of a scale: their size. Otherwise 0. A
@@ -235,12 +285,18 @@ class LoopNest {
   int64_t lanes_;
   LoopBuilder b_;
   Nest nest_;
+  /// The offsets that one position of the nest writes. Each has its share of the values.
+  Shape places_;
   Exprs reductions_;
 };
 
 }  // namespace
 
 bool is_slow(const Expr& node) {
+  if (node.is(Fn::Power)) {
+    const Expr& exponent = node.operands()[1];
+    return exponent != literal(node.dtype(), 2) && exponent != literal(node.dtype(), 3);
+  }
   return node.kind() == Expr::Kind::Apply && node.fn() >= Fn::Exp && node.fn() <= Fn::Log1p;
 }
 
@@ -250,10 +306,14 @@ int64_t count_lanes(const Exprs& values, const Target& target) {
   return target.vector_bytes / (doubles ? 8 : 4);
 }
 
-int64_t widen_for_latency(int64_t lanes, const Exprs& values) {
-  const Exprs own = replace(values, [](const Expr& node) {
+Exprs epilogue_of(const Exprs& values) {
+  return replace(values, [](const Expr& node) {
     return node.kind() == Expr::Kind::Reduce ? variable(node.dtype(), "total") : Expr();
   });
+}
+
+int64_t widen_for_latency(int64_t lanes, const Exprs& values) {
+  const Exprs own = epilogue_of(values);
   const bool has_long_latency = std::ranges::any_of(post_order(own), [](const Expr& node) {
     return node.dtype() == DType::F32 &&
            (node.is(Fn::Exp) || node.is(Fn::Tanh) || node.is(Fn::Erf) || node.is(Fn::Round));

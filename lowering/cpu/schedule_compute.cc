@@ -1,11 +1,12 @@
-// Picks a compute's schedule on a CPU: the contraction if it matches, else the unrolled nest, else
-// the loop nest. A compute with two forms for different sizes gets both, behind a branch.
+// Picks a compute's schedule on a CPU: the first that matches its structure, and else the loop
+// nest. A compute with two forms for different sizes gets both, behind a branch.
 
 #include <algorithm>
 
 #include "lowering/kernels/compose.h"
 
 #include "ir/expr_rewrite.h"
+#include "lowering/cpu/dot_products.h"
 #include "lowering/cpu/schedules.h"
 #include "transforms/analysis/contractions.h"
 
@@ -26,6 +27,13 @@ std::optional<Forms> split_forms(const ops::Compute& compute) {
   return forms;
 }
 
+bool is_conditional(const Expr& part, const Exprs& values) {
+  return std::ranges::any_of(post_order(values), [&](const Expr& node) {
+    return (node.kind() == Expr::Kind::Guard || node.kind() == Expr::Kind::Lookup) &&
+           std::ranges::count(post_order({node}), part) > 0;
+  });
+}
+
 loops::Kernel schedule_compute(const ops::Compute& compute, const Sources& sources,
                                const Placement& placement, const Target& target,
                                const SizeHints& hints, Choices& choices) {
@@ -34,6 +42,7 @@ loops::Kernel schedule_compute(const ops::Compute& compute, const Sources& sourc
                   schedule_compute(forms->if_true, sources, placement, target, hints, choices),
                   schedule_compute(forms->if_false, sources, placement, target, hints, choices));
   }
+  if (auto kernel = schedule_dot_products(compute, sources, placement, target)) return *kernel;
   if (auto contraction = match_contraction(compute.shape, compute.values, sources)) {
     const Tile tile =
         choose_tile(target, contraction->dtype(), compute.shape[contraction->column_axis]);
@@ -43,6 +52,9 @@ loops::Kernel schedule_compute(const ops::Compute& compute, const Sources& sourc
     }
   }
   if (auto kernel = schedule_unrolled(compute, sources, placement, target, choices)) return *kernel;
+  for (const auto schedule : {schedule_planes, schedule_streamed, schedule_transposed}) {
+    if (auto kernel = schedule(compute, sources, placement, target)) return *kernel;
+  }
   return schedule_loop_nest(compute, sources, placement, target);
 }
 

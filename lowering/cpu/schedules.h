@@ -24,6 +24,8 @@ struct Tile {
 };
 Tile choose_tile(const Target& target, DType dtype, const Dim& columns);
 
+inline constexpr int64_t cache_line_bytes = 64;
+
 /// An innermost loop shorter than this is unrolled, and doesn't repay a test of the padding.
 inline constexpr int64_t short_loop = 8;
 /// Whether the innermost loop reads a long run of each row that is all padding or has none.
@@ -48,6 +50,22 @@ std::optional<loops::Kernel> schedule_unrolled(const ops::Compute& compute, cons
 /// Whether that schedule computes fixed blocks of it whole, so that part of one costs nearly as
 /// much.
 bool shares_work_in_blocks(const ops::Compute& compute);
+
+/// Windows that slide along the result's last axis, on a padded copy of each tile.
+std::optional<loops::Kernel> schedule_planes(const ops::Compute& compute, const Sources& sources,
+                                             const Placement& placement, const Target& target);
+
+/// How many rows of a product share one pass over a matrix that is not packed.
+inline constexpr int64_t most_streamed_rows = 16;
+/// A reduction down the columns of a matrix, which is read in the order of its memory.
+std::optional<loops::Kernel> schedule_streamed(const ops::Compute& compute, const Sources& sources,
+                                               const Placement& placement, const Target& target);
+bool can_stream(const ops::Compute& compute, const Sources& sources);
+
+/// Elementwise work on a tensor whose contiguous axis is not the result's, a tile at a time.
+std::optional<loops::Kernel> schedule_transposed(const ops::Compute& compute,
+                                                 const Sources& sources, const Placement& placement,
+                                                 const Target& target);
 
 /// Any Compute: pointwise work, stencils and row reductions, with vectors where they fit.
 loops::Kernel schedule_loop_nest(const ops::Compute& compute, const Sources& sources,
@@ -74,10 +92,14 @@ struct Forms {
 };
 std::optional<Forms> split_forms(const ops::Compute& compute);
 
+/// Whether `part` lies within a guard or a lookup, and so may not be evaluated ahead of that.
+bool is_conditional(const Expr& part, const Exprs& values);
 /// Whether it is a function such as `exp`, which takes many instructions.
 bool is_slow(const Expr& node);
 /// The width of the vectors that evaluate `values`.
 int64_t count_lanes(const Exprs& values, const Target& target);
+/// The values, with a variable in place of each reduction.
+Exprs epilogue_of(const Exprs& values);
 /// Each instruction of a slow function, or of quantizing, waits for the last, so two vectors are
 /// interleaved.
 int64_t widen_for_latency(int64_t lanes, const Exprs& values);

@@ -11,6 +11,7 @@ namespace {
 
 /// Each row needs a general register for its address.
 constexpr int64_t most_tile_rows = 8;
+constexpr int64_t most_columns_in_place = 256;
 
 /// Whether these loads, one for each sum, lie evenly apart and give `width` columns in a row.
 bool is_tiled(const Exprs& reads, const Dim& column, const Dim& columns, const Sources& sources,
@@ -33,7 +34,12 @@ bool is_tiled(const Exprs& reads, const Dim& column, const Dim& columns, const S
   const bool packed = sources[first.source()].type.shape.back() == width && start_alike &&
                       tile_start == first.index() &&
                       (tile_start.back() == column % width || tile_start.back() == column);
-  return packed || (columns % width == 0 && start.coefficient_of(column.name()) == Dim(1));
+  // A panel of a wide matrix would use a small part of each page. Constants are packed, unless the
+  // user has turned that off.
+  const bool is_narrow = sources[first.source()].constant ||
+                         columns.constant().value_or(INT64_MAX) <= most_columns_in_place;
+  return packed ||
+         (is_narrow && columns % width == 0 && start.coefficient_of(column.name()) == Dim(1));
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "lowering/cpu/rare_sums.h"
 #include "lowering/cpu/schedules.h"
@@ -95,8 +96,10 @@ std::optional<Offsets> block_for_windows(const ops::Compute& compute, const Expr
   if (sliding.empty()) return std::nullopt;
   std::ranges::sort(sliding);
   Offsets block(compute.shape.size(), 1);
+  // Long chains of additions need more of them under way, and repay the code.
+  const bool is_large = *element_count(reduction.extents()).constant() > most_taps / 2;
   block[sliding.front()] = choices.pick("window_rows", 1, {2});
-  block[sliding.back()] = choices.pick("window_columns", 4, {1, 2, 7});
+  block[sliding.back()] = choices.pick("window_columns", is_large ? 7 : 4, {1, 2, 4, 7});
   for (const int64_t axis : sliding) {
     block[axis] =
         std::clamp<int64_t>(compute.shape[axis].constant().value_or(INT64_MAX), 1, block[axis]);
@@ -204,6 +207,7 @@ class UnrolledNest {
 
   /// Gives the number of operations.
   size_t emit_block(const Index& blocks) {
+    const bool has_windows = !nodes_of_kind(compute_.values, Expr::Kind::Reduce).empty();
     const Exprs element = unroll_reductions(compute_.values);
     std::vector<Index> places;
     Exprs values;
@@ -218,6 +222,7 @@ class UnrolledNest {
     b_.loop(Kind::Vector, "i", compute_.shape[lane_axis_], [&](const Dim& position) {
       const Substitution here{{lane().name(), position}};
       const Exprs placed = substitute(values, here);
+      if (has_windows) return store_windows(placed, places, here);
       auto next = placed.begin();
       for (const Index& at : places) {
         Exprs lowered;
@@ -234,6 +239,43 @@ class UnrolledNest {
       }
     });
     return post_order(values).size();
+  }
+
+  /// A place that overhangs is written to the last one instead, ahead of that one's own value. With
+  /// a branch around each store, LLVM would move each window's arithmetic into it.
+  void store_windows(const Exprs& placed, const std::vector<Index>& places,
+                     const Substitution& here) {
+    lower_level_by_level(placed);
+    Exprs lowered;
+    for (const Expr& value : placed) lowered.push_back(b_.lower(value));
+    const size_t outputs = compute_.values.size();
+    for (size_t place = places.size(); place-- > 0;) {
+      Index at = places[place];
+      for (int64_t axis = 0; axis < lane_axis_; ++axis) {
+        if (may_overhang(at[axis])) at[axis] = min(at[axis], compute_.shape[axis] - 1);
+      }
+      const Dim offset = placement_.offset().substitute(at_index(at)).substitute(here);
+      for (size_t i = 0; i < outputs; ++i)
+        b_.store(std::ssize(sources_) + i, offset, lowered[place * outputs + i]);
+    }
+  }
+
+  /// Takes all windows a tap further in turn. One window after another would wait for each
+  /// addition, and keep every input and weight in a register until the last.
+  void lower_level_by_level(const Exprs& values) {
+    std::unordered_map<Expr, int64_t> levels;
+    Exprs steps;
+    for (const Expr& node : post_order(values)) {
+      int64_t level = 0;
+      for (const Expr& operand : node.operands()) level = std::max(level, levels[operand] + 1);
+      levels[node] = level;
+      const bool combines = node.is(Fn::Add) || node.is(Fn::Max) || node.is(Fn::Min);
+      if (combines) steps.push_back(node);
+    }
+    const Exprs guarded = post_order(nodes_of_kind(values, Expr::Kind::Guard));
+    std::erase_if(steps, [&](const Expr& node) { return std::ranges::count(guarded, node) > 0; });
+    std::ranges::stable_sort(steps, {}, [&](const Expr& node) { return levels[node]; });
+    for (const Expr& node : steps) b_.lower(node);
   }
 
   bool may_overhang(const Dim& index) const {

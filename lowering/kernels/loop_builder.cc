@@ -238,10 +238,13 @@ Expr LoopBuilder::lower_here(const Expr& expr) {
       return declare(Expr(std::move(node)));
     }
     case Expr::Kind::Guard: {
-      Expr result = declare(literal(expr.dtype(), 0));
+      const bool pads = operands[1].kind() == Expr::Kind::Literal;
+      Expr result = declare(pads ? operands[1] : literal(expr.dtype(), 0));
       branch(
           expr.condition(), [&] { assign(result, lower(operands[0])); },
-          [&] { assign(result, lower(operands[1])); });
+          [&] {
+            if (!pads) assign(result, lower(operands[1]));
+          });
       return result;
     }
     case Expr::Kind::Lookup: {

@@ -2,8 +2,10 @@
 // one contiguous range of it. A vector loop becomes explicit vectors with a masked tail, and an
 // unrolled loop is unrolled here, so nothing depends on LLVM's own vectoriser or unroller.
 
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/Module.h>
 
+#include <bit>
 #include <utility>
 
 #include "lowering/kernels/thread_memory.h"
@@ -155,7 +157,7 @@ void KernelEmitter::emit_parallel(const loops::For& outermost) {
   });
 }
 
-/// Whole vectors, and then a masked one for what is left.
+/// Whole vectors, and then a narrower or a masked one for what is left.
 void KernelEmitter::emit_vector(const loops::For& loop) {
   Value* zero = index(0);
   Value* width = index(loop.width);
@@ -169,6 +171,12 @@ void KernelEmitter::emit_vector(const loops::For& loop) {
                      [&](Value* i) { emit_lanes(loop, b_.CreateNSWMul(i, width), nullptr); });
     if (loop.extent % loop.width == 0) return;
     done = b_.CreateMul(vectors, width);
+  }
+  const int64_t rest = (loop.extent % loop.width).constant().value_or(0);
+  if (!on_gpu_ && loop.extent.constant() > 0 && rest > 1 && std::has_single_bit<uint64_t>(rest)) {
+    loops::For narrower = loop;
+    narrower.width = rest;
+    return emit_lanes(narrower, done, nullptr);
   }
   Value* left = b_.CreateSub(extent, done);
   auto masked = [&] {
@@ -212,7 +220,20 @@ void KernelEmitter::emit_masked(Value* lanes, const loops::Body& body) {
 }
 
 void KernelEmitter::emit(const loops::LetIndex& let) {
-  bind(let.symbol, value(let.value));
+  Value* named = value(let.value);
+  // Seeing that offsets are a symbolic stride apart, LLVM would derive each from the last in the
+  // innermost loop, and run out of registers.
+  const bool has_product = std::ranges::any_of(
+      let.value.terms(), [](const Term& term) { return term.factors.size() > 1; });
+  if (!on_gpu_ && width_ == 0 && has_product && may_be_negative(let.symbol.name())) {
+    auto* type = llvm::FunctionType::get(index_type_, {index_type_}, false);
+    llvm::CallInst* opaque = b_.CreateCall(llvm::InlineAsm::get(type, "", "=r,0", false), named);
+    opaque->setDoesNotAccessMemory();
+    opaque->setDoesNotThrow();
+    opaque->addFnAttr(llvm::Attribute::WillReturn);
+    named = opaque;
+  }
+  bind(let.symbol, named);
   exists_[let.symbol.name()] = indices_exist(let.value);
 }
 

@@ -1,6 +1,6 @@
 // Translates the expressions, indices, loads and stores of loop IR to LLVM IR. An offset's terms
 // are added from the outermost loop inwards, so that LICM can hoist the invariant part. In a vector
-// loop, the stride between lanes picks a scalar, contiguous, strided or gathering access.
+// loop, an access is scalar or contiguous if the stride between lanes allows it.
 
 #include <algorithm>
 #include <numeric>
@@ -117,12 +117,12 @@ Value* KernelEmitter::floor_divide(const Atom& atom, Value* a, Value* b) {
   auto is_natural = [&](const Dim& dim) { return no_facts_.bounds(dim).low.value_or(-1) >= 0; };
   Value* by_zero = b_.CreateIsNull(b);
   if (is_natural(atom.operands()[0]) && is_natural(atom.operands()[1])) {
-    Value* quotient = b_.CreateUDiv(a, b_.CreateSelect(by_zero, number(1), b));
+    Value* quotient = math_.divide_integers(a, b_.CreateSelect(by_zero, number(1), b), false);
     return b_.CreateSelect(by_zero, number(0), quotient);
   }
   Value* traps = b_.CreateOr(by_zero, b_.CreateICmpEQ(b, number(-1)));
   Value* divisor = b_.CreateSelect(traps, number(1), b);
-  Value* truncated = b_.CreateSDiv(a, divisor);
+  Value* truncated = math_.divide_integers(a, divisor, true);
   Value* inexact = b_.CreateICmpNE(b_.CreateMul(truncated, divisor), a);
   Value* negative = b_.CreateICmpSLT(b_.CreateXor(a, divisor), number(0));
   Value* floored =
@@ -139,7 +139,7 @@ Value* KernelEmitter::value(const Cond& condition, bool first_lane) {
     match_widths(parts);
     return kind == Cond::Kind::And ? b_.CreateAnd(parts) : b_.CreateOr(parts);
   }
-  Value* operand = value(condition.operand(), first_lane);
+  Value* operand = compared_value(condition.operand(), first_lane);
   return kind == Cond::Kind::NonNegative ? b_.CreateIsNotNeg(operand)
          : kind == Cond::Kind::Zero      ? b_.CreateIsNull(operand)
                                          : b_.CreateIsNotNull(operand);
@@ -164,13 +164,6 @@ Value* KernelEmitter::lane_numbers() {
 
 Value* KernelEmitter::any(Value* lanes) {
   return b_.CreateIsNotNull(b_.CreateBitCast(lanes, b_.getIntNTy(width_)));
-}
-
-std::optional<Dim> KernelEmitter::lane_stride(const Dim& offset) const {
-  for (const std::string& name : offset.symbols()) {
-    if (symbols_.at(name)->getType()->isVectorTy()) return std::nullopt;
-  }
-  return width_ > 0 ? offset.coefficient_of(lane_) : 0;
 }
 
 Value* KernelEmitter::address(int64_t buffer, Value* offset) {
@@ -198,39 +191,7 @@ Value* KernelEmitter::load(int64_t buffer, const Dim& offset) {
   if (stride == Dim(0))
     return b_.CreateAlignedLoad(element, address(buffer, value(offset)), alignment);
   if (stride == Dim(1)) return load_contiguous(buffer, value(offset, true));
-
-  auto* type = llvm::FixedVectorType::get(element, width_);
-  Value* result = stack_slot(type);
-  auto gather = [&] {
-    b_.CreateStore(b_.CreateMaskedGather(type, address(buffer, value(offset)), alignment, mask_,
-                                         llvm::Constant::getNullValue(type)),
-                   result);
-  };
-  // On a CPU, single loads beat a gather of 64-bit addresses.
-  auto spaced = [&] {
-    if (!stride || on_gpu_) return gather();
-    either(
-        mask_ != nullptr ? b_.CreateNot(any(b_.CreateNot(mask_))) : b_.getTrue(),
-        [&] { b_.CreateStore(load_strided(buffer, offset, *stride), result); }, gather);
-  };
-  // Broadcasting between two symbols leaves a stride that is nearly always 1.
-  either(
-      stride ? value(eq(*stride, 1)) : b_.getFalse(),
-      [&] { b_.CreateStore(load_contiguous(buffer, value(offset, true)), result); }, spaced);
-  return b_.CreateLoad(type, result);
-}
-
-Value* KernelEmitter::load_strided(int64_t buffer, const Dim& offset, const Dim& stride) {
-  const DType dtype = kernel_.buffers[buffer].type.dtype;
-  llvm::Type* element = math_.memory_type(dtype);
-  Value* first = address(buffer, value(offset, true));
-  Value* lanes = llvm::PoisonValue::get(llvm::FixedVectorType::get(element, width_));
-  for (unsigned lane = 0; lane < width_; ++lane) {
-    Value* place = b_.CreateGEP(element, first, value(stride * lane));
-    lanes = b_.CreateInsertElement(
-        lanes, b_.CreateAlignedLoad(element, place, llvm::Align(size_of(dtype))), lane);
-  }
-  return lanes;
+  return load_lanes(buffer, offset);
 }
 
 Value* KernelEmitter::load_contiguous(int64_t buffer, Value* offset) {
@@ -265,10 +226,7 @@ void KernelEmitter::store(int64_t buffer, const Dim& offset, Value* stored) {
     return;
   }
   stored = widen(stored);
-  if (lane_stride(offset) != Dim(1)) {
-    b_.CreateMaskedScatter(stored, address(buffer, widen(value(offset))), alignment, mask_);
-    return;
-  }
+  if (lane_stride(offset) != Dim(1)) return store_lanes(buffer, offset, stored);
   Value* start = value(offset, true);
   if (needs_alignment(buffer)) {
     return by_alignment(

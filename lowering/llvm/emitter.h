@@ -79,17 +79,28 @@ class KernelEmitter {
   Value* lane_numbers();
   Value* any(Value* lanes);
 
-  /// The same step from each lane to the next, if the offset has one.
-  std::optional<Dim> lane_stride(const Dim& offset) const;
   Value* address(int64_t buffer, Value* offset);
   /// How many elements of a buffer one thread reaches as its own; 0 unless that is fixed.
   static int64_t own_size(const loops::Buffer& buffer);
   bool holds_whole_vector(int64_t buffer, Value* offset) const;
   Value* load(int64_t buffer, const Dim& offset);
   Value* load_contiguous(int64_t buffer, Value* offset);
-  Value* load_strided(int64_t buffer, const Dim& offset, const Dim& stride);
   void store(int64_t buffer, const Dim& offset, Value* stored);
   bool needs_alignment(int64_t buffer) const;
+
+  // Lanes that are not side by side, in emit_lanes.cc.
+  bool has_vector_symbol(const Dim& dim) const;
+  /// The same step from each lane to the next, if the offset has one.
+  std::optional<Dim> lane_stride(const Dim& offset) const;
+  /// A value with the sign of `operand`, in 32-bit lanes where that is possible.
+  Value* compared_value(const Dim& operand, bool first_lane);
+  /// Whether this vector's lanes happen to be side by side. It may miss that they are.
+  Value* is_contiguous(const Dim& offset);
+  Value* load_lanes(int64_t buffer, const Dim& offset);
+  /// Whether each lane lies at one place within a whole, aligned vector of a local buffer.
+  bool is_column_of_square(int64_t buffer, const Dim& offset, int64_t stride) const;
+  Value* load_strided(int64_t buffer, const Dim& offset, const Dim& stride);
+  void store_lanes(int64_t buffer, const Dim& offset, Value* stored);
 
   // For GPUs, in emit_gpu.cc.
   Value* shared_memory(llvm::Type* type);

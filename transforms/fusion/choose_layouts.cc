@@ -64,10 +64,12 @@ AxisOrder order_of_reading(const Expr& read, const AxisOrder& source_order,
   std::vector<int64_t> places;
   for (const Dim& axis : axis_symbols(compute.shape.size())) {
     std::optional<int64_t> place;
-    for (size_t i = 0; i < source_order.size(); ++i) {
-      const Dim& index = read.index()[source_order[i]];
-      if (index.uses(axis.name()) || (!place && follows_through_data(index, axis, lookups)))
-        place = i;
+    // An axis that interleaves channels, as in upsampling, belongs with the positions.
+    for (size_t i = 0; i < source_order.size() && !place; ++i) {
+      if (read.index()[source_order[i]].uses(axis.name())) place = i;
+    }
+    for (size_t i = 0; i < source_order.size() && !place; ++i) {
+      if (follows_through_data(read.index()[source_order[i]], axis, lookups)) place = i;
     }
     places.push_back(place.value_or(places.empty() ? -1 : places.back()));
   }

@@ -64,14 +64,17 @@ int64_t count_irregular_loads(const Tabulation& kernel, const Sources& sources) 
 
 /// Whether the consumer would have a reduction run in another order than was chosen for it. A
 /// transposition of its result gathers each element once, where the reduction would at every term.
-bool reorders_reduction(const Tabulation& producer, int64_t source, const Tabulation& consumer,
-                        const Sources& sources) {
+bool reorders_reduction(const Tabulation& producer, const Tabulation& consumer,
+                        const Sources& sources, const SizeHints& hints) {
   const auto axis = innermost_axis(consumer.shape);
-  const Expr& moved = consumer.values[0];
-  return axis && consumer.values.size() == 1 && moved.kind() == Expr::Kind::Load &&
-         moved.source() == source && has_reduction(producer.values) &&
-         stride_of(moved, axis_symbol(*axis), sources).value_or(1) != 1 &&
-         element_count(consumer.shape) == element_count(producer.shape) &&
+  const Exprs reads = nodes_of_kind(consumer.values, Expr::Kind::Load);
+  // A consumer that reads only a small part saves more than the order costs.
+  constexpr double least_share = 0.25;
+  return axis && reads.size() == 1 && !has_reduction(consumer.values) &&
+         has_reduction(producer.values) &&
+         stride_of(reads[0], axis_symbol(*axis), sources).value_or(1) != 1 &&
+         stride_of(reads[0], axis_symbol(*axis), sources) != Dim(0) &&
+         hints.nominal(consumer.shape) >= least_share * hints.nominal(producer.shape) &&
          !match_contraction(producer.shape, producer.values, sources);
 }
 
@@ -97,8 +100,11 @@ bool is_read_conditionally(int64_t source, const Exprs& values) {
   });
 }
 
-bool is_contraction(const Tabulation& kernel, const Sources& sources) {
-  return match_contraction(kernel.shape, kernel.values, sources).has_value();
+/// Over all its batches.
+double count_columns(const Contraction& product, const Tabulation& kernel, const SizeHints& hints) {
+  double count = hints.nominal(kernel.shape[product.column_axis]);
+  for (const int64_t axis : product.batch_axes) count *= hints.nominal(kernel.shape[axis]);
+  return count;
 }
 
 /// Such a product reads each of its columns' elements once, so a copy of them can't pay.
@@ -150,7 +156,7 @@ std::variant<Exprs, std::string_view> inline_producer(const Tabulation& producer
     return Reason("it is a reduction, and the consumer pads, concatenates or gathers it");
   if (serializes_reduction(producer, consumer, hints))
     return Reason("the consumer is tiny, so one thread would do the whole reduction");
-  if (reorders_reduction(producer, source, consumer, sources))
+  if (reorders_reduction(producer, consumer, sources, hints))
     return Reason("the consumer is a transpose, which would make the reduction's loads strided");
 
   const Exprs inlined = replace(consumer.values, [&](const Expr& node) {
@@ -171,9 +177,13 @@ std::variant<Exprs, std::string_view> inline_producer(const Tabulation& producer
     }
   }
   if (value.kind() == Expr::Kind::Load && has_one_row(consumer, sources)) return fused.values;
-  const bool multiplies = is_contraction(producer, sources) || is_contraction(consumer, sources);
-  if (multiplies && !is_contraction(fused, sources))
-    return Reason("the GEMM or convolution could no longer be tiled");
+  const auto product = match_contraction(producer.shape, producer.values, sources);
+  if (!product && !match_contraction(consumer.shape, consumer.values, sources)) return fused.values;
+  const auto joined = match_contraction(fused.shape, fused.values, sources);
+  if (!joined) return Reason("the GEMM or convolution could no longer be tiled");
+  // As when a consumer interleaves the columns with the rows.
+  if (product && count_columns(*joined, fused, hints) > count_columns(*product, producer, hints))
+    return Reason("the rows of the GEMM or convolution would no longer share their columns");
   return fused.values;
 }
 

@@ -5,8 +5,9 @@
 //                                                     for k: sums += broadcast(a) * vectors of b
 //                                                   y = f(sums)
 //
-// Each height of tile has its own micro-kernel, so there is no scalar tail. If B fits in L2, the
-// row blocks are outermost, and otherwise its panels. A long K goes in passes that fit the cache.
+// Each height of tile has its own micro-kernel, so there is no scalar tail. A block of rows stays
+// in its thread's L2 while B's panels stream past it. Only if B fits in no cache are its panels
+// outermost, so that each is loaded once. A long K goes in passes that fit the cache.
 // The first tile of a block decodes narrow weights, and leaves them in a buffer for the others.
 // It applies to contractions whose B can be read a panel at a time. It costs code for every height.
 
@@ -25,6 +26,8 @@ constexpr int64_t tiles_per_large_block = 16;
 constexpr int64_t most_direct_operations = 8;
 /// The cache also holds the next pass's columns, and the rows.
 constexpr int64_t passes_per_cache = 8;
+/// Columns that are this many times larger than L2 come from memory each time they are read.
+constexpr int64_t outer_cache_per_l2 = 32;
 
 /// The largest divisor of `number` up to `limit`, or `number` itself if that is far below it.
 int64_t largest_divisor(int64_t number, double limit) {
@@ -60,16 +63,19 @@ ContractionSchedule::ContractionSchedule(const ops::Compute& compute,
   const double panel_bytes = hints.nominal(c_.depth_extents) * tile_.columns() * size_of(dtype_);
   const double all_bytes =
       panel_bytes * hints.nominal(ceil_div(columns_, tile_.columns())) * sums();
-  // Columns that fit in cache are met again by each few rows. Others are met once, by many.
+  // Columns of a size that varies may be far larger than their guess.
+  const bool streams_columns = all_bytes > target.l2_cache_bytes / 2.0 ||
+                               !(columns_ * element_count(c_.depth_extents)).constant();
   columns_outermost_ =
-      choices.pick("columns_first", all_bytes > target.l2_cache_bytes / 2.0, {0, 1}) != 0;
+      choices.pick("columns_first", all_bytes > target.l2_cache_bytes * outer_cache_per_l2, {0, 1});
   const double tile_bytes = hints.nominal(c_.depth_extents) * tile_.rows * size_of(dtype_);
   const auto small_block =
       static_cast<int64_t>(std::clamp(small_block_bytes / tile_bytes, 2.0, 8.0));
   tiles_per_block_ =
-      choices.pick("block", columns_outermost_ || decodes_ ? tiles_per_large_block : small_block,
+      choices.pick("block", streams_columns || decodes_ ? tiles_per_large_block : small_block,
                    {1, 2, 4, 8, 16, 32});
-  prefetches_ = choices.pick("prefetch", columns_outermost_, {0, 1}) != 0;
+  prefetches_ = choices.pick("prefetch", streams_columns, {0, 1}) != 0;
+  prefetches_results_ = choices.pick("prefetch_results", 1, {0}) != 0;
   const double passes = panel_bytes * choices.pick("passes_per_cache", passes_per_cache, {2, 32}) /
                         target.l2_cache_bytes;
   pass_length_ = c_.depth_extents[0];
@@ -139,11 +145,8 @@ loops::Kernel ContractionSchedule::build() {
 }
 
 bool ContractionSchedule::has_short_epilogue() const {
-  const Exprs epilogue = replace(compute_.values, [&](const Expr& node) {
-    return node.kind() == Expr::Kind::Reduce ? variable(dtype_, "sum") : Expr();
-  });
   int64_t operations = 0;
-  for (const Expr& node : post_order(epilogue)) {
+  for (const Expr& node : post_order(epilogue_of(compute_.values))) {
     if (is_slow(node) || !node.bound().empty() || node.kind() == Expr::Kind::Guard) return false;
     operations += node.kind() == Expr::Kind::Apply || node.kind() == Expr::Kind::Load ? 1 : 0;
   }
@@ -193,6 +196,8 @@ void ContractionSchedule::multiply_block(const EvenSplit& tiles, const Dim& firs
         const Dim height = b_.let("height", tiles.size(first_tile + tile));
         const Place place{sum, pass, tile, row,
                           sum * block_elements() + (row - first_row_) * tile_.columns()};
+        if (prefetches_results_)
+          b_.branch(eq(sum, sums() - 1) && eq(pass, passes - 1), [&] { prefetch_epilogue(row); });
         const auto quickly = [&] { multiply(place, height); };
         if (tests_risks()) {
           risks_ = b_.declare(literal(DType::U32, 0));
@@ -207,6 +212,33 @@ void ContractionSchedule::multiply_block(const EvenSplit& tiles, const Dim& firs
       });
     });
   });
+}
+
+/// A tile meets one short piece of each of many rows, which no hardware prefetcher foresees.
+void ContractionSchedule::prefetch_epilogue(const Dim& first_row) {
+  const Dim column = axis_symbol(c_.column_axis);
+  Exprs accesses =
+      nodes_of_kind(flatten_loads(epilogue_of(compute_.values), sources_), Expr::Kind::Load);
+  for (int64_t i = 0; i < std::ssize(compute_.values); ++i)
+    accesses.push_back(b_.read(std::ssize(sources_) + i, output_offset_));
+  const Dim flat = symbol("flat");
+  Substitution at = at_row(unflatten(flat, row_extents_));
+  at[column.name()] = panel_ * tile_.columns();
+  for (const Dim& axis : axis_symbols(compute_.shape.size())) at.emplace(axis.name(), 0);
+  for (const Expr& access : accesses) {
+    const Dim offset = b_.facts().simplify(access.index()[0].substitute(at));
+    if (access.index()[0].coefficient_of(column.name()) != Dim(1) ||
+        offset.coefficient_of("flat").value_or(0) == 0 ||
+        std::ranges::any_of(offset.symbols(), is_bound_symbol)) {
+      continue;
+    }
+    const int64_t line = cache_line_bytes / size_of(access.dtype());
+    b_.nest(Kind::Unrolled, "r", {tile_.rows, ceil_div(tile_.columns(), line)},
+            [&](const Index& i) {
+              b_.append(loops::Prefetch{
+                  access.source(), offset.substitute({{"flat", first_row + i[0]}}) + i[1] * line});
+            });
+  }
 }
 
 void ContractionSchedule::pick_height(const Dim& height, int64_t least, int64_t most,
@@ -250,8 +282,8 @@ std::vector<ContractionSchedule::Row> ContractionSchedule::rows_from(const Dim& 
   for (const Substitution& at : locate_rows(first, count)) {
     const Dim offset = b_.facts().simplify(row_offset_.substitute(at));
     const Dim start = offset.substitute(depth_zero);
-    rows.push_back(
-        {b_.let_signed("start", start) + (offset - start), row_valid_.substitute(at), at});
+    const Dim named = b_.let_signed("start", start);
+    rows.push_back({named + (offset - start), row_valid_.substitute(at), at, named});
   }
   return rows;
 }
@@ -261,19 +293,28 @@ Cond ContractionSchedule::is_full_panel() const {
 }
 
 void ContractionSchedule::finish_rows(const Dim& first, const Dim& rows, const Dim& offset) {
-  const Dim width = columns_ % tile_.columns() == 0
-                        ? tile_.columns()
-                        : min(tile_.columns(), columns_ - panel_ * tile_.columns());
-  b_.loop(Kind::Serial, "r", rows, [&](const Dim& r) {
-    b_.vector_loop(width,
-                   std::min(tile_.columns(), widen_for_latency(tile_.lanes, compute_.values)),
-                   [&](const Dim& column) {
-                     finish(first + r, column, [&](int64_t sum) {
-                       return b_.read(sums_buffer_, offset + sum * block_elements() +
-                                                        r * tile_.columns() + column);
-                     });
-                   });
-  });
+  const int64_t lanes = std::min(tile_.columns(), widen_for_latency(tile_.lanes, compute_.values));
+  const auto finish_columns = [&](const Dim& count) {
+    const int64_t width = count.constant().value_or(lanes) <= tile_.lanes ? tile_.lanes : lanes;
+    b_.loop(Kind::Serial, "r", rows, [&](const Dim& r) {
+      b_.vector_loop(count, width, [&](const Dim& column) {
+        finish(first + r, column, [&](int64_t sum) {
+          return b_.read(sums_buffer_,
+                         offset + sum * block_elements() + r * tile_.columns() + column);
+        });
+      });
+    });
+  };
+  // Masks are slow, so whole panels have code of their own, unless their tall tiles do.
+  const Dim rest = columns_ - panel_ * tile_.columns();
+  if (finishes_tiles_ && is_full_panel() != Cond())
+    return finish_columns(min(tile_.columns(), rest));
+  b_.branch(
+      is_full_panel(), [&] { finish_columns(tile_.columns()); },
+      [&] {
+        finish_columns(columns_.constant() ? columns_ % tile_.columns()
+                                           : min(tile_.columns(), rest));
+      });
 }
 
 void ContractionSchedule::finish(const Dim& row, const Dim& column,

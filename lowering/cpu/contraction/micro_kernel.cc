@@ -167,8 +167,12 @@ ContractionSchedule::RowReader ContractionSchedule::read_run(const Row& row, con
   }
   if (row.valid != Cond(true))
     return [=, this](const Dim& inner) { return b_.read(window(inner, 1), 0); };
+  const bool has_fixed_stride =
+      row.offset.coefficient_of(c_.depth.back().name()).value_or(0).constant().has_value();
   return [=, this](const Dim& inner) {
-    return b_.read(source, row.offset.substitute(depth_at(pass, followed_by(run, inner))));
+    const Dim along = (row.offset - row.start).substitute(depth_at(pass, followed_by(run, inner)));
+    // With a name, a symbolic step is worked out once for all rows.
+    return b_.read(source, row.start + (has_fixed_stride ? along : b_.let_signed("along", along)));
   };
 }
 

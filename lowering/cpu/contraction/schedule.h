@@ -24,7 +24,6 @@ class ContractionSchedule {
 
  private:
   using Kind = LoopBuilder::Kind;
-  static constexpr int64_t cache_line_bytes = 64;
 
   /// Where a micro-kernel gets narrow weights.
   enum class Weights : uint8_t {
@@ -50,6 +49,8 @@ class ContractionSchedule {
     Dim offset;
     Cond valid;
     Substitution at;
+    /// The offset where they are all 0.
+    Dim start;
   };
 
   /// Loads a row's element at a position along the last depth index.
@@ -66,6 +67,7 @@ class ContractionSchedule {
   Substitution at_row(const Index& row) const;
   void multiply_block(const EvenSplit& tiles, const Dim& first_tile, const Dim& tile_count,
                       const Dim& rows, const Cond& is_exact);
+  void prefetch_epilogue(const Dim& first_row);
   /// Branches to `body` for each height from `least` to `most`.
   void pick_height(const Dim& height, int64_t least, int64_t most,
                    const std::function<void(int64_t)>& body);
@@ -145,6 +147,7 @@ class ContractionSchedule {
 
   bool columns_outermost_;
   bool prefetches_;
+  bool prefetches_results_;
   /// Whether each tile has its own epilogue.
   bool finishes_tiles_ = false;
   int64_t tiles_per_block_;

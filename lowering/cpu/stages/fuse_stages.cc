@@ -68,9 +68,10 @@ std::set<int64_t> band_heights(double image_height) {
   return heights;
 }
 
-bool has_exponential(const Stage& stage) {
-  return std::ranges::any_of(post_order(stage.compute.values),
-                             [](const Expr& node) { return node.is(Fn::Exp); });
+bool is_softmax(const Stage* stage) {
+  const Exprs nodes = post_order(stage->compute.values);
+  return !stage->contraction && std::ranges::count(nodes, Expr::Kind::Reduce, &Expr::kind) > 0 &&
+         std::ranges::any_of(nodes, [](const Expr& node) { return node.is(Fn::Exp); });
 }
 
 /// Finds the groups of one block, from its end. Each ends in a contraction and begins with one.
@@ -85,8 +86,8 @@ class GroupFinder {
     for (auto each = stages_.rbegin(); each != stages_.rend(); ++each) {
       const Stage& last = each->second;
       if (!last.contraction || taken_.contains(last.binding)) continue;
-      const std::optional<Group> group =
-          has_constant_columns(last) ? find_layers(last) : find_attention(last);
+      std::optional<Group> group = find_attention(last);
+      if (!group && has_constant_columns(last)) group = find_layers(last);
       if (!group && remarks.wanted()) explain_attention(last, remarks);
       if (!group) continue;
       for (const Stage* stage : group->stages) taken_.insert(stage->binding);
@@ -155,7 +156,7 @@ class GroupFinder {
   /// If `last`, which ends no group, multiplies the softmax of a GEMM: why that GEMM is stored.
   void explain_attention(const Stage& last, const Remarks& remarks) const {
     // The scores of a single query are only a row.
-    if (has_constant_columns(last) || last.contraction->row_axes.empty()) return;
+    if (last.contraction->row_axes.empty()) return;
     std::string_view reason;
     bool has_softmax = false;
     int64_t count = 1;
@@ -164,10 +165,10 @@ class GroupFinder {
       stage = main_producer(*stage, false);
       if (stage == nullptr) return;
       ++count;
-      has_softmax = has_softmax || has_exponential(*stage);
+      has_softmax = has_softmax || is_softmax(stage);
       if (reason.empty()) reason = why_stored(*stage);
     } while (!stage->contraction);
-    if (!has_softmax || has_constant_columns(*stage)) return;
+    if (!has_softmax) return;
     if (reason.empty()) {
       reason = count > ops::Staged::most_stages
                    ? "there are too many kernels between the two GEMMs"
@@ -208,7 +209,8 @@ class GroupFinder {
     return !stage.contraction || box[axis] == cpu::Stretch::all_of(stage.compute.shape[axis]);
   }
 
-  /// A product of two computed tensors, work on its rows, and another such product.
+  /// A product, work on its rows, and another product. With weights, that work must be a softmax,
+  /// since the layers of an MLP are faster one after another.
   std::optional<Group> find_attention(const Stage& last) const {
     const Contraction& product = *last.contraction;
     if (product.row_axes.empty()) return std::nullopt;
@@ -220,13 +222,23 @@ class GroupFinder {
       if (stage->contraction) break;
     }
     const Stage& first = *group.stages.back();
-    if (&first == &last || !first.contraction || has_constant_columns(first)) return std::nullopt;
+    if (&first == &last || !first.contraction) return std::nullopt;
+    if (has_constant_columns(first) || has_constant_columns(last)) {
+      if (std::ranges::none_of(group.stages, is_softmax)) return std::nullopt;
+      // A few rows are a single band, while threads could share the panels of the weights.
+      group.pays = overflows_cache(group);
+    }
     // No element may be computed twice: each axis that is cut must cut every stage in the same way.
     const std::vector<Box> boxes = boxes_of(group);
     for (size_t i = 1; i < boxes.size(); ++i) {
       for (size_t axis = 0; axis < group.tile.size(); ++axis) {
-        if (group.tile[axis] > 0 && std::ranges::count(boxes[i], boxes[0][axis]) == 0)
-          return std::nullopt;
+        const cpu::Stretch& cut = boxes[0][axis];
+        // An axis that may be broadcast is cut alike whenever it is not.
+        const auto follows = [&](const cpu::Stretch& stretch) {
+          return stretch == cut ||
+                 (cut.count == 1 && stretch.most == 1 && stretch.start.uses(cut.start.name()));
+        };
+        if (group.tile[axis] > 0 && std::ranges::none_of(boxes[i], follows)) return std::nullopt;
       }
     }
     return keeps_columns_whole(first, boxes.back()) ? std::optional(group) : std::nullopt;

@@ -21,6 +21,12 @@ namespace {
 /// The exponential of anything lower is 0 in f32.
 constexpr double vanishing_score = -105;
 
+/// Both forms of a GEMM have the same terms, and read them from other places.
+Exprs usual_form(const ops::Compute& product) {
+  const std::optional<Forms> forms = split_forms(product);
+  return forms ? forms->if_false.values : product.values;
+}
+
 Exprs loads_of(const Exprs& values, int64_t source) {
   Exprs loads = nodes_of_kind(values, Expr::Kind::Load);
   std::erase_if(loads, [&](const Expr& read) { return read.source() != source; });
@@ -119,7 +125,7 @@ std::optional<RowSoftmax> find_softmax(const std::vector<ops::Compute>& stages, 
   const auto gets_nothing = [&](const Expr& sum) {
     return sum.simple_combiner() == Fn::Add && softmax.vanishes(sum.values()[0], sum.bound()[0]);
   };
-  const Expr product = nodes_of_kind(stages[2].values, Expr::Kind::Reduce)[0];
+  const Expr product = nodes_of_kind(usual_form(stages[2]), Expr::Kind::Reduce)[0];
   const auto zero_weight = [&](const Expr& node) {
     const bool is_weight = node.kind() == Expr::Kind::Load && node.source() == first_stage + 1;
     return is_weight ? std::optional(KnownValue{0, 0}) : std::nullopt;
@@ -130,11 +136,6 @@ std::optional<RowSoftmax> find_softmax(const std::vector<ops::Compute>& stages, 
                      product.simple_combiner() == Fn::Add &&
                      RowSoftmax::is_zero_given(product.values()[0], zero_weight);
   return holds ? std::optional(softmax) : std::nullopt;
-}
-
-Expr usual_form(const ops::Compute& scores) {
-  const std::optional<Forms> forms = split_forms(scores);
-  return forms ? forms->if_false.values[0] : scores.values[0];
 }
 
 /// `value`, with `dot` in place of each sum, and with its own names for what it binds.
@@ -148,7 +149,7 @@ Expr with_dot_as(const Expr& value, const Expr& dot, int64_t& names) {
 
 std::optional<KeyAxes> find_key_axes(const std::vector<ops::Compute>& stages, int64_t first_stage) {
   if (stages.size() != 3) return std::nullopt;
-  const Exprs products = nodes_of_kind(stages[2].values, Expr::Kind::Reduce);
+  const Exprs products = nodes_of_kind(usual_form(stages[2]), Expr::Kind::Reduce);
   if (products.size() != 1 || products[0].bound().size() != 1) return std::nullopt;
   const auto second = axis_read_at(products, first_stage + 1, products[0].bound()[0]);
   const auto first =
@@ -188,7 +189,7 @@ Exprs within_keys(const Exprs& values, int64_t first_stage, const KeyAxes& axes,
 }
 
 Expr dot_product_of(const ops::Compute& scores) {
-  const Exprs sums = nodes_of_kind({usual_form(scores)}, Expr::Kind::Reduce);
+  const Exprs sums = nodes_of_kind(usual_form(scores), Expr::Kind::Reduce);
   return sums.size() == 1 && sums[0].dtype() == DType::F32 ? sums[0] : Expr();
 }
 
@@ -197,7 +198,7 @@ std::optional<ops::Compute> find_key_windows(const std::vector<ops::Compute>& st
   const std::optional<KeyAxes> axes = find_key_axes(stages, first_stage);
   if (!axes || !dot_product_of(stages[0])) return std::nullopt;
   const std::optional<RowSoftmax> softmax = find_softmax(stages, first_stage, *axes);
-  const Exprs weights = loads_of(stages[2].values, first_stage + 1);
+  const Exprs weights = loads_of(usual_form(stages[2]), first_stage + 1);
   if (!softmax || weights.size() != 1) return std::nullopt;
 
   // The score of one key, in terms of the last stage's axes and of the dot product.
@@ -211,7 +212,7 @@ std::optional<ops::Compute> find_key_windows(const std::vector<ops::Compute>& st
   if (reads.size() != 1 || !nodes_of_kind({own}, Expr::Kind::Reduce).empty()) return std::nullopt;
   const Expr score = replace(
       with_dot_as(own, dot, names), reads[0],
-      substitute(with_dot_as(usual_form(stages[0]), dot, names), at_index(reads[0].index())));
+      substitute(with_dot_as(usual_form(stages[0])[0], dot, names), at_index(reads[0].index())));
   if (!score.uses(key) || !loads_of({score}, first_stage).empty() || !is_monotonic(score, dot))
     return std::nullopt;
 

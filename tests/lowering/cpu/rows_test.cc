@@ -57,7 +57,7 @@ TEST(FuseRows, ADiagonalOfAStoredTensorIsRight) {
 TEST(FuseRows, TransposedRowsKeepTheirVectors) {
   const Function function = parse_function(R"(fn main(x: f32[128, n]) {
     h = transpose(x, order=[1, 0])  codes, scales = quantize_rows(h)  return codes, scales })");
-  EXPECT_THAT(schedules(function), ::testing::StartsWith("stencil"));
+  EXPECT_THAT(schedules(function), "streamed transposed");
 }
 
 Function quantized_product(const std::string& x) {

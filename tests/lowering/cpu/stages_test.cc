@@ -78,6 +78,24 @@ TEST(Attention, NeverStoresTheScores) {
   }
 }
 
+TEST(Attention, StoresNoScoresWithConstantKeysOrAnotherBatchInItsMask) {
+  const Function constant = model(R"(
+    fn main(q: f32[b, s, 16], const_k: f32[16, 512], const_v: f32[512, 16]) {
+      scores = matmul(q, const_k)  weights = softmax(scores)  y = matmul(weights, const_v)
+      return y })");
+  EXPECT_TRUE(runs_right(constant, {{{"b", 2}, {"s", 3}}, {{"b", 2}, {"s", 555}}}));
+  EXPECT_LT(temporary_bytes(constant, {{"b", 2}, {"s", 2048}}), 2048 * 512);
+
+  const Function masked = model(R"(
+    fn main(q: f32[b, s, 16], k: f32[b, 16, s], v: f32[b, s, 16], mask: f32[c, 1, s]) {
+      scores = matmul(q, k)  sum = add(scores, mask)  weights = softmax(sum)  y = matmul(weights, v)
+      return y })");
+  EXPECT_TRUE(runs_right(masked, {{{"b", 3}, {"c", 3}, {"s", 30}},
+                                  {{"b", 3}, {"c", 1}, {"s", 30}},
+                                  {{"b", 1}, {"c", 3}, {"s", 30}}}));
+  EXPECT_LT(temporary_bytes(masked, {{"b", 2}, {"c", 1}, {"s", 1024}}), 2 * 1024 * 1024);
+}
+
 TEST(Attention, ACausalLayerStoresNoMask) {
   struct Causal : nn::MultiheadAttention {
     using MultiheadAttention::MultiheadAttention;
