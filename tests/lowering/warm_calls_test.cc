@@ -105,5 +105,21 @@ TEST_P(WarmCalls, KeepMemoryFlatOverRandomShapes) {
 INSTANTIATE_TEST_SUITE_P(Models, WarmCalls, ::testing::ValuesIn(cases),
                          [](const auto& each) { return each.param.name; });
 
+TEST(Outputs, ALargeOneIsReusedOnlyAfterItsHolderLetsGo) {
+  VM vm(compile(model("fn main(x: f32[n]) { y = negate(x)  return y }")));
+  const Tensor x = random_tensor(DType::F32, {100000});
+  const Tensor kept = vm.run(x)[0];
+  const std::byte* dropped = vm.run(kept)[0].data();
+  EXPECT_GE(vm.memory_usage().held_bytes, x.bytes());
+  for (int i = 0; i < 4; ++i) {
+    const Tensor y = vm.run(kept)[0];
+    EXPECT_EQ(y.data(), dropped);
+    EXPECT_TRUE(y.identical(x));
+  }
+  vm.release_memory();
+  EXPECT_EQ(vm.memory_usage().held_bytes, 0);
+  EXPECT_EQ(kept.float_at(7), -x.float_at(7));
+}
+
 }  // namespace
 }  // namespace supple::testing

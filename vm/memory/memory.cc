@@ -51,6 +51,7 @@ void Memory::begin_call(bool tight) {
 }
 
 void Memory::end_call() {
+  outputs_.end_call();
   most_pool_touched_ = std::max(most_pool_touched_, call_.pool_touched);
   if (pooled_ > 2 * most_pool_touched_ + pool_allowance) trim(calls_);
 }
@@ -61,12 +62,13 @@ void Memory::release() {
     slot = {};
   }
   trim(INT64_MAX);
+  outputs_.release();
   most_pool_touched_ = 0;
 }
 
 MemoryUsage Memory::usage() const {
   MemoryUsage usage = call_.peaks;
-  usage.held_bytes = held_;
+  usage.held_bytes = held_ + outputs_.idle_bytes();
   return usage;
 }
 
@@ -105,7 +107,7 @@ std::shared_ptr<void> Memory::allocate_output(int64_t bytes) {
   add_need(bytes);
   make_room(bytes);
   call_.outputs += bytes;
-  return allocate_aligned(bytes);
+  return limit_ == INT64_MAX ? outputs_.allocate(bytes) : allocate_aligned(bytes);
 }
 
 Owner Memory::allocate(Use use, int64_t bytes) { return take_block(use, bytes, 0); }

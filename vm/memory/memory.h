@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "vm/host/allocator.h"
+#include "vm/memory/output_blocks.h"
 #include "vm/vm.h"
 
 namespace supple::vm {
@@ -149,6 +150,7 @@ class Memory {
   std::vector<Slot> slots_;  ///< the arena's, the threads', and then those for transfers
   size_t arena_slots_;
   std::array<std::array<Block*, size_classes>, 2> idle_{};  ///< from `tensors_`, and from `host_`
+  OutputBlocks outputs_;  ///< unused under a limit, which they would have to count against
   Block* dying_ = nullptr;
   bool recycling_ = false;
   int64_t held_ = 0;
