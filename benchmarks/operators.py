@@ -20,6 +20,7 @@ from sweep.case import Case
 FAMILIES = {
     "Products and attention": layers.products,
     "Convolutions": layers.convolutions,
+    "Layers between convolutions": layers.between_convolutions,
     "Pooling": layers.pooling,
     "Recurrent layers": layers.recurrent,
     "Elementwise": tensors.elementwise,

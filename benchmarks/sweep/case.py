@@ -49,7 +49,7 @@ class Weights:
         self.shape = list(shape)
 
     def draw(self, random: np.random.Generator) -> NDArray[Any]:
-        return normal(random, self.shape) * np.float32(max(self.shape) ** -0.5)
+        return random.normal(0, max(self.shape) ** -0.5, self.shape).astype(np.float32)
 
 
 class Case:

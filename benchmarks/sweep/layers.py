@@ -99,16 +99,6 @@ def convolutions() -> Iterator[Case]:
         name = f"Depthwise {taps}x{taps}, stride {stride}, {side} x {side}"
         attributes = f"{same(taps)},group={channels},strides={[stride] * 2}"
         yield conv(name, image(channels, side, side), attributes, channels, 1, taps, taps)
-    for taps in (3, 7):
-        yield Case(
-            f"Depthwise {taps}x{taps} between 1x1",
-            f"a = Conv(x, p) b = HardSwish(a) c = Conv<{same(taps)},group=144>(b, w) "
-            "d = HardSwish(c) y = Conv(d, q)",
-            x=image(24, 56, 56),
-            p=Weights(144, 24, 1, 1),
-            w=Weights(144, 1, taps, taps),
-            q=Weights(24, 144, 1, 1),
-        )
     yield Case(
         "Squeeze and excitation",
         "m = GlobalAveragePool(x) a = Conv(m, p) b = Relu(a) c = Conv(b, q) g = Sigmoid(c) "
@@ -121,9 +111,45 @@ def convolutions() -> Iterator[Case]:
         ("2x2", image(128, 48, 48), "strides=[2,2]", (128, 64, 2, 2)),
         ("4x4", image(128, 32, 32), "strides=[2,2],pads=[1,1,1,1]", (128, 64, 4, 4)),
         ("3x3", image(64, 64, 64), "strides=[2,2],pads=[1,1,1,1]", (64, 32, 3, 3)),
+        ("3x3 to 3", image(32, 56, 56), "strides=[2,2],pads=[1,1,1,1]", (32, 3, 3, 3)),
         ("16, one axis", image(256, 500), "strides=[8],pads=[4,4]", (256, 128, 16)),
     ]:
         yield conv(f"ConvTranspose {name}", x, attributes, *filters, op="ConvTranspose")
+
+
+def between_convolutions() -> Iterator[Case]:
+    """Layers as a network has them, where each engine has chosen its own layout."""
+
+    def block(name: str, layer: str, channels: int = 128, **values: object) -> Case:
+        nodes = f"a = Conv(x, p) b = HardSwish(a) c = {layer} d = HardSwish(c) y = Conv(d, q)"
+        around = {"p": Weights(128, 16, 1, 1), "q": Weights(16, channels, 1, 1)}
+        return Case(f"1x1, {name}, 1x1", nodes, 20, x=image(16, 56, 56), **around, **values)
+
+    for taps in (3, 7, 13):
+        depthwise = f"Conv<{same(taps)},group=128>(b, w)"
+        yield block(f"depthwise {taps}x{taps}", depthwise, w=Weights(128, 1, taps, taps))
+    for groups in (32, 16, 4):
+        grouped = f"Conv<{same(3)},group={groups}>(b, w)"
+        yield block(f"3x3 in {groups} groups", grouped, w=Weights(128, 128 // groups, 3, 3))
+    for channels in (1, 3):
+        thin = f"Conv<{same(3)}>(b, w)"
+        yield block(f"3x3 to {channels}", thin, channels, w=Weights(channels, 128, 3, 3))
+    for taps, pad in [(2, 0), (3, 1), (4, 1)]:
+        layer = f"ConvTranspose<strides=[2,2],pads={[pad] * 4}>(b, w)"
+        yield block(f"ConvTranspose {taps}x{taps}", layer, 32, w=Weights(128, 32, taps, taps))
+    for op, taps in [("MaxPool", 3), ("MaxPool", 13), ("AveragePool", 3)]:
+        yield block(f"{op} {taps}x{taps}", f"{op}<kernel_shape={[taps] * 2},{same(taps)}>(b)")
+    yield block("DepthToSpace", 'DepthToSpace<blocksize=2,mode="CRD">(b)', 32)
+    yield Case(
+        "3x3, DepthToSpace",
+        f'c = Conv<{same(3)}>(x, w) y = DepthToSpace<blocksize=2,mode="CRD">(c)',
+        x=image(64, 48, 48),
+        w=Weights(256, 64, 3, 3),
+    )
+    yield block("Resize", 'Resize<mode="linear">(b, , s)', s=[1, 1, 2.0, 2.0])
+    yield block("Pad", 'Pad<mode="reflect">(b, s)', s=[0, 0, 1, 1] * 2)
+    gains = {"g": Weights(128), "h": Weights(128)}
+    yield block("InstanceNormalization", "InstanceNormalization(b, g, h)", 128, **gains)
 
 
 def pooling() -> Iterator[Case]:

@@ -65,6 +65,7 @@ def moves() -> Iterator[Case]:
         ("channels first", "n=1 h=112 w=112 96", [0, 3, 1, 2]),
         ("3 channels first", "n=1 h=480 w=640 3", [0, 3, 1, 2]),
         ("3 channels last", image(3, 480, 640), [0, 2, 3, 1]),
+        ("3 symbolic channels first", "n=1 h=480 w=640 c=3", [0, 3, 1, 2]),
         ("heads", "b=8 s=128 12 64", [0, 2, 1, 3]),
         ("keys", "b=8 s=128 12 64", [0, 2, 3, 1]),
     ]:
@@ -79,6 +80,7 @@ def moves() -> Iterator[Case]:
     for mode in ("constant", "reflect", "edge"):
         yield Case(f"Pad, {mode}", f'y = Pad<mode="{mode}">(x, p)', x=maps, p=[0, 0, 3, 3] * 2)
     yield Case("Tile", "y = Tile(x, r)", x="m=100 n=300", r=[4, 4])
+    yield Case("Tile of short rows", "y = Tile(x, r)", x="m=1000 n=10", r=[1, 100])
     yield Case("Expand", "y = Expand(x, s)", x="m=500 1", s=[1, 1000])
     yield Case("Trilu", "y = Trilu(x)", x=MATRIX)
     yield Case("DepthToSpace", 'y = DepthToSpace<blocksize=2,mode="CRD">(x)', x=maps)

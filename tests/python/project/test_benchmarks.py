@@ -10,6 +10,7 @@ import onnx.parser
 import pytest
 
 import compare
+import operators
 import shapes_cost
 from command import BUILD
 from harness import cases, measure, worker
@@ -21,6 +22,7 @@ from pretrained.catalog import CATALOG, Recipe
 from reporting.report import Report
 from reporting.tables import three_digits
 from seeded.suite import SUITE
+from sweep.case import Case, Weights
 
 SETTINGS = measure.Settings(Path("absent"), threads=1, turns=1, turn_seconds=0, limit=60)
 
@@ -324,6 +326,24 @@ def test_a_quantized_model_is_timed_on_its_originals_rows(catalog):
     assert [row.label for row in result.rows] == ["9 vectors", "5 vectors"]
     assert all(row.ratio("onnxruntime") for row in result.rows)
     assert 0.001 < result.errors["supple"] < 0.03
+
+
+def test_a_case_of_the_sweep_has_symbolic_axes_inputs_and_constants():
+    case = Case("scaled", "p = MatMul(x, w) y = Mul(p, s)", x="m=5 3", w=Weights(3, 2), s=0.5)
+    model, feed = case.build()
+    axes = onnx.load_from_string(model).graph.input[0].type.tensor_type.shape.dim
+    assert [axis.dim_param or axis.dim_value for axis in axes] == ["m", 3]
+    assert {name: array.shape for name, array in feed.items()} == {"x": (5, 3)}
+
+
+def test_the_sweep_stops_at_a_wrong_result():
+    with pytest.raises(SystemExit, match=r"noise: .* differ"):
+        operators.measure(Case("noise", "y = RandomNormalLike(x)", x="n=100"))
+
+
+def test_the_cases_of_the_sweep_have_distinct_names():
+    names = [case.name for family in operators.FAMILIES.values() for case in family()]
+    assert len(set(names)) == len(names)
 
 
 def test_figures_have_three_digits():
