@@ -44,7 +44,8 @@ std::string why_not_tiled(const ops::Compute& compute, const Gemm& gemm, const S
   const cpu::Tile tile =
       cpu::choose_tile(target, contraction->dtype(), compute.shape[contraction->column_axis]);
   if (cpu::has_tiled_columns(*contraction, compute.shape, sources, tile)) return "";
-  if (hints.nominal(gemm.m) <= cpu::most_streamed_rows && cpu::can_stream(compute, sources))
+  if (hints.nominal(gemm.m) <= cpu::most_streamed_rows &&
+      cpu::when_streaming_pays(compute, sources))
     return "";
   return hints.nominal(gemm.m) <= thin_gemm_side ? "M is too small to repay packing B"
                                                  : "pack-weights has not packed B";

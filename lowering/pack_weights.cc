@@ -72,8 +72,11 @@ Dim count_rows(const Contraction& contraction, const Shape& shape) {
 bool always_repays_packing(const Contraction& contraction, const Shape& shape) {
   constexpr int64_t many_rows = 64;
   const Dim rows = count_rows(contraction, shape);
-  return !rows.constant() ? rows == element_count(contraction.depth_extents)
-                          : *rows.constant() >= many_rows;
+  if (rows.constant()) return *rows.constant() >= many_rows;
+  // As for attention's values, where as many queries come as there are keys.
+  return rows == element_count(contraction.depth_extents) &&
+         shape[contraction.column_axis].constant().value_or(INT64_MAX) <=
+             cpu::most_columns_in_place;
 }
 
 /// Whether the rows of a panel lie apart, so that the hardware fetches them late.
@@ -93,8 +96,9 @@ Cond has_few_rows(const Contraction& contraction, const Shape& shape, const Sour
       stride_of(load_in(contraction.rows), depth, sources) == Dim(1)) {
     return le(count_rows(contraction, shape), most_dot_product_rows);
   }
-  const bool streams = cpu::can_stream({shape, contraction.sums}, sources);
-  return streams ? le(count_rows(contraction, shape), cpu::most_streamed_rows) : Cond(false);
+  const auto streams = cpu::when_streaming_pays({shape, contraction.sums}, sources);
+  return streams.value_or(Cond(false)) &&
+         le(count_rows(contraction, shape), cpu::most_streamed_rows);
 }
 
 /// Orders the indices of the sums so that the last walks along the rows' memory.

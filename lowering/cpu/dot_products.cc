@@ -19,8 +19,7 @@ using Kind = LoopBuilder::Kind;
 /// Adding up one vector's lanes and storing the result takes as long as this many multiply-adds.
 constexpr int64_t cost_of_result = 10;
 constexpr int64_t most_dot_rows = 8;
-/// Longer sums need the pieces that the other schedules take them in, to limit their rounding
-/// error.
+/// One running sum of more terms would round away too much. Other schedules sum in pieces.
 constexpr int64_t most_terms_per_lane = 4096;
 
 Shape sizes_along(const std::vector<int64_t>& axes, const Shape& shape) {

@@ -69,8 +69,9 @@ class LoopNest {
     reductions_ = nodes_of_kind(nest_.values, Expr::Kind::Reduce);
   }
 
-  loops::Kernel build(const Dim& work) {
-    const bool vector_rows = !nest_.axes.empty() && !nest_.reduces_along_memory();
+  loops::Kernel build(const Dim& work, LastAxis last) {
+    const bool vector_rows =
+        last == LastAxis::Any && !nest_.axes.empty() && !nest_.reduces_along_memory();
     const size_t outer = nest_.axes.size() - (vector_rows ? 1 : 0);
     const size_t shared = count_shared_axes();
     const size_t parallel = std::min(shared, outer);
@@ -331,8 +332,8 @@ Dim count_cycles(const ops::Compute& compute) {
 }
 
 loops::Kernel schedule_loop_nest(const ops::Compute& compute, const Sources& sources,
-                                 const Placement& placement, const Target& target) {
-  return LoopNest(compute, sources, placement, target).build(count_cycles(compute));
+                                 const Placement& placement, const Target& target, LastAxis last) {
+  return LoopNest(compute, sources, placement, target).build(count_cycles(compute), last);
 }
 
 }  // namespace supple::cpu

@@ -1,5 +1,5 @@
-// Gives a convolution with very few input channels a padded copy of its image, since testing the
-// padding would cost more than the copy. It is a step of pack-weights.
+// Gives a convolution with few input channels per group a padded copy of its image, since testing
+// the padding would cost more than the copy. It is a step of pack-weights.
 //
 //   y = sum(guard(inside, x[i + k - 1], 0) * w[k])   =>   p = guard(inside, x[i - 1], 0)
 //                                                         y = sum(p[i + k] * w[k])
@@ -72,7 +72,13 @@ Expr emit_padded_copy(BlockBuilder& builder, const Expr& padded, const Shape& sh
 Exprs pad_short_rows(BlockBuilder& builder, const Shape& shape, const Exprs& values, Vars& args) {
   const Sources sources = sources_of(builder, args);
   const Contraction c = match_contraction(shape, values, sources).value();
-  if (c.rows.kind() != Expr::Kind::Guard || cpu::has_long_runs(c, sources)) return values;
+  // Each group would test the padding anew, for few channels.
+  constexpr int64_t widest_padded_group = 32;
+  const bool has_narrow_groups =
+      c.is_plain() && !c.batch_axes.empty() &&
+      c.depth_extents.back().constant().value_or(INT64_MAX) <= widest_padded_group;
+  if (c.rows.kind() != Expr::Kind::Guard || (cpu::has_long_runs(c, sources) && !has_narrow_groups))
+    return values;
   const Expr plain = emit_padded_copy(builder, c.rows, shape, c.depth, c.depth_extents, args);
   return replace(values, [&](const Expr& node) { return node == c.rows ? plain : Expr(); });
 }

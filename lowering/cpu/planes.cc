@@ -15,6 +15,7 @@
 
 #include "lowering/cpu/inside.h"
 #include "lowering/cpu/schedules.h"
+#include "lowering/kernels/compose.h"
 
 namespace supple::cpu {
 namespace {
@@ -31,7 +32,7 @@ constexpr int64_t tile_width = 128;
 
 /// Along one axis of the result, the image is read at `stride * position + dilation * tap`.
 struct Slide {
-  /// Null where there is none.
+  /// A plane of one row has no axis down, and an axis may have no window.
   std::optional<Dim> axis;
   std::optional<Dim> tap;
   Dim extent = 1;
@@ -310,7 +311,11 @@ std::optional<loops::Kernel> schedule_planes(const ops::Compute& compute, const 
   const int64_t lanes = count_lanes(compute.values, target);
   const auto planes = lanes > 1 ? match_planes(compute, sources) : std::nullopt;
   if (!planes) return std::nullopt;
-  return PlaneSchedule(compute, *planes, sources, placement, lanes).build();
+  // With a few results in each plane, the copy and the idle lanes would be most of the work.
+  const Dim results = (planes->down.tap ? planes->down.extent : 1) * planes->across.extent;
+  const LastAxis last = planes->across.taps > lanes / 2 ? LastAxis::Short : LastAxis::Any;
+  return either(lt(results, lanes), schedule_loop_nest(compute, sources, placement, target, last),
+                PlaneSchedule(compute, *planes, sources, placement, lanes).build());
 }
 
 }  // namespace supple::cpu

@@ -31,6 +31,8 @@ inline constexpr int64_t short_loop = 8;
 /// Whether the innermost loop reads a long run of each row that is all padding or has none.
 bool has_long_runs(const Contraction& contraction, const Sources& sources);
 
+/// Of a matrix that tiles read without packing it.
+inline constexpr int64_t most_columns_in_place = 256;
 /// Whether a contraction can read its columns a tile's width at a time, also in the last tile.
 bool has_tiled_columns(const Contraction& contraction, const Shape& shape, const Sources& sources,
                        const Tile& tile);
@@ -60,16 +62,22 @@ inline constexpr int64_t most_streamed_rows = 16;
 /// A reduction down the columns of a matrix, which is read in the order of its memory.
 std::optional<loops::Kernel> schedule_streamed(const ops::Compute& compute, const Sources& sources,
                                                const Placement& placement, const Target& target);
-bool can_stream(const ops::Compute& compute, const Sources& sources);
+/// At which sizes, if that schedule applies.
+std::optional<Cond> when_streaming_pays(const ops::Compute& compute, const Sources& sources);
 
 /// Elementwise work on a tensor whose contiguous axis is not the result's, a tile at a time.
 std::optional<loops::Kernel> schedule_transposed(const ops::Compute& compute,
                                                  const Sources& sources, const Placement& placement,
                                                  const Target& target);
 
+/// Whether the result's last axis is known to be too short for vectors at the sizes that a kernel
+/// gets.
+enum class LastAxis : uint8_t { Any, Short };
+
 /// Any Compute: pointwise work, stencils and row reductions, with vectors where they fit.
 loops::Kernel schedule_loop_nest(const ops::Compute& compute, const Sources& sources,
-                                 const Placement& placement, const Target& target);
+                                 const Placement& placement, const Target& target,
+                                 LastAxis last = LastAxis::Any);
 
 /// The schedule that suits `compute`.
 loops::Kernel schedule_compute(const ops::Compute& compute, const Sources& sources,

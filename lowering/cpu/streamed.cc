@@ -13,6 +13,7 @@
 #include <algorithm>
 
 #include "lowering/cpu/schedules.h"
+#include "lowering/kernels/compose.h"
 #include "lowering/kernels/nest.h"
 
 namespace supple::cpu {
@@ -30,13 +31,19 @@ constexpr int64_t least_streamed_terms = 16;
 constexpr int64_t long_chunk = 1024;
 constexpr int64_t short_chunk = 256;
 
+Cond is_long_and_wide(const Nest& nest) {
+  const Expr sum = nodes_of_kind(nest.values, Expr::Kind::Reduce)[0];
+  const Dim& columns = nest.extents.back();
+  // Short columns are in the cache anyway, unless they are very many.
+  return ge(columns, short_loop) &&
+         (ge(sum.extents().back(), least_streamed_terms) || ge(columns, long_chunk));
+}
+
 /// The load that streams, or null if the nest is not such a reduction.
 Expr find_stream(const Nest& nest) {
   const Exprs reductions = nodes_of_kind(nest.values, Expr::Kind::Reduce);
-  if (reductions.size() != 1 || nest.axes.empty() ||
-      nest.extents.back().constant().value_or(short_loop) < short_loop) {
+  if (reductions.size() != 1 || nest.axes.empty() || is_long_and_wide(nest) == Cond(false))
     return {};
-  }
   const Expr& sum = reductions[0];
   if (!sum.simple_combiner() || is_conditional(sum, nest.values) ||
       !nodes_of_kind({sum}, Expr::Kind::Guard).empty() ||
@@ -183,9 +190,9 @@ class StreamedSchedule {
 
 }  // namespace
 
-bool can_stream(const ops::Compute& compute, const Sources& sources) {
-  return static_cast<bool>(
-      find_stream(Nest::of(compute, sources, Placement::all_of(compute.shape))));
+std::optional<Cond> when_streaming_pays(const ops::Compute& compute, const Sources& sources) {
+  const Nest nest = Nest::of(compute, sources, Placement::all_of(compute.shape));
+  return find_stream(nest) ? std::optional(is_long_and_wide(nest)) : std::nullopt;
 }
 
 std::optional<loops::Kernel> schedule_streamed(const ops::Compute& compute, const Sources& sources,
@@ -197,7 +204,8 @@ std::optional<loops::Kernel> schedule_streamed(const ops::Compute& compute, cons
   if (!stream || lanes == 1) return std::nullopt;
   LoopBuilder b(sources, placement.whole, compute.values, lanes);
   StreamedSchedule(b, nest, stream, lanes).build();
-  return b.finish("streamed", count_cycles(compute));
+  return either(!is_long_and_wide(nest), schedule_loop_nest(compute, sources, placement, target),
+                b.finish("streamed", count_cycles(compute)));
 }
 
 }  // namespace supple::cpu

@@ -11,7 +11,6 @@ namespace {
 
 /// Each row needs a general register for its address.
 constexpr int64_t most_tile_rows = 8;
-constexpr int64_t most_columns_in_place = 256;
 
 /// Whether these loads, one for each sum, lie evenly apart and give `width` columns in a row.
 bool is_tiled(const Exprs& reads, const Dim& column, const Dim& columns, const Sources& sources,

@@ -116,7 +116,7 @@ bool emit_through_tiles(LoopBuilder& b, const Nest& nest, size_t across, int64_t
   std::vector<int64_t> held;
   for (const Expr& move : moves) held.push_back(b.local("held", move.dtype(), tile_side * pitch));
   Tiles tiles(b, nest);
-  tiles.each({across, last}, {tile_side, tile_side}, [&](const Dim& rows, const Dim& columns) {
+  const auto through_copy = [&](const Dim& rows, const Dim& columns) {
     // No hardware prefetcher follows so many short runs. Each half fetches for the one after it.
     const auto prefetch_run = [&](const Expr& access, const auto& at_element) {
       const int64_t line = cache_line_bytes / size_of(access.dtype());
@@ -154,10 +154,10 @@ bool emit_through_tiles(LoopBuilder& b, const Nest& nest, size_t across, int64_t
         b.loop(Kind::Serial, "j", across_squares, [&](const Dim& j) {
           for (int64_t run = 0; run < lanes; run += tile_side / lanes)
             prefetch_next(i * lanes + j + run);
-          b.loop(Kind::Unrolled, "i", lanes, [&](const Dim& row) {
+          for (int64_t row = 0; row < lanes; ++row) {
             b.vector_loop(lanes, lanes,
                           [&](const Dim& lane) { store(i * lanes + row, j * lanes + lane); });
-          });
+          }
         });
       });
     }
@@ -166,6 +166,28 @@ bool emit_through_tiles(LoopBuilder& b, const Nest& nest, size_t across, int64_t
       const Dim done =
           b.let("done", select(lt(i, rows / lanes * lanes), across_squares * lanes, 0));
       b.loop(Kind::Vector, "j", columns - done, [&](const Dim& j) { store(i, done + j); });
+    });
+  };
+  tiles.each({across, last}, {tile_side, tile_side}, [&](const Dim& rows, const Dim& columns) {
+    // Where one axis turns out short, vectors run along the other, with a small stride.
+    const auto along_columns = [&] {
+      b.loop(Kind::Serial, "i", rows, [&](const Dim& i) {
+        b.loop(Kind::Vector, "j", columns,
+               [&](const Dim& j) { store_at(b, nest, nest.values, tiles.at(i, j)); });
+      });
+    };
+    const auto along_rows = [&] {
+      b.loop(Kind::Serial, "j", columns, [&](const Dim& j) {
+        b.loop(Kind::Vector, "i", rows,
+               [&](const Dim& i) { store_at(b, nest, nest.values, tiles.at(i, j)); });
+      });
+    };
+    const auto is_short = [&](const Dim& extent) {
+      // Only a lone symbol may be an image's colours. Anything else would add code for nothing.
+      return extent.is_symbol() ? le(extent, lanes / 2) : Cond(false);
+    };
+    b.branch(is_short(nest.extents[across]), along_columns, [&] {
+      b.branch(is_short(nest.extents[last]), along_rows, [&] { through_copy(rows, columns); });
     });
   });
   return true;

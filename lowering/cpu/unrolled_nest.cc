@@ -4,7 +4,7 @@
 //                                                        load x[4 * block + 0..5, c] and w once
 //                                                        store y[4 * block + 0..3, c]
 //
-// It applies to small windows with channels innermost, as in depthwise convolution and pooling, and
+// It applies to windows with channels innermost, as in depthwise convolution and pooling, and
 // to Winograd's transforms. It costs code for each element of a block.
 
 #include <fmt/format.h>
@@ -24,7 +24,11 @@ using Kind = LoopBuilder::Kind;
 using Offsets = std::vector<int64_t>;
 
 constexpr int64_t longest_period = 6;
+/// A larger window is unrolled only along its last axis.
 constexpr int64_t most_taps = 49;
+constexpr int64_t most_taps_in_row = 128;
+/// Of a kernel that keeps a block's partial sums on the stack.
+constexpr int64_t most_channels = 4096;
 /// Bounds the size of the code.
 constexpr size_t most_elements = 36;
 
@@ -74,12 +78,20 @@ std::optional<Offsets> block_for_guards(const ops::Compute& compute, int64_t lan
   return post_order(all).size() * 3 < apart * 2 ? std::optional(block) : std::nullopt;
 }
 
+bool goes_row_by_row(const Expr& window) {
+  return window.bound().size() > 1 && *element_count(window.extents()).constant() > most_taps;
+}
+
 /// A block of neighbouring windows, which overlap and have the same weights.
 std::optional<Offsets> block_for_windows(const ops::Compute& compute, const Expr& reduction,
                                          const Sources& sources, int64_t lane_axis,
                                          Choices& choices) {
   if (!reduction.simple_combiner() || !static_shape(reduction.extents()) ||
-      *element_count(reduction.extents()).constant() > most_taps) {
+      *reduction.extents().back().constant() > most_taps_in_row) {
+    return std::nullopt;
+  }
+  if (goes_row_by_row(reduction) && (*compute.shape[lane_axis].constant() > most_channels ||
+                                     is_conditional(reduction, compute.values))) {
     return std::nullopt;
   }
   std::vector<int64_t> sliding;
@@ -207,17 +219,20 @@ class UnrolledNest {
 
   /// Gives the number of operations.
   size_t emit_block(const Index& blocks) {
-    const bool has_windows = !nodes_of_kind(compute_.values, Expr::Kind::Reduce).empty();
-    const Exprs element = unroll_reductions(compute_.values);
     std::vector<Index> places;
-    Exprs values;
-    for (const Offsets& offsets : positions_in(block_)) {
+    for (const Offsets& offsets : positions_in(block_))
       places.push_back(index_in_block(blocks, block_, offsets));
-      const Exprs own = substitute(element, at_index(places.back()));
-      values.insert(values.end(), own.begin(), own.end());
+    const Exprs windows = nodes_of_kind(compute_.values, Expr::Kind::Reduce);
+    const bool has_windows = !windows.empty();
+    size_t operations = 0;
+    Exprs element = compute_.values;
+    if (has_windows && goes_row_by_row(windows[0])) {
+      operations = add_up_rows(windows[0], places);
+      element = replace(element, [&](const Expr& node) {
+        return node == windows[0] ? variable(node.dtype(), "window") : Expr();
+      });
     }
-    values =
-        replace(simplify(values, b_.facts()), [&](const Expr& node) { return safe_read(node); });
+    const Exprs values = at_places(unroll_reductions(element), places);
 
     b_.loop(Kind::Vector, "i", compute_.shape[lane_axis_], [&](const Dim& position) {
       const Substitution here{{lane().name(), position}};
@@ -238,7 +253,57 @@ class UnrolledNest {
         });
       }
     });
-    return post_order(values).size();
+    return operations + post_order(values).size();
+  }
+
+  /// The values of each place in turn, with loads that are safe. A variable stands for the place's
+  /// partial sum.
+  Exprs at_places(const Exprs& element, const std::vector<Index>& places) {
+    Exprs values;
+    for (int64_t i = 0; i < std::ssize(places); ++i) {
+      const Exprs own = simplify(substitute(element, at_index(places[i])), b_.facts());
+      const auto read = [&](const Expr& node) {
+        if (node.kind() == Expr::Kind::Variable) return b_.read(sums_, sum_offset(i, lane()));
+        Expr& safe = safe_reads_[node];
+        return safe ? safe : safe = safe_read(node);
+      };
+      std::ranges::copy(replace(own, read), std::back_inserter(values));
+    }
+    safe_reads_.clear();
+    return values;
+  }
+
+  Dim sum_offset(int64_t place, const Dim& channel) const {
+    return place * compute_.shape[lane_axis_] + channel;
+  }
+
+  /// Leaves the result of each place's window in `sums_`, and gives the number of operations.
+  size_t add_up_rows(const Expr& window, const std::vector<Index>& places) {
+    const Dim& channels = compute_.shape[lane_axis_];
+    const Dim size = sum_offset(std::ssize(places), 0);
+    sums_ = b_.local("sums", window.dtype(), *size.constant());
+    b_.loop(Kind::Vector, "i", size,
+            [&](const Dim& i) { b_.store(sums_, i, b_.lower(window.identities()[0])); });
+    const Shape rows(window.extents().begin(), window.extents().end() - 1);
+    size_t operations = 0;
+    b_.nest(Kind::Serial, "k", rows, [&](const Index& row) {
+      Substitution at;
+      for (size_t i = 0; i < row.size(); ++i) at[window.bound()[i].name()] = row[i];
+      const Fn combiner = *window.simple_combiner();
+      const Expr part = reduce(simple_reducer(combiner, window.dtype()), {window.bound().back()},
+                               {window.extents().back()}, {substitute(window.values()[0], at)});
+      const Exprs values = at_places(
+          {call(combiner, {variable(window.dtype(), "window"), unroll_reductions({part})[0]})},
+          places);
+      operations = post_order(values).size() * *element_count(rows).constant();
+      b_.loop(Kind::Vector, "i", channels, [&](const Dim& channel) {
+        const Exprs placed = substitute(values, {{lane().name(), channel}});
+        lower_level_by_level(placed);
+        for (int64_t i = 0; i < std::ssize(placed); ++i)
+          b_.store(sums_, sum_offset(i, channel), b_.lower(placed[i]));
+      });
+    });
+    return operations;
   }
 
   /// A place that overhangs is written to the last one instead, ahead of that one's own value. With
@@ -322,6 +387,9 @@ class UnrolledNest {
   LoopBuilder b_;
   /// The indices of the blocks along the axes that they don't divide.
   Index overhanging_;
+  /// Neighbouring places share their loads.
+  std::unordered_map<Expr, Expr> safe_reads_;
+  int64_t sums_ = 0;
 };
 
 }  // namespace

@@ -68,6 +68,7 @@ Body adopt(Kernel& whole, const Kernel& part, std::vector<int64_t> buffers, bool
 }
 
 Kernel either(const Cond& condition, const Kernel& if_true, Kernel if_false) {
+  if (const auto known = condition.constant()) return *known ? if_true : if_false;
   std::vector<int64_t> shared(if_true.count(Buffer::Role::Input) +
                               if_true.count(Buffer::Role::Output));
   std::iota(shared.begin(), shared.end(), 0);

@@ -103,10 +103,12 @@ Exprs LoopBuilder::reduce_across_lanes(const Expr& reduction, size_t axis) {
   const bool is_short = std::ranges::count_if(nodes, [&](const Expr& node) {
                           return node.uses(reduction.bound()[axis]);
                         }) <= most_nodes_to_repeat;
-  // Each of its instructions waits for the last.
+  // The instructions of an exponential wait for each other, unless two are interleaved.
   const bool has_exponential = std::ranges::any_of(nodes, [&](const Expr& node) {
     return node.is(Fn::Exp) && node.uses(reduction.bound()[axis]);
   });
+  std::vector<int64_t> step_sizes{1};
+  if (is_short || has_exponential) step_sizes = {is_short ? vectors_per_step : 2, 1};
   Shape outer = reduction.extents();
   const Dim extent = std::exchange(outer[axis], 1);
   nest(Kind::Serial, "k", outer, [&](Index at) {
@@ -125,17 +127,13 @@ Exprs LoopBuilder::reduce_across_lanes(const Expr& reduction, size_t axis) {
       });
     };
     Dim done = 0;
-    for (const int64_t vectors : {is_short          ? vectors_per_step
-                                  : has_exponential ? 2
-                                                    : 1,
-                                  int64_t{1}}) {
+    for (const int64_t vectors : step_sizes) {
       const int64_t width = vectors * lanes_;
       const Dim steps = (extent - done) / width;
       if (steps == 0) continue;
       loop(Kind::Serial, "k", steps,
            [&](const Dim& k) { step(done + k * width, vectors, lanes_); });
       done = extent / width * width;
-      if (vectors == 1) break;
     }
     step(done, 1, extent % lanes_);
   });

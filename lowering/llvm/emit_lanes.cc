@@ -19,8 +19,8 @@ constexpr int64_t most_shuffled_stride = 4;
 /// A slope of this size, times a lane's number, is far from the limits of 32 bits.
 constexpr int64_t steepest_narrow_slope = 1 << 16;
 
-/// Adds to `pieces` what must be the same in the first and the last lane for a condition or an
-/// index to be linear in between. They give false if that is not enough.
+/// An index with min, max, select or division is linear in pieces. This adds to `pieces` values
+/// that tell which piece a lane is in. It gives false for an index that has no long linear pieces.
 bool find_pieces(const Dim& index, const std::string& lane, int64_t width, Shape& pieces);
 
 bool find_pieces(const Cond& condition, const std::string& lane, int64_t width, Shape& pieces) {
@@ -123,7 +123,8 @@ Value* KernelEmitter::load_lanes(int64_t buffer, const Dim& offset) {
         mask_ != nullptr ? b_.CreateNot(any(b_.CreateNot(mask_))) : b_.getTrue(),
         [&] { b_.CreateStore(load_strided(buffer, offset, *stride), result); }, gather);
   };
-  // That holds where two symbols broadcast, and away from the edges of a reflected image.
+  // Lanes are often contiguous at run time: where two symbols broadcast, or inside a reflected
+  // image.
   either(
       is_contiguous(offset),
       [&] { b_.CreateStore(load_contiguous(buffer, value(offset, true)), result); }, spaced);

@@ -17,6 +17,7 @@ constexpr size_t most_nodes_per_kernel = 400;
 constexpr double most_cheap_repeats = 3;
 /// A reduction of fewer terms is over before a second thread would be of use.
 constexpr double least_shared_terms = 1 << 15;
+constexpr double least_vector_of_columns = 8;
 
 bool has_reduction(const Exprs& values) {
   return !nodes_of_kind(values, Expr::Kind::Reduce).empty();
@@ -181,9 +182,14 @@ std::variant<Exprs, std::string_view> inline_producer(const Tabulation& producer
   if (!product && !match_contraction(consumer.shape, consumer.values, sources)) return fused.values;
   const auto joined = match_contraction(fused.shape, fused.values, sources);
   if (!joined) return Reason("the GEMM or convolution could no longer be tiled");
-  // As when a consumer interleaves the columns with the rows.
-  if (product && count_columns(*joined, fused, hints) > count_columns(*product, producer, hints))
+  if (!product) return fused.values;
+  // Both happen where the consumer interleaves the columns with the rows, as upsampling does.
+  if (count_columns(*joined, fused, hints) > count_columns(*product, producer, hints))
     return Reason("the rows of the GEMM or convolution would no longer share their columns");
+  if (hints.nominal(fused.shape[joined->column_axis]) <
+      std::min(hints.nominal(producer.shape[product->column_axis]), least_vector_of_columns)) {
+    return Reason("the GEMM or convolution would have too few columns to fill a vector");
+  }
   return fused.values;
 }
 

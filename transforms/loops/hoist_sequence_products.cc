@@ -7,7 +7,8 @@
 // What leads from x to the GEMM moves with it, such as a slice x[t:t+1], a layer norm or an
 // embedding lookup: its definition gets a first axis for the steps. A GEMM of concat(x[t], h) is
 // first split in two. It applies where w is an invariant matrix, the loop is counted, and no step
-// needs a check that can't be proved before the loop. It costs T * B * N elements of memory.
+// needs a check that can't be proved before the loop. It costs T * B * N elements of memory, and as
+// much again as the sequences that lead to the GEMM.
 
 #include <algorithm>
 #include <numeric>
@@ -136,8 +137,8 @@ class Sequences {
 
   /// Adds the sequences of an operator on sequences, the loop's index and values from outside.
   void extend(const Binding& binding) {
-    if (!stages_of(binding) || (binding.op.is<ops::MatMul>() && !is_weights(binding.args[1])))
-      return;
+    const bool is_product = binding.op.is<ops::MatMul>();
+    if (!stages_of(binding) || (is_product && !is_weights(binding.args[1]))) return;
     std::vector<const Sequence*> inputs;
     Vars args;
     for (const Var& arg : binding.args) {
@@ -147,7 +148,7 @@ class Sequences {
     }
     const std::optional<Steps> steps = choose_steps(binding, inputs);
     const auto definition = steps ? define_one_step(binding, inputs, args, *steps) : std::nullopt;
-    if (!definition || !can_hoist(*definition, inputs, *steps)) return;
+    if (!definition || !(is_product || can_hoist(*definition, inputs, *steps))) return;
 
     Vars results;
     if (binding.op.is<ops::Reshape>() && steps->are_shared) {
@@ -243,8 +244,8 @@ class Sequences {
     return definition;
   }
 
-  /// A lookup must not fail in a step that the loop leaves out. And a broadcast, or a window that
-  /// is much wider than its stride, would multiply the memory.
+  /// A lookup must not fail in a step that the loop leaves out. Any other stage must be no larger
+  /// than what it reads of the sequences, since all its steps are then in memory at once.
   static bool can_hoist(const Definition& definition, const std::vector<const Sequence*>& inputs,
                         const Steps& steps) {
     constexpr double most_overlap = 8;
@@ -258,8 +259,7 @@ class Sequences {
     }
     return std::ranges::all_of(definition.stages(), [&](const Definition::Stage& stage) {
       if (!nodes_of_kind({stage.value}, Expr::Kind::Lookup).empty()) return steps.all_used;
-      return hints.nominal(stage.shape) <= room ||
-             !nodes_of_kind({stage.value}, Expr::Kind::Reduce).empty();
+      return hints.nominal(stage.shape) <= room;
     });
   }
 
@@ -353,15 +353,20 @@ void explain_products_left_in(const Binding& loop, const Remarks& remarks) {
   for (const Binding* product : independent_of_carried(*loop.blocks[0])) {
     if (!product->op.is<ops::MatMul>() || !locals.are_used_by(*product)) continue;
     const Binding* maker = flow.producer(product->args[0]);
+    while (maker != nullptr && !maker->args.empty() && locals.has(maker->args[0]))
+      maker = flow.producer(maker->args[0]);
     const auto* take = maker != nullptr ? maker->op.as<ops::Take>() : nullptr;
+    const auto is_check = [&](const Binding& each) {
+      return each.op.is<ops::Check>() && locals.are_used_by(each);
+    };
     if (loop.op.as<ops::Loop>()->conditional) {
       remarks.declined(*product, "the loop's trip count depends on data");
     } else if (locals.has(product->args[1])) {
       remarks.declined(*product, "its second operand is computed in the loop");
     } else if (product->args[1].tensor().rank() != 2) {
       remarks.declined(*product, "its second operand has batch axes");
-    } else if (take != nullptr && !locals.has(maker->args[0])) {
-      remarks.declined(*product, "the loop is not known to visit most steps of the sequence");
+    } else if (take != nullptr && std::ranges::any_of(loop.blocks[0]->bindings, is_check)) {
+      remarks.declined(*product, "the loop is not known to stay within the sequence");
     } else {
       remarks.declined(*product, "its first operand can't be computed for all steps at once");
     }

@@ -30,9 +30,10 @@ namespace {
 using Tensors = std::vector<Tensor>;
 
 constexpr double most_elements_of_small = 4096;
-/// For a value that is larger than what it comes from: the most elements that are stored because
-/// they are costly, or evaluated for a smaller result.
+/// For a value that is larger than what it comes from: the most elements that are stored to save
+/// its sums, or evaluated for a smaller result. Transcendental functions save less.
 constexpr double most_added_elements = 1 << 24;
+constexpr double most_tabulated_elements = 1 << 18;
 
 bool widens_codes(const Binding& binding, const Definition& definition) {
   if (binding.op.is<ops::Compute>() || binding.args.empty()) return false;
@@ -41,15 +42,23 @@ bool widens_codes(const Binding& binding, const Definition& definition) {
          size_of(definition.stages().back().value.dtype()) > 1;
 }
 
-/// Whether an element takes a sum or a transcendental function.
-bool is_costly(const Definition& definition) {
+/// How many results are worth storing, however few constants they come from.
+double worth_storing(const Definition& definition) {
+  constexpr int64_t least_costly_terms = 4;
   Exprs values;
   for (const Definition::Stage& stage : definition.stages()) values.push_back(stage.value);
-  return std::ranges::any_of(post_order(values), [](const Expr& node) {
-    if (node.kind() == Expr::Kind::Reduce) return element_count(node.extents()) != 1;
-    return node.is(Fn::Power) ||
-           (node.kind() == Expr::Kind::Apply && node.fn() >= Fn::Exp && node.fn() <= Fn::Log1p);
-  });
+  double most = most_elements_of_small;
+  for (const Expr& node : post_order(values)) {
+    if (node.kind() == Expr::Kind::Reduce &&
+        element_count(node.extents()).constant().value_or(0) >= least_costly_terms) {
+      return most_added_elements;
+    }
+    if (node.is(Fn::Power) ||
+        (node.kind() == Expr::Kind::Apply && node.fn() >= Fn::Exp && node.fn() <= Fn::Log1p)) {
+      most = most_tabulated_elements;
+    }
+  }
+  return most;
 }
 
 /// Whether the result is the argument's memory under another shape.
@@ -86,7 +95,7 @@ class FoldingPlan {
     /// These three are over it and the values before it that are not stored.
     double source_size = 0;
     double largest = 0;
-    bool is_costly = false;
+    double worth = most_elements_of_small;
 
     bool is_stored = false;
     bool is_needed = false;
@@ -102,7 +111,7 @@ class FoldingPlan {
           before.is_stored ? SizeHints().nominal(arg.tensor().shape) : before.source_size;
       if (before.is_stored) continue;
       step.largest = std::max({step.largest, before.largest, before.size});
-      step.is_costly |= before.is_costly;
+      step.worth = std::max(step.worth, before.worth);
     }
     for (const Var& result : binding.results) {
       if (!result.is_tensor() || !static_shape(result.tensor().shape)) return;
@@ -118,12 +127,10 @@ class FoldingPlan {
             (!definition->stages().empty() && widens_codes(binding, *definition))) {
           return;
         }
-        step.is_costly |= is_costly(*definition);
+        step.worth = std::max(step.worth, worth_storing(*definition));
       }
-      const double most = std::max(
-          {most_elements_of_small, 2 * step.source_size, step.is_costly ? most_added_elements : 0});
-      step.is_stored =
-          step.size <= most && step.largest <= std::max(step.size, most_added_elements);
+      step.is_stored = step.size <= std::max(step.worth, 2 * step.source_size) &&
+                       step.largest <= std::max(step.size, most_added_elements);
     }
     step.is_needed = step.is_stored;
     steps_.emplace(&binding, step);

@@ -28,6 +28,8 @@ constexpr int64_t most_direct_operations = 8;
 constexpr int64_t passes_per_cache = 8;
 /// Columns that are this many times larger than L2 come from memory each time they are read.
 constexpr int64_t outer_cache_per_l2 = 32;
+/// The results of no more rows are in the cache already, as those of a recurrent step are.
+constexpr int64_t most_cached_rows = 32;
 
 /// The largest divisor of `number` up to `limit`, or `number` itself if that is far below it.
 int64_t largest_divisor(int64_t number, double limit) {
@@ -116,16 +118,23 @@ loops::Kernel ContractionSchedule::build() {
                         *element_count(pass_extents()).constant() * tile_.columns());
   }
 
+  // Batches that lie within a row, as a convolution's groups do, share its cache lines.
+  const auto precedes_rows = [&](int64_t axis) {
+    return c_.row_axes.empty() || axis < c_.row_axes.back();
+  };
+  const int64_t block_at = columns_outermost_ ? std::ssize(c_.batch_axes) + 1
+                                              : std::ranges::count_if(c_.batch_axes, precedes_rows);
   Shape tasks = extents_of(c_.batch_axes);
-  tasks.push_back(columns_outermost_ ? panels : blocks.parts);
-  tasks.push_back(columns_outermost_ ? blocks.parts : panels);
-  b_.nest(Kind::Parallel, "task", tasks, [&](const Index& task) {
+  tasks.push_back(panels);
+  tasks.insert(tasks.begin() + block_at, blocks.parts);
+  b_.nest(Kind::Parallel, "task", tasks, [&](Index task) {
+    const Dim block = task[block_at];
+    task.erase(task.begin() + block_at);
     for (size_t i = 0; i < c_.batch_axes.size(); ++i) batch_[name(c_.batch_axes[i])] = task[i];
-    panel_ = task[task.size() - (columns_outermost_ ? 2 : 1)];
+    panel_ = task.back();
     Substitution start = batch_;
     start[name(c_.column_axis)] = panel_ * tile_.columns();
     reader_.emplace(c_, sources_, tile_.columns(), start);
-    const Dim& block = task[task.size() - (columns_outermost_ ? 1 : 2)];
     const Dim first_tile = b_.let("first_tile", blocks.start(block));
     const Dim tile_count = b_.let("tiles", blocks.size(block));
     first_row_ = b_.let("first_row", tiles.start(first_tile));
@@ -197,7 +206,8 @@ void ContractionSchedule::multiply_block(const EvenSplit& tiles, const Dim& firs
         const Place place{sum, pass, tile, row,
                           sum * block_elements() + (row - first_row_) * tile_.columns()};
         if (prefetches_results_)
-          b_.branch(eq(sum, sums() - 1) && eq(pass, passes - 1), [&] { prefetch_epilogue(row); });
+          b_.branch(gt(rows, most_cached_rows) && eq(sum, sums() - 1) && eq(pass, passes - 1),
+                    [&] { prefetch_epilogue(row); });
         const auto quickly = [&] { multiply(place, height); };
         if (tests_risks()) {
           risks_ = b_.declare(literal(DType::U32, 0));

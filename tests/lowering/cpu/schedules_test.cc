@@ -74,12 +74,16 @@ TEST(Planes, ALargePoolingWindowTakesOneAxisAtATime) {
 }
 
 TEST(Windows, WithChannelsLastOverhangTheImageSafely) {
-  expect_schedule("unrolled", R"(fn main(x: f32[n, h, w, 12], const_w: f32[12, 1, 5, 5],
-                                         const_p: f32[12, 12, 1, 1]) {
-    image = transpose(x, order=[0, 3, 1, 2])  mixed = conv(image, const_p)  other = relu(mixed)
-    d = conv(mixed, const_w, groups=12, pad_before=[2, 2], pad_after=[2, 2])  sum = add(d, other)
-    y = transpose(sum, order=[0, 2, 3, 1])  return y })",
-                  {{{"n", 2}, {"h", 1}, {"w", 1}}, {{"n", 1}, {"h", 3}, {"w", 15}}});
+  for (const int taps : {5, 9}) {
+    expect_schedule("unrolled",
+                    fmt::format(R"(
+      fn main(x: f32[n, h, w, 12], const_w: f32[12, 1, {0}, {0}], const_p: f32[12, 12, 1, 1]) {{
+        image = transpose(x, order=[0, 3, 1, 2])  mixed = conv(image, const_p)  other = relu(mixed)
+        d = conv(mixed, const_w, groups=12, pad_before=[{1}, {1}], pad_after=[{1}, {1}])
+        sum = add(d, other)  y = transpose(sum, order=[0, 2, 3, 1])  return y }})",
+                                taps, taps / 2),
+                    {{{"n", 2}, {"h", 1}, {"w", 1}}, {{"n", 1}, {"h", 6}, {"w", 15}}});
+  }
 }
 
 TEST(Streamed, AFewRowsReadTheirMatrixInPlace) {
@@ -88,7 +92,7 @@ TEST(Streamed, AFewRowsReadTheirMatrixInPlace) {
   const Function function = model(text);
   EXPECT_TRUE(runs_right(function, {{{"m", 1}, {"k", 0}, {"n", 5}},
                                     {{"m", 1}, {"k", 1931}, {"n", 19}},
-                                    {{"m", 16}, {"k", 13}, {"n", 300}},
+                                    {{"m", 16}, {"k", 19}, {"n", 300}},
                                     {{"m", 17}, {"k", 13}, {"n", 1100}},
                                     {{"m", 3}, {"k", 7}, {"n", 2100}}}));
   VM vm(compile(function), {.threads = 1});
@@ -118,6 +122,7 @@ TEST(Streamed, ALongSumKeepsItsSmallTerms) {
 TEST(Transposed, TilesCoverEveryShapeAndType) {
   const Settings sizes{{{"b", 2}, {"m", 1}, {"n", 70}},
                        {{"b", 1}, {"m", 0}, {"n", 9}},
+                       {{"b", 1}, {"m", 70}, {"n", 3}},
                        {{"b", 2}, {"m", 64}, {"n", 16}},
                        {{"b", 1}, {"m", 83}, {"n", 131}}};
   for (const char* dtype : {"f32", "u8", "f16", "i64", "bool"}) {
@@ -172,6 +177,15 @@ TEST(Fusion, KeepsTheRowsOfAProductOnTheSameWeights) {
   VM vm(compile(function), {.threads = 1});
   vm.run(random_inputs(function, {{"n", 100}}));
   EXPECT_LT(vm.memory_usage().needed_bytes, 3 * 100 * 128 * sizeof(float));
+}
+
+TEST(Fusion, KeepsEnoughColumnsForAVector) {
+  const Function function = model(R"(fn main(x: f32[n, 64], const_w: f32[64, 128]) {
+    p = matmul(x, const_w)  pairs = reshape(p, shape=[n, 64, 2])
+    y = transpose(pairs, order=[1, 0, 2])  return y })");
+  const Executable executable = compile(function, {.cpu = runnable_cpus().back()});
+  EXPECT_EQ(executable.program().kernels.size(), 2);
+  EXPECT_TRUE(runs_right(function, {{{"n", 9}}}));
 }
 
 TEST(Scatter, RunsOfNeighboursKeepTheOrderOfUpdates) {

@@ -9,7 +9,7 @@ from operator_cases import build, each
 from simulator import on_simulator
 
 # Around the change from a matrix to passes, with each radix, powers of two and primes.
-LENGTHS = [1, 2, 3, 20, 128, 129, 131, 256, 400, 512, 1031]
+LENGTHS = [1, 2, 3, 20, 128, 129, 131, 256, 400, 512, 1024, 1031, 2048]
 
 
 def compiled(inputs, body, target="cpu", **weights):
@@ -72,6 +72,13 @@ def test_on_a_gpu():
     vm = compiled("float[b,200,1] x", "y = DFT<onesided=1>(x)", "cuda")
     x = normal(3, 200, 1)
     assert_equals(vm.run([x])[0], np.fft.rfft(as_complex(x)))
+
+
+def test_a_symbolic_length_is_proved_safe():
+    model = build("float[b,n,2] x", each("DFT(x)")).SerializeToString()
+    proof = supple.compile(model, prove=True).proof
+    assert proof.proved > 0
+    assert not proof.unknown
 
 
 def test_a_long_prime_length_is_accurate_in_linear_memory():

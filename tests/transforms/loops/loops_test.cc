@@ -428,6 +428,11 @@ TEST(HoistSequenceProducts, FollowsAnyDefinitionFromTheSequenceToTheProduct) {
             "compute compute compute matmul loop{take}");
   EXPECT_EQ(outline("a = take(x, index=t)  step = expand(a, shape=[50, 2, 3])"),
             "loop{take expand matmul}");
+  // A convolution that adds channels would hold its larger result for all steps.
+  EXPECT_EQ(outline(R"(a = take(x, index=t)  image = reshape(a, shape=[1, 1, 6])
+                       filters = reshape(w, shape=[12, 1, 1])  c = conv(image, filters)
+                       step = reshape(c, shape=[24, 3]))"),
+            "reshape loop{take reshape conv reshape matmul}");
 }
 
 /// Seeded nests of loops and branches over f32[b, 2] values, some of which fail at some sizes.

@@ -71,7 +71,7 @@ TEST(FoldConstants, StoresWhatIsCostlyAndEvaluatesWhatItNeeds) {
   const auto left_of = [](const std::string& body) {
     return operators_after(
         with_constants(fmt::format(
-            "fn main(c_a: f32[90, 2], c_b: f32[2, 90], c_v: f32[90], c_w: f32[90, 90]) {{ {} }}",
+            "fn main(c_a: f32[90, 4], c_b: f32[4, 90], c_v: f32[90], c_w: f32[90, 90]) {{ {} }}",
             body)),
         fold_constants);
   };
@@ -79,6 +79,8 @@ TEST(FoldConstants, StoresWhatIsCostlyAndEvaluatesWhatItNeeds) {
   EXPECT_EQ(left_of("e = expand(c_v, shape=[90, 90])  y = add(c_w, e)  return y"), "");
   EXPECT_EQ(left_of("e = expand(c_v, shape=[90, 90])  y = add(c_w, e)  return y, e"), "expand");
   EXPECT_EQ(left_of("e = expand(c_v, shape=[90, 90])  y = negate(e)  return y"), "expand negate");
+  EXPECT_EQ(left_of("e = expand(c_v, shape=[90, 90])  y = exp(e)  return y"), "");
+  EXPECT_EQ(left_of("e = expand(c_v, shape=[9000, 90])  y = exp(e)  return y"), "expand exp");
 }
 
 TEST(FoldConstants, SharesTheElementsOfReshapesAndViews) {

@@ -182,8 +182,9 @@ PowerOfTwo power_of_two_covering(BlockBuilder& builder, const Dim& size) {
   };
   PowerOfTwo found{bits, read_power(bits), read_power(bits / 4 * 2),
                    read_power(bits - bits / 4 * 2)};
-  builder.check(ge(found.value, size) && ge(found.bins, 1) && ge(found.rest, 1),
-                "a transform of {} points is too long", {size});
+  builder.check(
+      ge(found.value, size) && ge(found.bins, 1) && eq(found.bins * found.rest, found.value),
+      "a transform of {} points is too long", {size});
   return found;
 }
 
