@@ -85,6 +85,7 @@ TEST_P(WarmCalls, AllocateOnlyTheirOutputs) {
     vm.run_into(inputs, outputs);
     EXPECT_EQ(allocations_of(vm, [&] { vm.run_into(inputs, outputs); }), 0);
     EXPECT_TRUE(all_close(outputs, expected, 1e-3));
+    vm.run(inputs);
     // The list, and for each output a shape and an owner.
     EXPECT_LE(allocations_of(vm, [&] { vm.run(inputs); }), 1 + 2 * outputs.size());
   }

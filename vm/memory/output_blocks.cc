@@ -31,6 +31,7 @@ std::shared_ptr<void> OutputBlocks::allocate(int64_t bytes) {
 }
 
 void OutputBlocks::end_call() {
+  if (std::ranges::count(lent_, calls_, &Lent::call) == 0) return;
   std::erase_if(lent_, [&](const Lent& each) { return each.call + 1 < calls_; });
   ++calls_;
 }

@@ -12,8 +12,8 @@ namespace supple::vm {
 class OutputBlocks {
  public:
   std::shared_ptr<void> allocate(int64_t bytes);
-  /// Forgets the blocks of all but the last two calls. A caller often still holds one call's
-  /// outputs while it makes the next.
+  /// Forgets the blocks of all but the last two calls that had any. A caller often still holds one
+  /// call's outputs while it makes the next.
   void end_call();
   void release() { lent_.clear(); }
   /// Of the blocks that only this keeps alive.
