@@ -179,6 +179,7 @@ void ContractionSchedule::multiply_block(const EvenSplit& tiles, const Dim& firs
                                          const Cond& is_exact) {
   prefetch_stride_ = b_.let("stride", min(ceil_div(tile_.columns(), tile_count),
                                           cache_line_bytes / size_of(c_.columns[0].dtype())));
+  has_one_tile_ = le(rows, tile_.rows);
   // The split is even, so a fixed number of rows comes in at most two heights.
   const int64_t least = rows.constant() ? std::max<int64_t>(*tiles.length.constant(), 1) : 1;
   const int64_t most = !rows.constant() ? tile_.rows : least + (tiles.longer != 0 ? 1 : 0);

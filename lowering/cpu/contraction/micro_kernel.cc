@@ -225,13 +225,7 @@ void ContractionSchedule::accumulate(const Place& place, const std::vector<Row>&
   const int64_t steps = count_unrolled_steps(place, std::ssize(rows), splits, is_unguarded);
   if (steps == 0) return;
   b_.loop(Kind::Serial, "k", extent / steps, [&](const Dim& k) {
-    if (prefetches_ && rows.size() > 2) {
-      b_.loop(Kind::Unrolled, "k", ceil_div(steps, 2), [&](const Dim& i) {
-        prefetch_next_pass(place, followed_by(run, k * steps + i * 2));
-      });
-    } else if (prefetches_ && !c_.is_plain() && sources_[c_.columns[0].source()].constant) {
-      prefetch_stream(place, followed_by(run, k * steps), steps);
-    }
+    if (prefetches_) prefetch_columns(place, followed_by(run, k * steps), steps, std::ssize(rows));
     b_.loop(Kind::Unrolled, "k", steps / splits, [&](const Dim& i) {
       for (int64_t split = 0; split < splits; ++split) step(k * steps + i * splits + split, split);
     });
@@ -253,8 +247,28 @@ int64_t ContractionSchedule::count_unrolled_steps(const Place& place, int64_t he
   return std::max({splits, shared, is_tall(height) ? steps_per_trip : 2});
 }
 
-/// Decoding keeps a low tile from running far enough ahead of its loads. With f32 weights it does,
-/// and these hints would only slow it.
+/// For one trip round the innermost loop, which starts at `position`.
+void ContractionSchedule::prefetch_columns(const Place& place, const Index& position, int64_t steps,
+                                           int64_t height) {
+  const bool has_weights = sources_[c_.columns[0].source()].constant;
+  if (height <= 2) {
+    // So low a tile runs far ahead of its loads by itself, unless it decodes.
+    if (has_weights && !c_.is_plain()) prefetch_stream(place, position, steps);
+    return;
+  }
+  b_.branch(
+      Cond(has_weights && place.weights != Weights::Kept) && has_one_tile_,
+      [&] { prefetch_stream(place, position, steps); },
+      [&] {
+        b_.loop(Kind::Unrolled, "k", ceil_div(steps, 2), [&](const Dim& i) {
+          Index later = position;
+          later.back() = later.back() + i * 2;
+          prefetch_next_pass(place, later);
+        });
+      });
+}
+
+/// For a tile that is the only one to read its weights: it fetches them just ahead of itself.
 void ContractionSchedule::prefetch_stream(const Place& place, const Index& position,
                                           int64_t steps) {
   const int64_t element = size_of(c_.columns[0].dtype());

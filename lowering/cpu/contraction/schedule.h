@@ -101,6 +101,7 @@ class ContractionSchedule {
                   int64_t accumulators, int64_t splits);
   int64_t count_unrolled_steps(const Place& place, int64_t height, int64_t splits,
                                bool is_unguarded) const;
+  void prefetch_columns(const Place& place, const Index& position, int64_t steps, int64_t height);
   void prefetch_stream(const Place& place, const Index& position, int64_t steps);
   void prefetch_next_pass(const Place& place, const Index& position);
 
@@ -164,6 +165,7 @@ class ContractionSchedule {
   Dim panel_;
   Dim first_row_;
   Dim prefetch_stride_;
+  Cond has_one_tile_;
 };
 
 }  // namespace supple::cpu
