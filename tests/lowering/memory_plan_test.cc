@@ -220,5 +220,13 @@ TEST(Pipeline, OnlyPassesThatImproveTheResultCanBeDisabled) {
   }
 }
 
+TEST(OverwriteDeadInputs, KeepsTheHostsMemoryApartFromADevices) {
+  const Function function = model(R"(fn main(x: f32[m, 32]) {
+    flat = reshape(x, shape=[32*m])  none = slice(flat, start=32*m)
+    stacked = loop t in 1 () { yield none }
+    all = less_equal(flat, flat)  y = where(all, stacked, stacked)  return y })");
+  EXPECT_TRUE(runs_right(function, {{{"m", 0}}}));
+}
+
 }  // namespace
 }  // namespace supple::testing

@@ -46,6 +46,7 @@ class OverwritePlanner {
       const Var memory = root_of(input);
       const auto passes = [&](const Var& arg) { return root_of(arg) == memory; };
       if (is_temporary(memory) && is_temporary(output) && lifetimes_.last_use(memory) == step &&
+          is_on_host(memory) == is_on_host(output) &&
           memory.tensor().bytes() == output.tensor().bytes() && is_only_viewed(memory) &&
           is_made_for(output, launch) && std::ranges::count_if(launch.args, passes) == 1 &&
           std::ranges::count(taken, memory) == 0 &&
@@ -67,6 +68,10 @@ class OverwritePlanner {
     const Binding* made = flow_.producer(value);
     const auto* allocation = made != nullptr ? made->op.as<ops::Allocate>() : nullptr;
     return allocation != nullptr && allocation->output < 0;
+  }
+
+  bool is_on_host(const Var& temporary) const {
+    return flow_.producer(temporary)->op.as<ops::Allocate>()->on_host;
   }
 
   /// Whether `launch` first uses `output`, and only allocations and checks come between the two.
