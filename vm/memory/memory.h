@@ -68,7 +68,7 @@ inline std::byte* as_pointer(int64_t address) { return reinterpret_cast<std::byt
 inline int64_t as_address(const void* pointer) { return reinterpret_cast<int64_t>(pointer); }
 
 /// All the memory that one VM's calls work in: the arena's slots, a pool for the heap, and the
-/// outputs. It keeps the first two between calls, so that repeating a call allocates neither.
+/// outputs. It keeps the first two between calls, and large outputs that the caller has let go of.
 ///
 /// A call *needs* the bytes that it asks for, and is refused if they pass the limit. What is *held*
 /// for it is more, since blocks are rounded up and outlast larger calls.
