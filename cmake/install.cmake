@@ -30,7 +30,8 @@ if(SUPPLE_COMPILER)
     frontends/nn/nn.h frontends/onnx/custom.h frontends/onnx/import.h frontends/text_file.h
     ir/block_builder.h ir/interpreter.h ir/ops.h ir/registry.h ir/rewriter.h ir/text.h ir/verifier.h
     lowering/compile.h lowering/plugin.h lowering/schedule_rule.h transforms/dataflow.h
-    transforms/offload.h transforms/outputs.h transforms/schedule.h vm/library.h)
+    transforms/offload.h transforms/outputs.h transforms/schedule.h transforms/state.h
+    vm/library.h)
   file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
   set_target_properties(supple PROPERTIES INSTALL_RPATH $ORIGIN/${to_libraries})
   install(TARGETS supple)

@@ -23,10 +23,10 @@ std::string add_weight(const Tensor& tensor, nn::StateDict& weights) {
   }
 }
 
-Function parse_and_verify(std::string_view text, const text::WeightNamed& weight_named) {
-  Function function = text::parse_with_weights(text, weight_named);
-  verify(function);
-  return function;
+Module parse_and_verify(std::string_view text, const text::WeightNamed& weight_named) {
+  Module module = text::parse_with_weights(text, weight_named);
+  verify(module);
+  return module;
 }
 
 nn::StateDict weights_if_readable(const std::filesystem::path& path) {
@@ -39,23 +39,23 @@ nn::StateDict weights_if_readable(const std::filesystem::path& path) {
 
 }  // namespace
 
-TextAndWeights to_text_and_weights(const Function& function) {
+TextAndWeights to_text_and_weights(const Module& module) {
   TextAndWeights parts;
-  parts.text = text::print_with_weights(function, most_elements_in_text, [&](const Tensor& weight) {
+  parts.text = text::print_with_weights(module, most_elements_in_text, [&](const Tensor& weight) {
     return add_weight(weight, parts.weights);
   });
   return parts;
 }
 
 Function from_text_and_weights(const TextAndWeights& parts) {
-  return parse_and_verify(parts.text, [&](const std::string& name) {
+  return text::only_function(parse_and_verify(parts.text, [&](const std::string& name) {
     if (!parts.weights.contains(name)) fail("there is no weight \"{}\"", name);
     return parts.weights.at(name);
-  });
+  }));
 }
 
-void save_text(const Function& function, const std::filesystem::path& path) {
-  const TextAndWeights parts = to_text_and_weights(function);
+void save_text(const Module& module, const std::filesystem::path& path) {
+  const TextAndWeights parts = to_text_and_weights(module);
   // A pipe or a terminal has no place beside it.
   std::error_code unknown;
   const bool is_file = !exists(path, unknown) || is_regular_file(path, unknown);
@@ -69,7 +69,7 @@ void save_text(const Function& function, const std::filesystem::path& path) {
     nn::write_safetensors(weights_beside(path), parts.weights);
 }
 
-Function load_text(const std::filesystem::path& path) {
+Module load_module(const std::filesystem::path& path) {
   const std::string content = read_file(path);
   std::string_view text = content;
   constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
@@ -93,6 +93,11 @@ Function load_text(const std::filesystem::path& path) {
     refuse_all_but_text(text);
     return parse_and_verify(text, weight_named);
   });
+}
+
+Function load_text(const std::filesystem::path& path) {
+  const Module module = load_module(path);
+  return with_context(path.string(), [&] { return text::only_function(module); });
 }
 
 }  // namespace supple

@@ -180,8 +180,10 @@ class Widening {
     if (op.is<ops::Narrow>() || op == ops::Cast{DType::F32}) return call.args;
 
     const bool has_stages = !definition->result_sources().empty();
+    // A tensor that grows in 16 bits, such as a state, would have to be copied to be widened.
+    const bool extends_wide = op.is<ops::Extend>() && !is_half(call.args[0].tensor().dtype);
     if (!has_stages && !op.is<ops::Scan>() && !op.is<ops::Scatter>() && !op.is<ops::SortRows>() &&
-        !op.is<ops::Extend>()) {
+        !extends_wide) {
       return rewriter.copy({call.original, op, as_declared(call.original.args, call.args)});
     }
     for (Type& type : declared) type = widened(type, false);

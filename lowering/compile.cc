@@ -6,59 +6,30 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstdio>
+#include <deque>
 
-#include "ir/ops/memory.h"
 #include "ir/verifier.h"
 #include "lowering/bytecode/outline.h"
 #include "lowering/driver.h"
+#include "lowering/driver/function_options.h"
+#include "lowering/driver/pass_runner.h"
 #include "lowering/levels.h"
 #include "lowering/llvm/native_code.h"
 #include "lowering/llvm/ptx.h"
 #include "transforms/analysis/input_symbols.h"
-#include "transforms/checking/pass_checker.h"
 #include "transforms/offload/partition.h"
 
 namespace supple {
-
 namespace {
 
-/// Runs steps, and tells `after_pass` of each and of what `current` then is.
-auto step_timer(const CompileOptions& options, const Function& current) {
-  return [&options, &current](const std::string& name, const std::function<void()>& step) {
-    using Clock = std::chrono::steady_clock;
-    const Clock::time_point start = Clock::now();
-    step();
-    const std::chrono::duration<double> seconds = Clock::now() - start;
-    if (options.after_pass) options.after_pass(name, current, seconds.count());
-  };
+/// Runs `step`, and names the function in its errors if the module has several.
+void in_function(const Module& module, size_t function, const std::function<void()>& step) {
+  if (module.functions.size() == 1) return step();
+  with_context(fmt::format("function \"{}\"", module.functions[function].name), step);
 }
 
-/// The passes and the emitter rely on the rules of loop IR, which no builder enforces.
-void verify_kernels(const Function& function) {
-  for_each_binding(*function.body, [](const Binding& binding) {
-    if (const auto* call = binding.op.as<ops::CallKernel>()) verify(*call->kernel);
-  });
-}
-
-/// The passes that would meet them no longer run.
-void refuse_late_options(const Function& function, const CompileOptions& options) {
-  const bool offloads = options.offload && !options.offload->empty();
-  if (level_of(function) > Level::Values &&
-      (!options.ranges.empty() || !options.buckets.sizes.empty() || offloads ||
-       !options.quantize.empty())) {
-    fail(
-        "the function is lowered too far for ranges, buckets, offloading or quantizing\n"
-        "note: give those flags to the command that lowers it");
-  }
-}
-
-/// Runs the options' passes, and then reports their remarks, which it also leaves in `log`.
-Function run_and_report(const Function& function, const CompileOptions& options,
-                        const Target& target, RemarkLog& log) {
-  const PassContext context{options, target, Remarks(log), hints_for(function, options)};
-  Function result = run_passes(function, passes_for(context), context);
+void report_remarks(const RemarkLog& log, const CompileOptions& options) {
   for (const Remark& remark : log.grouped()) {
     if (options.on_remark) options.on_remark(remark);
     if (!remark.is_warning) continue;
@@ -68,20 +39,87 @@ Function run_and_report(const Function& function, const CompileOptions& options,
       std::fputs(fmt::format("warning: {}\n", remark.summary()).c_str(), stderr);
     }
   }
-  return result;
 }
 
-std::vector<vm::NotOffloaded> refusals_in(const RemarkLog& log, const vm::Program& program) {
+struct LoweredModule {
+  Module module;
+  /// The remarks on each function.
+  std::deque<RemarkLog> logs;
+};
+
+/// Runs the options' passes, and then reports their remarks.
+LoweredModule lower_module(const Module& model, const CompileOptions& options,
+                           const Target& target) {
+  verify_signatures(model);
+  const size_t count = model.functions.size();
+  LoweredModule lowered;
+  Module& module = lowered.module;
+  std::deque<CompileOptions> own_options;
+  std::vector<PassContext> contexts;
+  for (size_t i = 0; i < count; ++i) {
+    in_function(model, i, [&] {
+      const Function& function = model.functions[i];
+      const CompileOptions& own = own_options.emplace_back(options_for(function, model, options));
+      RemarkLog& log = lowered.logs.emplace_back(options.on_remark != nullptr);
+      contexts.push_back(
+          {own, target, Remarks(log), hints_for(function, own), count > 1 ? &module : nullptr});
+    });
+  }
+  module = share_weights(with_growing_state(model, contexts[0]));
+
+  std::deque<PassRunner> runners;
+  for (size_t i = 0; i < count; ++i) {
+    in_function(model, i, [&] {
+      runners.emplace_back(module.functions[i], passes_for(contexts[i]), contexts[i]);
+    });
+  }
+  while (!std::ranges::all_of(runners, &PassRunner::is_done)) {
+    std::any memo;
+    for (size_t i = 0; i < count; ++i) {
+      if (!runners[i].is_done())
+        in_function(model, i, [&] { runners[i].run_next(count > 1 ? &memo : nullptr); });
+    }
+    std::ranges::copy(share_weights(module).functions, module.functions.begin());
+  }
+  for (const RemarkLog& log : lowered.logs) report_remarks(log, options);
+  return lowered;
+}
+
+std::vector<vm::NotOffloaded> refusals_in(const RemarkLog& log,
+                                          std::span<const vm::KernelInfo> kernels) {
   std::vector<vm::NotOffloaded> refusals;
   for (const Remark& remark : log.entries()) {
     if (remark.outcome != not_offloaded_outcome) continue;
     const std::string& origin = remark.nodes[0];
-    const bool also_taken = std::ranges::any_of(program.kernels, [&](const vm::KernelInfo& kernel) {
+    const bool also_taken = std::ranges::any_of(kernels, [&](const vm::KernelInfo& kernel) {
       return !kernel.library.empty() && kernel.origin.starts_with(origin);
     });
     refusals.push_back({origin, remark.reason + (also_taken ? " (in some variants or uses)" : "")});
   }
   return refusals;
+}
+
+void describe_sizes(vm::FunctionInfo& function, const CompileOptions& options) {
+  for (const auto& [name, range] : options.ranges)
+    function.ranges.push_back({name, range.low, range.high});
+  for (auto [name, sizes] : options.buckets.sizes) {
+    std::ranges::sort(sizes);
+    function.buckets.push_back({name, std::move(sizes)});
+  }
+  function.pads = options.buckets.pad;
+}
+
+ProofReport prove_all(const Module& lowered) {
+  ProofReport all;
+  for (size_t i = 0; i < lowered.functions.size(); ++i) {
+    in_function(lowered, i, [&] {
+      const ProofReport report = prove(lowered.functions[i]);
+      all.proved += report.proved;
+      all.guarded += report.guarded;
+      all.unknown.insert(all.unknown.end(), report.unknown.begin(), report.unknown.end());
+    });
+  }
+  return all;
 }
 
 }  // namespace
@@ -117,51 +155,36 @@ std::vector<Pass> passes_for(const PassContext& context) {
   return passes;
 }
 
+Module with_growing_state(const Module& module, const PassContext& context) {
+  const std::string pass = "grow-in-place";
+  const auto is_lowered = [](const Function& each) { return level_of(each) > Level::Values; };
+  if (module.state.empty() || std::ranges::count(passes_for(context), pass, &Pass::name) == 0 ||
+      std::ranges::any_of(module.functions, is_lowered)) {
+    return module;
+  }
+  return grow_state(module, context.remarks.for_pass(pass));
+}
+
 Function run_passes(const Function& function, const std::vector<Pass>& passes,
                     const PassContext& context) {
-  const CompileOptions& options = context.options;
-  verify_kernels(function);
-  check_can_go_on(function, context.target);
-  refuse_late_options(function, options);
-  std::optional<PassChecker> checker;
-  if (options.verify_each) {
-    with_context("before the first pass",
-                 [&] { checker.emplace(function, options.ranges, options.buckets); });
-  }
   Function current = function;
-  const auto timed = step_timer(options, current);
-  for (size_t i = 0; i < passes.size(); ++i) {
-    const Pass& pass = passes[i];
-    const std::string named =
-        fmt::format("pass \"{}\" ({} of {})", pass.name, i + 1, passes.size());
-    const std::string blame = named + " breaks the program";
-    timed(pass.name, [&] {
-      const PassContext own{options, context.target, context.remarks.for_pass(pass.name),
-                            context.hints};
-      const auto run = [&] { return pass.run(current, own); };
-      Function next = checker ? with_context(named + " fails", run) : run();
-      with_context(blame, [&] {
-        check_same_signature(current, next);
-        if (next.body != current.body) check_can_go_on(next, context.target);
-      });
-      current = std::move(next);
-    });
-    if (!checker) continue;
-    with_context(blame,
-                 [&] { pass.changes_results ? checker->adopt(current) : checker->check(current); });
-  }
+  for (PassRunner runner(current, passes, context); !runner.is_done();) runner.run_next();
   return current;
 }
 
 Function optimize(const Function& function, const CompileOptions& options) {
-  const Target target = target_for(options);
-  RemarkLog log(options.on_remark != nullptr);
-  return run_and_report(function, options, target, log);
+  return optimize(Module(function), options).functions[0];
 }
 
-vm::Program emit_program(const Function& lowered, const Target& target,
+Module optimize(const Module& module, const CompileOptions& options) {
+  return lower_module(module, options, target_for(options)).module;
+}
+
+vm::Program emit_program(const Module& lowered, const Target& target,
                          const CompileOptions& options) {
-  const auto timed = step_timer(options, lowered);
+  const auto timed = [&](const std::string& name, const std::function<void()>& step) {
+    run_timed(options, name, lowered.functions.back(), step);
+  };
   Bytecode bytecode;
   timed("emit-bytecode", [&] { bytecode = emit_bytecode(lowered, target.has_gpu()); });
   vm::Program& program = bytecode.program;
@@ -175,30 +198,31 @@ vm::Program emit_program(const Function& lowered, const Target& target,
   program.architecture = target.triple.substr(0, target.triple.find('-'));
   program.cpu = target.cpu;
   program.cpu_features = target.features;
-  for (const auto& [name, range] : options.ranges)
-    program.ranges.push_back({name, range.low, range.high});
-  for (auto [name, sizes] : options.buckets.sizes) {
-    std::ranges::sort(sizes);
-    program.buckets.push_back({name, std::move(sizes)});
-  }
-  program.pads = options.buckets.pad;
+  for (size_t i = 0; i < program.functions.size(); ++i)
+    describe_sizes(program.functions[i], options_for(lowered.functions[i], lowered, options));
   program.allows_tf32 = options.tf32;
   return std::move(program);
 }
 
 Executable compile(const Function& function, const CompileOptions& options) {
+  return compile(Module().add("main", function), options);
+}
+
+Executable compile(const Module& module, const CompileOptions& options) {
   const Target target = target_for(options);
-  RemarkLog log(options.on_remark != nullptr);
-  const Function lowered = run_and_report(function, options, target, log);
+  const LoweredModule lowered = lower_module(module, options, target);
   if (options.prove) {
-    step_timer(options, lowered)("prove", [&] {
-      const ProofReport report = prove(lowered);
+    run_timed(options, "prove", lowered.module.functions.back(), [&] {
+      const ProofReport report = prove_all(lowered.module);
       if (options.on_proof) options.on_proof(report);
     });
   }
-  vm::Program program = emit_program(lowered, target, options);
-  program.outline = outline_of(function, lowered);
-  program.not_offloaded = refusals_in(log, program);
+  vm::Program program = emit_program(lowered.module, target, options);
+  for (size_t i = 0; i < program.functions.size(); ++i) {
+    vm::FunctionInfo& function = program.functions[i];
+    function.outline = outline_of(module.functions[i], lowered.module.functions[i]);
+    function.not_offloaded = refusals_in(lowered.logs[i], program.kernels_of(function));
+  }
   return Executable(std::move(program));
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/function.h"
+#include "ir/module.h"
 #include "lowering/pipeline.h"
 #include "transforms/buckets.h"
 #include "transforms/proofs/prove.h"
@@ -56,8 +56,11 @@ struct CompileOptions {
 
 /// Runs the passes, and makes no code.
 Function optimize(const Function& function, const CompileOptions& options = {});
+Module optimize(const Module& module, const CompileOptions& options = {});
 
-/// Compiles `function` once, for all values of its symbols.
+/// Compiles `function` once, for all values of its symbols, under the name "main".
 Executable compile(const Function& function, const CompileOptions& options = {});
+/// An option that names a symbol or an input applies to each function that has it.
+Executable compile(const Module& module, const CompileOptions& options = {});
 
 }  // namespace supple

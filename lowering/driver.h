@@ -15,6 +15,8 @@ SizeHints hints_for(const Function& function, const CompileOptions& options);
 
 /// The passes of the options' pipeline that apply, and are not disabled.
 std::vector<Pass> passes_for(const PassContext& context);
+/// The part of `grow-in-place` that changes signatures, and so comes before all passes.
+Module with_growing_state(const Module& module, const PassContext& context);
 /// It times, checks and reports each, as the options ask.
 Function run_passes(const Function& function, const std::vector<Pass>& passes,
                     const PassContext& context);
@@ -25,7 +27,7 @@ Function run_passes(const Function& function, const std::vector<Pass>& passes,
 Evaluator make_native_evaluator();
 
 /// The bytecode and native code for what the passes give.
-vm::Program emit_program(const Function& lowered, const Target& target,
+vm::Program emit_program(const Module& lowered, const Target& target,
                          const CompileOptions& options);
 
 }  // namespace supple

@@ -1,4 +1,4 @@
-// Prints a lowered function's bytecode, LLVM IR or assembly, for `supple opt --emit`.
+// Prints a lowered module's bytecode, LLVM IR or assembly, for `supple opt --emit`.
 
 #include "lowering/list_code.h"
 
@@ -27,8 +27,8 @@ constexpr auto opcode_names = std::to_array<std::string_view>(
      "extend",       "builtin",      "closure",       "invoke",
      "enter",        "leave",        "device_weight", "allocate_host",
      "to_host",      "to_device",    "launch_device", "begin_graph",
-     "end_graph",    "call_library", "thread_memory"});
-static_assert(opcode_names.size() == static_cast<size_t>(vm::Opcode::ThreadMemory) + 1);
+     "end_graph",    "call_library", "thread_memory", "extend_last"});
+static_assert(opcode_names.size() == static_cast<size_t>(vm::Opcode::ExtendLast) + 1);
 
 std::string operand_text(const vm::Program& program, char kind, int32_t operand) {
   switch (kind) {
@@ -44,8 +44,8 @@ std::string operand_text(const vm::Program& program, char kind, int32_t operand)
 }
 
 std::string port_text(const char* role, const vm::Port& port) {
-  std::string line = fmt::format("{} {}: {} in r{}", role, text::name_text(port.name),
-                                 port.type_text(), port.location);
+  std::string line = fmt::format("{}{} {}: {} in r{}", port.state < 0 ? "" : "state ", role,
+                                 text::name_text(port.name), port.type_text(), port.location);
   for (const vm::Axis& axis : port.axes) {
     if (axis.size < 0 && !port.array) line += fmt::format(", {} in r{}", axis.text, axis.location);
   }
@@ -54,11 +54,17 @@ std::string port_text(const char* role, const vm::Port& port) {
 
 }  // namespace
 
-std::string list_bytecode(const Function& lowered, const Target& target) {
+std::string list_bytecode(const Module& lowered, const Target& target) {
   const vm::Program program = emit_bytecode(lowered, target.has_gpu()).program;
   std::string listing;
-  for (const vm::Port& port : program.inputs) listing += port_text("input", port);
-  for (const vm::Port& port : program.outputs) listing += port_text("output", port);
+  for (const vm::FunctionInfo& function : program.functions) {
+    if (program.functions.size() > 1) {
+      listing += fmt::format("function {} at @{}\n", text::name_text(function.name),
+                             function.first_instruction);
+    }
+    for (const vm::Port& port : function.params) listing += port_text("input", port);
+    for (const vm::Port& port : function.results) listing += port_text("output", port);
+  }
   listing += "registers start at 0, but for these:\n";
   std::vector<int64_t> constants = program.registers;
   for (const auto& [opcode, operands] : program.code) {
@@ -81,7 +87,7 @@ std::string list_bytecode(const Function& lowered, const Target& target) {
   return listing;
 }
 
-std::string list_kernels(const Function& lowered, const Target& target, Listing listing) {
+std::string list_kernels(const Module& lowered, const Target& target, Listing listing) {
   const Bytecode bytecode = emit_bytecode(lowered, target.has_gpu());
   return target.has_gpu() ? list_ptx(bytecode.entries, target.gpu_architecture, listing)
                           : list_native_code(bytecode.kernels, target, listing);

@@ -334,8 +334,7 @@ Exprs pack(BlockBuilder& b, Rearranger& rearranger, const ops::Compute& compute,
 
 }  // namespace
 
-Function pack_weights(const Function& function, const Target& target) {
-  Rearranger rearranger;
+Function pack_weights(const Function& function, const Target& target, Rearranger& rearranger) {
   const Function packed = rewrite<ops::Compute>(
       function, [&](BlockBuilder& b, const ops::Compute& compute, Vars args) -> Replacement {
         const Exprs values = pack(b, rearranger, compute, target, args);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/function.h"
+#include "ir/module.h"
 #include "support/target.h"
 #include "transforms/remarks.h"
 #include "transforms/size_hints.h"
@@ -15,8 +15,9 @@ Function narrow_products(const Function& function, const Target& target, const R
 Function fold_scales(const Function& function);
 /// For a CPU, makes contractions read narrow operands in the words that its instructions take.
 Function form_words(const Function& function, const Target& target);
-/// Drops each table whose lookups can read the packed weights of a GEMM instead.
-Function share_tables(const Function& function);
+/// Drops each table whose lookups can read the packed weights of a GEMM instead, in any of
+/// the module's functions.
+Function share_tables(const Function& function, const Module& module);
 /// Stores large constants in 16, 4 or 2 bits where that is exact.
 Function narrow_weights(const Function& function, const Target& target);
 
@@ -25,9 +26,10 @@ Function narrow_weights(const Function& function, const Target& target);
 /// transform back, which takes over the epilogue.
 Function use_winograd(const Function& function, const SizeHints& hints, const Remarks& remarks);
 
+class Rearranger;
 /// Rearranges what each fused Compute reads into the order in which its schedule reads it.
 /// Constants are rearranged now; anything else, by a Compute of its own.
-Function pack_weights(const Function& function, const Target& target);
+Function pack_weights(const Function& function, const Target& target, Rearranger& rearranger);
 
 /// For a CPU, joins Computes that are best run on one tile at a time into a Staged: attention, and
 /// thin layers on large images.

@@ -1,12 +1,13 @@
 #pragma once
 
+#include <any>
 #include <concepts>
 #include <functional>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "ir/function.h"
+#include "ir/module.h"
 #include "support/target.h"
 #include "transforms/remarks.h"
 #include "transforms/size_hints.h"
@@ -23,6 +24,10 @@ struct PassContext {
   Remarks remarks;
   /// Guesses at the symbols, for decisions that bear only on speed.
   SizeHints hints;
+  /// If there are several functions: all of them. They take each pass in turn before the next.
+  const Module* module = nullptr;
+  /// And what the pass keeps from one of them to the next.
+  std::any* memo = nullptr;
 };
 
 /// A step from one function to another with the same signature and results.

@@ -7,6 +7,7 @@
 #include "ir/precision.h"
 #include "lowering/backends/registry.h"
 #include "lowering/driver.h"
+#include "lowering/kernels/rearranger.h"
 #include "lowering/levels.h"
 #include "lowering/passes.h"
 #include "lowering/tuning/variants.h"
@@ -130,6 +131,17 @@ Pass quantize() {
   return pass;
 }
 
+Function pack_for_module(const Function& f, Context c) {
+  std::any own;
+  std::any& memo = c.memo != nullptr ? *c.memo : own;
+  if (memo.type() != typeid(Rearranger)) memo = Rearranger();
+  return pack_weights(f, c.target, std::any_cast<Rearranger&>(memo));
+}
+
+Function share_tables_of_module(const Function& f, Context c) {
+  return share_tables(f, c.module != nullptr ? *c.module : Module(f));
+}
+
 Function place(const Function& f) { return eliminate_dead_code(place_on_devices(f)); }
 
 Function schedule(const Function& f, Context c) {
@@ -167,7 +179,8 @@ std::vector<Pass> standard_passes() {
           only_if(may_skip_padding, {"skip-padding", skip_masked_padding,
                                      "CPU: runs the rows of a masked batch at their own lengths"}),
           {"hoist-slices", hoist_slices, "Computes only the part of a tensor that is read"},
-          {"grow-in-place", grow_in_place, "Extends a carried concatenation without copying it"},
+          {"grow-in-place", grow_in_place,
+           "Extends a state or a carried tensor without copying it"},
           required({"add-buckets", add_given_buckets, "Adds a variant for each of the --buckets"}),
           fold,
           merge,
@@ -194,11 +207,12 @@ std::vector<Pass> standard_passes() {
           {"fold-scales", fold_scales, "Shortens the requantization after an integer GEMM"},
           only_if(is_for_cpu, {"form-words", in_context(form_words),
                                "CPU: groups narrow operands as its instructions take them"}),
-          {"pack-weights", in_context(pack_weights), "Orders weights as their kernels read them"},
+          {"pack-weights", pack_for_module, "Orders weights as their kernels read them"},
           hoist,
           prune,
           merge,
-          {"share-tables", share_tables, "Looks tied embeddings up in the packed weights"},
+          {"share-tables", share_tables_of_module,
+           "Looks tied embeddings up in the packed weights"},
           {"narrow-weights", in_context(narrow_weights),
            "Stores constants in fewer bits where that is exact"},
           only_if(is_for_cpu, {"fuse-stages", fuse_stages_for_target,

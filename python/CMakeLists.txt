@@ -25,7 +25,8 @@ function(supple_python_module target part)
 endfunction()
 
 supple_python_module(supple_python_runtime runtime supple_runtime)
-target_sources(supple_python_runtime PRIVATE device_arrays.cc executable.cc)
+target_sources(supple_python_runtime PRIVATE
+  arguments.cc device_arrays.cc executable.cc machine.cc state.cc)
 target_compile_options(supple_python_runtime PRIVATE $<$<CONFIG:Release>:-O2>)
 supple_python_module(supple_python_compiler compiler supple_model_file)
 add_custom_target(supple_python DEPENDS supple_python_runtime supple_python_compiler)

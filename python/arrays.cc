@@ -149,11 +149,14 @@ Tensor view_as_output(nb::handle value, const std::string& name) {
   return view_as_tensor(value, "output", name);
 }
 
+void check_numpy_has(DType dtype, const std::string& output_name) {
+  if (!numpy_type_of(dtype))
+    fail("output \"{}\" is {}, for which NumPy needs the ml_dtypes package", output_name, dtype);
+}
+
 nb::object view_as_array(const Tensor& tensor, const std::string& output_name) {
   const std::optional<int> numpy_type = numpy_type_of(tensor.dtype());
-  if (!numpy_type) {
-    fail("output \"{}\" is {}, for which NumPy needs the ml_dtypes package", output_name, tensor);
-  }
+  if (!numpy_type) check_numpy_has(tensor.dtype(), output_name);
   nb::object array = checked(PyArray_SimpleNewFromData(
       static_cast<int>(tensor.rank()), tensor.shape().data(), *numpy_type, tensor.data()));
   using Owner = std::shared_ptr<void>;

@@ -26,6 +26,9 @@ Tensor view_as_tensor(nanobind::handle array, std::string_view role, const std::
 /// Refers to the elements of `value`. Throws Error unless it is a dense array that may be written.
 Tensor view_as_output(nanobind::handle value, const std::string& name);
 
+/// Throws Error if `view_as_array` would for that type.
+void check_numpy_has(DType dtype, const std::string& output_name);
+
 /// A writable array that shares the elements of `tensor`, and keeps them alive.
 nanobind::object view_as_array(const Tensor& tensor, const std::string& output_name);
 

@@ -16,7 +16,6 @@
 #include "python/interrupts.h"
 #include "python/module.h"
 #include "tools/model_file.h"
-#include "transforms/outputs.h"
 
 namespace nb = nanobind;
 
@@ -30,8 +29,7 @@ using Bound = std::optional<int64_t>;
 struct Job {
   ImportOptions import;
   CompileOptions options;
-  std::vector<std::string> outputs;
-  bool zero_masked = false;
+  tools::SignatureOptions signature;
   std::optional<fs::path> shape_log;
   int64_t bucket_count = tools::default_bucket_count;
   std::optional<fs::path> hint_log;
@@ -41,7 +39,7 @@ struct Job {
   std::vector<std::string> remarks;
   std::optional<ProofReport> proof;
 
-  Executable run(const std::function<Function()>& read) {
+  Executable run(const std::vector<tools::ModelSource>& sources) {
     // Python's threads may run meanwhile, but the compiler makes no promise about two at once.
     static Turns compiling;
     const Turns::Held turn(compiling, "the compiler");
@@ -50,8 +48,7 @@ struct Job {
     options.warn = [this](const std::string& message) { performance_warnings.push_back(message); };
     if (explains)
       options.on_remark = [this](const Remark& remark) { remarks.push_back(remark.to_string()); };
-    const Function model =
-        select_outputs(zero_masked ? zero_masked_outputs(read(), import.warn) : read(), outputs);
+    const Module model = tools::read_models(sources, import, signature);
     if (hint_log) tools::add_hints_from(*hint_log, model, options.ranges, options.size_hints);
     if (shape_log)
       tools::choose_buckets_from(*shape_log, bucket_count, model, options.ranges, options.buckets);
@@ -165,8 +162,11 @@ void define_job(nb::module_& module) {
           nb::arg().none(), nb::arg())
       .def("add_tuning",
            [](Job& job, const fs::path& file) { job.options.tuning.push_back(file.string()); })
-      .def_rw("outputs", &Job::outputs)
-      .def_rw("zero_masked", &Job::zero_masked)
+      .def("set_signature",
+           [](Job& job, std::map<std::string, std::string> state, std::vector<std::string> outputs,
+              bool zero_masked) {
+             job.signature = {std::move(state), std::move(outputs), zero_masked};
+           })
       .def_rw("shape_log", &Job::shape_log)
       .def_rw("bucket_count", &Job::bucket_count)
       .def_rw("hint_log", &Job::hint_log)
@@ -175,18 +175,19 @@ void define_job(nb::module_& module) {
       .def_prop_ro("performance_warnings",
                    [](const Job& job) { return to_strs(job.performance_warnings); })
       .def_prop_ro("warnings", [](const Job& job) { return to_strs(job.warnings); })
-      .def("compile", [](Job& job, nb::handle model) {
-        std::function<Function()> read;
-        if (nb::isinstance<nb::bytes>(model)) {
-          const auto content = nb::borrow<nb::bytes>(model);
-          const std::string_view bytes(content.c_str(), content.size());
-          read = [&job, bytes] { return import_onnx_bytes(bytes, job.import); };
-        } else {
-          read = [&job, path = nb::cast<fs::path>(model)] {
-            return tools::read_model(path, job.import);
-          };
+      .def("compile", [](Job& job, const nb::dict& models) {
+        std::vector<tools::ModelSource> sources;
+        for (const auto [name, model] : models) {
+          tools::ModelSource& source = sources.emplace_back();
+          source.function = nb::cast<std::string>(name);
+          if (nb::isinstance<nb::bytes>(model)) {
+            const auto content = nb::borrow<nb::bytes>(model);
+            source.bytes = {content.c_str(), content.size()};
+          } else {
+            source.path = nb::cast<fs::path>(model);
+          }
         }
-        Compiled compiled{job.run(read)};
+        Compiled compiled{job.run(sources)};
         if (job.proof) compiled.proof = nb::cast(*job.proof, nb::rv_policy::copy);
         return compiled;
       });

@@ -21,22 +21,54 @@ namespace fs = std::filesystem;
 
 std::string describe(const vm::Port& port) { return port.name + ": " + port.type_text(); }
 
-nb::str describe_signature(const Compiled& compiled) {
-  auto list = [](const std::vector<vm::Port>& ports) {
-    std::string text;
-    for (const vm::Port& port : ports) text += (text.empty() ? "" : ", ") + describe(port);
-    return text;
-  };
+std::vector<vm::Port> copy_of(std::span<const vm::Port> ports) {
+  return {ports.begin(), ports.end()};
+}
+
+nb::str describe_functions(const Compiled& compiled) {
   const vm::Program& program = compiled.executable.program();
-  return to_str(
-      fmt::format("<supple.Executable ({}) -> ({})>", list(program.inputs), list(program.outputs)));
+  std::string text;
+  for (const vm::FunctionInfo& function : program.functions) {
+    if (!text.empty()) text += "; ";
+    text += (program.functions.size() > 1 ? function.name : "") + describe_signature(function);
+  }
+  if (!program.state.empty())
+    text += fmt::format(", with {} state tensor{}", program.state.size(),
+                        program.state.size() == 1 ? "" : "s");
+  return to_str(fmt::format("<supple.Executable {}>", text));
 }
 
 nb::dict buckets_of(const Compiled& compiled) {
   nb::dict buckets;
-  for (const auto& [name, sizes] : compiled.executable.program().buckets)
-    buckets[to_str(name)] = sizes;
+  for (const vm::FunctionInfo& function : compiled.executable.program().functions) {
+    for (const auto& [name, sizes] : function.buckets) buckets[to_str(name)] = sizes;
+  }
   return buckets;
+}
+
+/// What a caller sees of a function.
+struct PublicSignature {
+  std::vector<vm::Port> inputs;
+  std::vector<vm::Port> outputs;
+  std::string text;
+};
+
+PublicSignature signature_of(const vm::FunctionInfo& function) {
+  return {copy_of(function.inputs()), copy_of(function.outputs()), describe_signature(function)};
+}
+
+nb::dict functions_of(const Compiled& compiled) {
+  nb::dict functions;
+  for (const vm::FunctionInfo& function : compiled.executable.program().functions)
+    functions[to_str(function.name)] = signature_of(function);
+  return functions;
+}
+
+std::vector<vm::Port> state_of(const Compiled& compiled) {
+  std::vector<vm::Port> ports;
+  for (const vm::StateInfo& tensor : compiled.executable.program().state)
+    ports.push_back(tensor.port);
+  return ports;
 }
 
 std::string numpy_name(const vm::Port& port) {
@@ -101,21 +133,53 @@ void define_port(nb::module_& module) {
            [](const vm::Port& port) { return to_str("<supple.Port " + describe(port) + ">"); });
 }
 
+void define_signature(nb::module_& module) {
+  nb::class_<PublicSignature>(module, "Signature",
+                              "The inputs and outputs of one function, without its state.")
+      .def_ro("inputs", &PublicSignature::inputs, nb::rv_policy::copy,
+              "The inputs, in the model's order.")
+      .def_ro("outputs", &PublicSignature::outputs, nb::rv_policy::copy,
+              "The outputs, in the model's order.")
+      .def("__repr__", [](const PublicSignature& signature) {
+        return to_str("<supple.Signature " + signature.text + ">");
+      });
+}
+
 }  // namespace
+
+std::string describe_signature(const vm::FunctionInfo& function) {
+  auto list = [](std::span<const vm::Port> ports) {
+    std::string text;
+    for (const vm::Port& port : ports) text += (text.empty() ? "" : ", ") + describe(port);
+    return text;
+  };
+  return fmt::format("({}) -> ({})", list(function.inputs()), list(function.outputs()));
+}
 
 void define_executable(nb::module_& module) {
   define_port(module);
+  define_signature(module);
   nb::class_<Compiled>(module, "Executable", doc::executable)
       .def(
           "save",
           [](const Compiled& compiled, const fs::path& path) { compiled.executable.save(path); },
           "path"_a, nb::call_guard<WithoutGil>(), doc::save)
       .def_prop_ro(
-          "inputs", [](const Compiled& compiled) { return compiled.executable.program().inputs; },
-          nb::rv_policy::move, "The inputs, in the model's order.")
+          "inputs",
+          [](const Compiled& compiled) {
+            return copy_of(compiled.executable.program().function().inputs());
+          },
+          nb::rv_policy::move,
+          "The inputs of `main`, or of the only function, in the model's order.")
       .def_prop_ro(
-          "outputs", [](const Compiled& compiled) { return compiled.executable.program().outputs; },
-          nb::rv_policy::move, "The outputs, in the model's order.")
+          "outputs",
+          [](const Compiled& compiled) {
+            return copy_of(compiled.executable.program().function().outputs());
+          },
+          nb::rv_policy::move, "The outputs of that function, in the model's order.")
+      .def_prop_ro("functions", functions_of, "The `Signature` of each function, by its name.")
+      .def_prop_ro("state", state_of, nb::rv_policy::move,
+                   "The tensors of a `State`, each as the input that it feeds.")
       .def_prop_ro("buckets", buckets_of,
                    "For each symbol with buckets, the sizes that have a specialized variant.")
       .def_ro("proof", &Compiled::proof,
@@ -123,7 +187,7 @@ void define_executable(nb::module_& module) {
               "the file.")
       .def("__getstate__", to_bytes)
       .def("__setstate__", from_bytes)
-      .def("__repr__", describe_signature);
+      .def("__repr__", describe_functions);
   module.def("load", load, "path"_a, nb::kw_only(), "mmap"_a = false, doc::load);
 }
 

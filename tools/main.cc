@@ -139,7 +139,15 @@ void add_target_options(CLI::App& app, CompileCommand& command) {
 }
 
 CLI::Option* add_model(CLI::App& app, CompileCommand& command) {
-  return app.add_option("MODEL", command.model, "An ONNX file, or text IR (.sir)")->required();
+  return app
+      .add_option("MODEL", command.models,
+                  "An ONNX file or text IR (.sir), or FUNCTION=FILE for each of several")
+      ->required();
+}
+
+void add_function(CLI::App& app, CompileCommand& command) {
+  app.add_option("--function", command.function, "Which of several functions to use")
+      ->type_name("NAME");
 }
 
 /// Options are handled in the order in which they were added, so this goes before those that may
@@ -168,11 +176,14 @@ void add_model_options(CLI::App& app, CompileCommand& command, const std::string
   app.add_flag("--trust-shape", command.trust_shapes,
                "Change a fixed size even where a constant seems to hold the old one")
       ->needs("--shape");
-  app.add_option("--output", command.wanted_outputs,
+  add_map(app, "--state", "INPUT=OUTPUT",
+          "Keep an input as state that an output feeds, as in 'past.*=present.*'",
+          command.signature.state, [](const std::string& output) { return std::optional(output); });
+  app.add_option("--output", command.signature.outputs,
                  "Compute only this output, or a part such as 'logits[:, -1]'; may be repeated")
       ->type_name("NAME")
       ->allow_extra_args(false);
-  app.add_flag("--zero-masked", command.zero_masked,
+  app.add_flag("--zero-masked", command.signature.zero_masked,
                "Give zeros at the positions that the model's mask hides, and skip their work");
   if (!dim_help.empty()) add_ranges(app, dim_help, command.ranges);
   add_buckets_options(app, command);
@@ -211,7 +222,8 @@ void add_compile(CLI::App& parent, CompileCommand& command) {
   app.footer(
       "Examples:\n"
       "  supple compile model.onnx -o model.supple\n"
-      "  supple compile model.onnx -o model.supple --shape image=batch,3,h,w --cpu x86-64-v3");
+      "  supple compile model.onnx -o model.supple --shape image=batch,3,h,w --cpu x86-64-v3\n"
+      "  supple compile encode=a.onnx decode=b.onnx -o model.supple --state 'past.*=present.*'");
   add_model(app, command);
   app.add_option("-o", command.output, "The executable to write")
       ->type_name("OUT.supple")
@@ -276,8 +288,11 @@ void add_sizes_and_device(CLI::App& app, CallOptions& options, const std::string
 /// The file is an executable, or a model that is compiled first.
 void add_file(CLI::App& app, CompileCommand& command, const std::string& dim_help) {
   const CLI::Option* file =
-      app.add_option("FILE", command.model, "A compiled model, or one to compile (.onnx, .sir)")
-          ->required();
+      app.add_option("FILE", command.models, "A compiled model, or one to compile (.onnx, .sir)")
+          ->required()
+          ->expected(1)
+          ->allow_extra_args(false);
+  add_function(app, command);
   const size_t before = app.get_options().size();
   add_model_options(app, command, dim_help);
   add_tuning(app, command);
@@ -286,7 +301,7 @@ void add_file(CLI::App& app, CompileCommand& command, const std::string& dim_hel
     // A plugin may also bring a library that a compiled model calls.
     if (option->check_name("--plugin")) continue;
     option->group("For a model that is not compiled yet")->check([file](const std::string&) {
-      return file->empty() || is_model_name(file->as<std::string>())
+      return file->empty() || is_model_name(file->results()[0])
                  ? ""
                  : "it applies only to an .onnx or .sir file";
     });
@@ -351,6 +366,7 @@ void add_verify(CLI::App& parent, VerifyCommand& command) {
                   "Compare the compiled model with the interpreter, at random shapes", command);
   app.footer("Example:\n  supple verify model.onnx --dim seq=1..100 --size batch=2");
   add_model(app, command.call.model);
+  add_function(app, command.call.model);
   app.add_option("--trials", command.trials, "How many sets of inputs to try")
       ->capture_default_str()
       ->check(CLI::Range(1, 1000000));
@@ -372,6 +388,7 @@ void add_tune(CLI::App& parent, TuneCommand& command) {
       parent, "tune", "Measure the choices of a model's schedules, for compile --tuning", command);
   app.footer("Example:\n  supple tune model.onnx --dim batch=1..64 --time 60 -o model.tuning");
   add_model(app, command.compile);
+  add_function(app, command.compile);
   app.add_option("-o", command.compile.output, "The records to write, or to go on from")
       ->type_name("FILE")
       ->check(unless_empty)

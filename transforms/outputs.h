@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/function.h"
+#include "ir/module.h"
 
 /// Ways to tell the compiler which results the caller does not read. Apply them before compiling.
 namespace supple {
@@ -13,6 +13,8 @@ namespace supple {
 /// `*` wildcards, and then perhaps an index as NumPy takes it, as in "logits[:, -1]". Throws Error
 /// for one that matches no output, or does not fit it.
 Function select_outputs(const Function& function, const std::vector<std::string>& wanted);
+/// The same for each function that has one of these outputs. Those that feed the state stay.
+Module select_outputs(Module module, const std::vector<std::string>& wanted);
 
 /// The function with zeros in its results at the positions that its mask hides, so that those need
 /// not be computed. If it finds no such positions, it changes nothing, and tells `warn`.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/function.h"
+#include "ir/module.h"
 #include "transforms/remarks.h"
 #include "transforms/size_hints.h"
 
@@ -66,6 +66,14 @@ Function hoist_sequence_products(const Function& function, const Remarks& remark
 /// Where a loop's step keeps its results only for the rows that a mask selects, as in a recurrent
 /// layer with sequence lengths, computes only those rows.
 Function skip_ended_rows(const Function& function, const SizeHints& hints);
+
+// modules/ act on all functions together.
+
+/// Gives each state tensor that is appended to its growing axis, and makes that take amortised time
+/// for what is added alone. It changes the order of that tensor's axes in the signatures.
+Module grow_state(const Module& module, const Remarks& remarks = {});
+/// Makes equal constants of several functions share their memory.
+Module share_weights(Module module);
 
 // masking/
 

@@ -2,12 +2,15 @@
 
 #include <filesystem>
 #include <memory>
+#include <string>
+#include <vector>
 
 namespace supple {
 
 namespace vm {
+class Instance;
 struct Program;
-}
+}  // namespace vm
 
 struct LoadOptions {
   /// Maps the weights from the file instead of reading them, so that processes share one copy.
@@ -24,12 +27,13 @@ class Executable {
   static Executable load(const std::filesystem::path& path, const LoadOptions& options = {});
   void save(const std::filesystem::path& path) const;
 
+  std::vector<std::string> function_names() const;
   const vm::Program& program() const;
 
  private:
-  friend class VM;
-  struct State;
-  std::shared_ptr<State> state_;
+  friend class vm::Instance;
+  struct Shared;
+  std::shared_ptr<Shared> shared_;
 };
 
 }  // namespace supple

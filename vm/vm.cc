@@ -1,10 +1,8 @@
 #include "vm/vm.h"
 
-#include "support/host/fork.h"
 #include "vm/host/cpu_count.h"
-#include "vm/machine/executable_state.h"
 #include "vm/machine/inputs.h"
-#include "vm/machine/machine.h"
+#include "vm/machine/instance.h"
 
 namespace supple {
 namespace {
@@ -19,70 +17,43 @@ int thread_count(int requested) {
 
 }  // namespace
 
-/// A child that was forked while another thread used the machine finds it half changed, so that it
-/// can't even be freed. The child abandons it, and goes on with a new one.
-struct VM::State {
-  State(Executable shared, VMOptions chosen)
-      : executable(std::move(shared)), options(std::move(chosen)), current(new_machine()) {}
-  State(const State&) = delete;
-  State& operator=(const State&) = delete;
-  ~State() {
-    if (!is_torn()) delete current.load();
-  }
+const vm::FunctionInfo& VMFunction::info() const {
+  return function_ != nullptr ? *function_ : instance_->executable.program().function();
+}
 
-  vm::Machine& machine() {
-    if (is_torn()) {
-      vm::Machine* fresh = new_machine();
-      fresh->take_settings_of(*current);
-      current = fresh;
-      in_use_by = 0;
-    }
-    return *current;
-  }
+template <class Run>
+auto VMFunction::call(StateRef state, const Run& run) {
+  vm::StateContents* contents = state.get() != nullptr ? &state.get()->contents() : nullptr;
+  std::optional<vm::StateContents::Claim> claim;
+  if (contents != nullptr) claim.emplace(*contents);
+  return run(instance_->use(), vm::Machine::Callee{info(), contents});
+}
 
-  /// Marks the machine as in use until the end of the expression that calls it.
-  class Use {
-   public:
-    explicit Use(State& state) : state_(state), machine_(state.machine()) {
-      mark(process_generation());
-    }
-    Use(const Use&) = delete;
-    Use& operator=(const Use&) = delete;
-    ~Use() { mark(0); }
+std::vector<Tensor> VMFunction::run(std::span<const Tensor> inputs, StateRef state) {
+  return call(
+      state, [&](const auto& machine, const auto& callee) { return machine->run(callee, inputs); });
+}
 
-    vm::Machine* operator->() const { return &machine_; }
+std::vector<Tensor> VMFunction::run_named(const std::map<std::string, Tensor>& inputs,
+                                          StateRef state) {
+  return run(vm::order_inputs(info().inputs(), inputs), state);
+}
 
-   private:
-    /// A fork sees this thread's stores in program order, as a signal handler would.
-    void mark(uint64_t generation) {
-      std::atomic_signal_fence(std::memory_order_seq_cst);
-      state_.in_use_by.store(generation, std::memory_order_relaxed);
-      std::atomic_signal_fence(std::memory_order_seq_cst);
-    }
+std::vector<Datum> VMFunction::run_data(std::span<const Datum> inputs, StateRef state) {
+  return call(
+      state, [&](const auto& machine, const auto& callee) { return machine->run(callee, inputs); });
+}
 
-    State& state_;
-    vm::Machine& machine_;
-  };
-  Use use() { return Use(*this); }
+void VMFunction::run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                          StateRef state) {
+  call(state, [&](const auto& machine, const auto& callee) {
+    machine->run_into(callee, inputs, outputs);
+  });
+}
 
-  bool is_torn() const {
-    const uint64_t user = in_use_by.load(std::memory_order_relaxed);
-    return user != 0 && user != process_generation();
-  }
-
-  vm::Machine* new_machine() const {
-    return new vm::Machine(executable.program(), executable.state_->kernels(),
-                           executable.state_->on_device(options.device), options);
-  }
-
-  Executable executable;
-  VMOptions options;
-  std::atomic<vm::Machine*> current;  ///< `cancel` reads it from any thread
-  /// The generation of the process in which a thread is using the machine, or 0.
-  std::atomic<uint64_t> in_use_by = 0;
-};
-
-VM::VM(Executable executable, VMOptions options) {
+VM::VM(Executable executable, VMOptions options) : VMFunction(nullptr, nullptr) {
+  if (options.memory_limit < 0)
+    fail("the memory limit must not be negative, but is {}", options.memory_limit);
   options.threads = thread_count(options.threads);
   if (executable.program().device_architecture.empty() &&
       (options.device != 0 || options.stream != nullptr)) {
@@ -90,50 +61,51 @@ VM::VM(Executable executable, VMOptions options) {
         "the model is compiled for the CPU, so it takes no device and no stream\nnote: compile it "
         "with --target cuda");
   }
-  state_ = std::make_unique<State>(std::move(executable), std::move(options));
+  owned_ = std::make_unique<vm::Instance>(std::move(executable), std::move(options));
+  instance_ = owned_.get();
 }
 
 VM::VM(VM&&) noexcept = default;
 VM& VM::operator=(VM&&) noexcept = default;
 VM::~VM() = default;
 
-std::vector<Tensor> VM::run(std::span<const Tensor> inputs) { return state_->use()->run(inputs); }
-
-std::vector<Tensor> VM::run_named(const std::map<std::string, Tensor>& inputs) {
-  return run(vm::order_inputs(executable().program().inputs, inputs));
+VMFunction VM::operator[](std::string_view name) {
+  return {instance_, &executable().program().function(name)};
 }
 
-std::vector<Datum> VM::run_data(std::span<const Datum> inputs) {
-  return state_->use()->run(inputs);
+State VM::new_state(const std::map<std::string, Tensor>& initial) const {
+  if (executable().program().state.empty()) {
+    fail(
+        "the model has no state\nnote: compile it with --state, to pair inputs with the outputs "
+        "that feed them");
+  }
+  return State(std::make_unique<vm::StateContents>(executable(), instance_->device(),
+                                                   instance_->budget, initial));
 }
 
-void VM::run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
-  state_->use()->run_into(inputs, outputs);
-}
+void VM::order_after(void* stream) { instance_->use()->order_after(stream); }
 
-void VM::order_after(void* stream) { state_->use()->order_after(stream); }
+void VM::release_memory() { instance_->use()->release_memory(); }
 
-void VM::release_memory() { state_->use()->release_memory(); }
+MemoryUsage VM::memory_usage() const { return instance_->machine().memory_usage(); }
 
-MemoryUsage VM::memory_usage() const { return state_->machine().memory_usage(); }
-
-void VM::cancel() { state_->current.load()->cancel(); }
+void VM::cancel() { instance_->current.load()->cancel(); }
 
 void VM::set_time_limit(double seconds) {
   if (!(seconds >= 0)) fail("the time limit must not be negative, but is {}", seconds);
-  state_->use()->set_time_limit(seconds);
+  instance_->use()->set_time_limit(seconds);
 }
 
-void VM::set_profiling(bool enabled) { state_->use()->set_profiling(enabled); }
+void VM::set_profiling(bool enabled) { instance_->use()->set_profiling(enabled); }
 
-const std::vector<KernelProfile>& VM::profile() const { return state_->machine().profile(); }
+const std::vector<KernelProfile>& VM::profile() const { return instance_->machine().profile(); }
 
-void VM::set_tracing(bool enabled) { state_->use()->set_tracing(enabled); }
+void VM::set_tracing(bool enabled) { instance_->use()->set_tracing(enabled); }
 
-const std::vector<KernelEvent>& VM::trace() const { return state_->machine().trace(); }
+const std::vector<KernelEvent>& VM::trace() const { return instance_->machine().trace(); }
 
-const Executable& VM::executable() const { return state_->executable; }
+const Executable& VM::executable() const { return instance_->executable; }
 
-int VM::threads() const { return state_->options.threads; }
+int VM::threads() const { return instance_->options.threads; }
 
 }  // namespace supple

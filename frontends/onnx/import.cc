@@ -11,7 +11,27 @@ namespace {
 
 constexpr int64_t newest_known_opset = 29;
 
-Function import_model(onnx::Model model, const ImportOptions& options) {
+void drop_foreign_names(const onnx::Graph& graph, ImportOptions& options) {
+  const auto has = [](const std::vector<onnx::Declaration>& ports, const std::string& name) {
+    return std::ranges::count(ports, name, &onnx::Declaration::name) > 0;
+  };
+  const auto is_foreign = [&](const std::string& name, bool is_other_match) {
+    const bool matches = is_other_match || has(graph.inputs, name);
+    if (matches) options.matched_names->insert(name);
+    return !matches;
+  };
+  std::erase_if(options.shapes, [&](const auto& entry) {
+    return is_foreign(entry.first, has(graph.outputs, entry.first) &&
+                                       std::ranges::any_of(entry.second, onnx::names_a_batch));
+  });
+  std::erase_if(options.constants, [&](const auto& entry) {
+    const auto has_name = [&](const auto& weight) { return weight.first == entry.first; };
+    return is_foreign(entry.first, std::ranges::any_of(graph.initializers, has_name));
+  });
+}
+
+Function import_model(onnx::Model model, ImportOptions options) {
+  if (options.matched_names != nullptr) drop_foreign_names(model.graph, options);
   const onnx::Warn warn = options.warn ? options.warn : [](const std::string&) {};
   onnx::bind_constants(model.graph, options.constants);
   model.graph = onnx::normalize(model);

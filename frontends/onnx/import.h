@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +23,9 @@ struct ImportOptions {
   std::map<std::string, Tensor> constants = {};
   /// Changes a fixed size even where a constant of the model seems to hold the old one.
   bool trust_shapes = false;
+  /// For options that several models share. If this is given, the names in `shapes` and `constants`
+  /// that the model lacks are ignored, and the others are added to it.
+  std::set<std::string>* matched_names = nullptr;
 };
 
 /// Throws an Error that names the node, input or tensor at fault.

@@ -27,5 +27,7 @@ struct ParsedCall {
 };
 /// Reads `name(arguments..., attribute=value...)`, for any operator that has a name.
 ParsedCall parse_call(Scanner& in, const GraphNames& names);
+/// Reads from the word `fn` on. `names` has only kernels and weights.
+Function parse_function(Scanner& in, const GraphNames& names);
 
 }  // namespace supple::text

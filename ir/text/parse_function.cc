@@ -2,27 +2,17 @@
 
 #include "ir/block_builder.h"
 #include "ir/limits.h"
-#include "ir/text.h"
 #include "ir/text/parse_call.h"
 #include "ir/text/syntax.h"
 
-namespace supple {
-namespace text {
+namespace supple::text {
 namespace {
 
 class FunctionParser {
  public:
-  FunctionParser(std::string_view text, const WeightNamed& weight_named)
-      : in_(text), names_{.weight_named = weight_named} {}
+  FunctionParser(Scanner& in, GraphNames names) : in_(in), names_(std::move(names)) {}
 
   Function function() {
-    while (in_.peek() == "kernel") {
-      const size_t start = in_.position();
-      const loops::KernelRef kernel = parse_kernel(in_);
-      if (!names_.kernels.emplace(kernel->name, kernel).second) {
-        in_.fail_at(start, fmt::format("two kernels are called {}", kernel->name));
-      }
-    }
     in_.expect("fn");
     builder_ = BlockBuilder(in_.name("the function's name"));
     in_.list("(", ")", [&] { in_.at(in_.position(), [&] { parameter(); }); });
@@ -31,9 +21,7 @@ class FunctionParser {
       statement();
       if (mismatch_) in_.fail_at(mismatch_->position, mismatch_->message);
     }
-    Function result = in_.at(in_.position(), [&] { return finish(); });
-    in_.expect_end();
-    return result;
+    return in_.at(in_.position(), [&] { return finish(); });
   }
 
  private:
@@ -324,7 +312,7 @@ class FunctionParser {
     return builder_.facts().proves(fits(actual, written) && fits(written, actual));
   }
 
-  Scanner in_;
+  Scanner& in_;
   BlockBuilder builder_;
   GraphNames names_;
   DimParser dims_{in_, [this](const std::string& name) { return names_.size(name); }};
@@ -338,17 +326,8 @@ class FunctionParser {
 
 }  // namespace
 
-Function parse_with_weights(std::string_view text, const WeightNamed& weight_named) {
-  return FunctionParser(text, weight_named).function();
+Function parse_function(Scanner& in, const GraphNames& names) {
+  return FunctionParser(in, names).function();
 }
 
-}  // namespace text
-
-Function parse_function(std::string_view text) {
-  return text::parse_with_weights(text, [](const std::string& name) -> Tensor {
-    fail("the weight \"{}\" is not in the text\nnote: load_text reads the file of weights too",
-         name);
-  });
-}
-
-}  // namespace supple
+}  // namespace supple::text

@@ -10,11 +10,18 @@ namespace supple {
 namespace text {
 namespace {
 
+/// The kernels that a module's functions call. They are printed before those.
+struct KernelTable {
+  std::string text;
+  UniqueNames names;
+  std::unordered_map<const loops::Kernel*, std::string> printed;
+};
+
 /// Numbers are handed out as text is made, so each piece is appended in a statement of its own.
 class FunctionPrinter {
  public:
-  explicit FunctionPrinter(const TextOptions& options, NameWeight name_weight = {})
-      : options_(options), name_weight_(std::move(name_weight)) {}
+  FunctionPrinter(const TextOptions& options, NameWeight name_weight, KernelTable& kernels)
+      : options_(options), name_weight_(std::move(name_weight)), kernels_(kernels) {}
 
   std::string print(const Function& function) {
     const Block& body = *function.body;
@@ -32,7 +39,7 @@ class FunctionPrinter {
         text_ += " as " + name_text(function.result_names[i]);
       }
     }
-    return kernels_text_ + text_ + "\n}\n";
+    return text_ + "\n}\n";
   }
 
  private:
@@ -162,10 +169,10 @@ class FunctionPrinter {
 
   std::string show(const loops::KernelRef& kernel) {
     if (!kernel) return "<none>";
-    std::string& name = kernels_[kernel.get()];
+    std::string& name = kernels_.printed[kernel.get()];
     if (name.empty()) {
-      name = kernel_names_.take(kernel->name);
-      kernels_text_ += kernel_text(*kernel, name) + "\n";
+      name = kernels_.names.take(kernel->name);
+      kernels_.text += kernel_text(*kernel, name) + "\n";
     }
     return name;
   }
@@ -178,22 +185,39 @@ class FunctionPrinter {
   int64_t values_ = 0;
   std::unordered_map<Var, std::string> names_;
   std::unordered_set<std::string> parameter_names_;
-  std::string kernels_text_;
-  UniqueNames kernel_names_;
-  std::unordered_map<const loops::Kernel*, std::string> kernels_;
+  KernelTable& kernels_;
 };
+
+std::string module_text(const Module& module, const TextOptions& options,
+                        const NameWeight& name_weight) {
+  std::string text;
+  for (const auto& [input, output, axis] : module.state) {
+    text += fmt::format("state {} = {}{}\n", name_text(input), name_text(output),
+                        axis < 0 ? "" : fmt::format(" along {}", axis));
+  }
+  KernelTable kernels;
+  for (const Function& function : module.functions) {
+    if (!text.empty()) text += '\n';
+    text += FunctionPrinter(options, name_weight, kernels).print(function);
+  }
+  return kernels.text + text;
+}
 
 }  // namespace
 
-std::string print_with_weights(const Function& function, int64_t most_elements,
+std::string print_with_weights(const Module& module, int64_t most_elements,
                                const NameWeight& name_weight) {
-  return FunctionPrinter({.most_elements = most_elements}, name_weight).print(function);
+  return module_text(module, {.most_elements = most_elements}, name_weight);
 }
 
 }  // namespace text
 
 std::string to_text(const Function& function, const TextOptions& options) {
-  return text::FunctionPrinter(options).print(function);
+  return text::module_text(function, options, {});
+}
+
+std::string to_text(const Module& module, const TextOptions& options) {
+  return text::module_text(module, options, {});
 }
 
 }  // namespace supple

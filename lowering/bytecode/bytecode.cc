@@ -1,4 +1,4 @@
-// Translates a fully lowered function to the VM's bytecode, in one walk over its bindings. Each
+// Translates each fully lowered function to the VM's bytecode, in one walk over its bindings. Each
 // tensor's address and each symbol gets a register, branches and loops become jumps, and a lambda
 // becomes a closure. It collects the weights, and the kernels that LLVM must then compile.
 
@@ -18,6 +18,7 @@
 #include "lowering/bytecode/kernel_formulas.h"
 #include "lowering/bytecode/native_kernels.h"
 #include "lowering/bytecode/releases.h"
+#include "lowering/bytecode/state_ports.h"
 #include "lowering/kernels/thread_memory.h"
 #include "transforms/analysis/costs.h"
 #include "transforms/dataflow.h"
@@ -64,32 +65,50 @@ std::unordered_map<Dim, std::string> origins_by_product(const Block& body) {
   return origins;
 }
 
+/// What the functions of a module add to.
+struct SharedCode {
+  vm::Program program;
+  Assembler assembler{program};
+  gpu::Launcher launcher{assembler, program};
+  NativeKernels kernels;
+  std::unordered_map<Op, int32_t> weights;
+};
+
 class BytecodeEmitter {
  public:
-  BytecodeEmitter(const Function& function, bool has_device)
+  BytecodeEmitter(const Function& function, const Module& module, bool has_device,
+                  SharedCode& shared)
       : has_device_(has_device),
         flow_(*function.body),
-        releases_(*function.body),
-        view_origins_(origins_by_product(*function.body)) {}
+        ports_(function, module.state),
+        releases_(*function.body, ports_.state_params()),
+        view_origins_(origins_by_product(*function.body)),
+        program_(shared.program),
+        a_(shared.assembler),
+        launcher_(shared.launcher),
+        kernels_(shared.kernels),
+        weights_(shared.weights) {}
 
-  Bytecode run(const Function& function) {
+  void run(const Function& function) {
     const Block& body = *function.body;
+    info_ = {function.name, a_.here(), last_index(program_.kernels) + 1};
     bind_fresh(body.binds);
     for (const Var& param : body.params) add_input(param);
-    for (size_t i = 0; i < body.params.size(); ++i) check_input(body.params[i], program_.inputs[i]);
+    for (size_t i = 0; i < body.params.size(); ++i) check_input(body.params[i], info_.params[i]);
     emit(body);
     for (size_t i = 0; i < body.results.size(); ++i) {
       const Var& result = body.results[i];
       const std::string& name = function.result_names[i];
       const Binding* producer = flow_.producer(result);
       a_.blaming({producer != nullptr ? producer->origin : ""}, [&] {
-        program_.outputs.push_back(port(name, result.type(), registers_.at(result),
-                                        [&](const Dim& size) { return a_.value(size); }));
+        info_.results.push_back(port(name, result.type(), registers_.at(result),
+                                     [&](const Dim& size) { return a_.value(size); }));
       });
     }
     a_.emit(Opcode::Return, {});
-    program_.arena = describe_arena(function);
-    return {std::move(program_), kernels_.all(), launcher_.entries()};
+    info_.arena = describe_arena(function);
+    ports_.arrange(info_);
+    program_.functions.push_back(std::move(info_));
   }
 
  private:
@@ -116,7 +135,7 @@ class BytecodeEmitter {
   void add_input(const Var& param) {
     // An array's register holds its length.
     registers_[param] = param.is_tensor() ? a_.fresh() : a_.value(sizes_of(param.type())[0]);
-    program_.inputs.push_back(
+    info_.params.push_back(
         port(param.name(), param.type(), registers_[param],
              [&](const Dim& size) { return size.is_symbol() ? a_.value(size) : a_.fresh(); }));
   }
@@ -279,13 +298,17 @@ class BytecodeEmitter {
                         joined(args, a_.values({range->start, range->count})));
     }
     if (op.is<ops::Extend>()) {
-      return a_.compute(Opcode::Extend,
+      // The VM then counts the other registers that hold it.
+      const bool is_last_use =
+          args[0] != args[1] && std::ranges::count(releases_.after(binding), binding.args[0]) > 0;
+      return a_.compute(is_last_use ? Opcode::ExtendLast : Opcode::Extend,
                         {args[0], bytes_of(binding.args[0]), args[1], bytes_of(binding.args[1])});
     }
     if (const auto* heap = op.as<ops::Allocate>()) {
       if (heap->on_host) return a_.compute(Opcode::AllocateHost, {bytes_of(result)});
       if (heap->output < 0) return a_.compute(Opcode::Allocate, {bytes_of(result)});
-      return a_.compute(Opcode::Output, {bytes_of(result), static_cast<int32_t>(heap->output)});
+      return a_.compute(Opcode::Output,
+                        {bytes_of(result), ports_.position_of_result(heap->output)});
     }
     if (op.is<ops::EmptyArray>()) return a_.compute(Opcode::ArrayEmpty, {});
     fail_unlowered(op);
@@ -430,21 +453,30 @@ class BytecodeEmitter {
 
   bool has_device_;
   Dataflow flow_;
+  StatePorts ports_;
   Releases releases_;
   std::unordered_map<Dim, std::string> view_origins_;
-  vm::Program program_;
-  Assembler a_{program_};
-  gpu::Launcher launcher_{a_, program_};
+  vm::Program& program_;
+  Assembler& a_;
+  gpu::Launcher& launcher_;
+  NativeKernels& kernels_;
+  std::unordered_map<Op, int32_t>& weights_;
+  vm::FunctionInfo info_;
   int loop_depth_ = 0;
-  NativeKernels kernels_;
   std::unordered_map<Var, Register> registers_;
-  std::unordered_map<Op, int32_t> weights_;
 };
 
 }  // namespace
 
-Bytecode emit_bytecode(const Function& function, bool has_device) {
-  return BytecodeEmitter(function, has_device).run(function);
+Bytecode emit_bytecode(const Module& module, bool has_device) {
+  SharedCode shared;
+  for (const Function& function : module.functions) {
+    shared.kernels.begin_function();
+    shared.assembler.separately(
+        [&] { BytecodeEmitter(function, module, has_device, shared).run(function); });
+  }
+  shared.program.state = describe_state(module.state, shared.program.functions);
+  return {std::move(shared.program), shared.kernels.all(), shared.launcher.entries()};
 }
 
 }  // namespace supple

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "ir/function.h"
 #include "ir/kernel.h"
+#include "ir/module.h"
 #include "lowering/bytecode/gpu_launches.h"
 #include "vm/format/program.h"
 
@@ -16,7 +16,7 @@ struct Bytecode {
   std::vector<gpu::Entry> entries;
 };
 
-/// `function` must be lowered all the way: its memory is planned.
-Bytecode emit_bytecode(const Function& function, bool has_device);
+/// `module` must be lowered all the way: its memory is planned.
+Bytecode emit_bytecode(const Module& module, bool has_device);
 
 }  // namespace supple

@@ -21,7 +21,7 @@ bool makes_owner(const Binding& binding) {
 
 }  // namespace
 
-Releases::Releases(const Block& body) {
+Releases::Releases(const Block& body, const Vars& state) : owners_(state.begin(), state.end()) {
   find_owners(body);
   plan(body);
 }

@@ -10,7 +10,8 @@ namespace supple {
 /// When the VM can let go of each value that may own memory on the heap.
 class Releases {
  public:
-  explicit Releases(const Block& body);
+  /// `state` are the parameters that have owners.
+  Releases(const Block& body, const Vars& state);
 
   /// The values of the same block that nothing after this binding uses.
   const Vars& after(const Binding& binding) const { return find(&binding); }

@@ -142,25 +142,31 @@ bool is_only_looked_up(const Var& constant, const Dataflow& flow) {
   });
 }
 
-SubstituteConstants find_packed_tables(const Block& body) {
-  const Dataflow flow(body);
-  Vars tables;
-  Vars weights;
-  for_each_binding(body, [&](const Binding& binding) {
+/// A function's large constants: the tables, or else the weights that may be panels.
+std::vector<std::pair<Var, Tensor>> large_constants(const Function& function, bool tables) {
+  const Dataflow flow(*function.body);
+  std::vector<std::pair<Var, Tensor>> found;
+  for_each_binding(*function.body, [&](const Binding& binding) {
     const auto* constant = binding.op.as<ops::Constant>();
-    if (constant == nullptr || constant->value.rank() < 2 ||
-        constant->value.bytes() < least_narrowed_elements) {
-      return;
+    if (constant != nullptr && constant->value.rank() >= 2 &&
+        constant->value.bytes() >= least_narrowed_elements &&
+        is_only_looked_up(binding.results[0], flow) == tables) {
+      found.emplace_back(binding.results[0], constant->value);
     }
-    const Var& value = binding.results[0];
-    (is_only_looked_up(value, flow) ? tables : weights).push_back(value);
   });
+  return found;
+}
+
+SubstituteConstants find_packed_tables(const Function& function, const Module& module) {
+  const auto tables = large_constants(function, true);
   SubstituteConstants found;
-  for (const Var& table : tables) {
-    for (const Var& panels : weights) {
-      if (auto packed = PackedTable::find(*flow.constant(table), *flow.constant(panels))) {
-        found[table] = {packed->panels(), std::bind_front(&PackedTable::redirect, *packed)};
-        break;
+  if (tables.empty()) return found;
+  for (const Function& packer : module.functions) {
+    for (const auto& [unused, panels] : large_constants(packer, false)) {
+      for (const auto& [table, elements] : tables) {
+        if (found.contains(table)) continue;
+        if (auto packed = PackedTable::find(elements, panels))
+          found[table] = {packed->panels(), std::bind_front(&PackedTable::redirect, *packed)};
       }
     }
   }
@@ -169,8 +175,8 @@ SubstituteConstants find_packed_tables(const Block& body) {
 
 }  // namespace
 
-Function share_tables(const Function& function) {
-  const SubstituteConstants substitutes = find_packed_tables(*function.body);
+Function share_tables(const Function& function, const Module& module) {
+  const SubstituteConstants substitutes = find_packed_tables(function, module);
   if (substitutes.empty()) return function;
   // This leaves the panels defined twice, and a lookup may lie outside the GEMM's block.
   return share_constants(substitute_constants(function, substitutes));

@@ -77,15 +77,15 @@ class Tuner {
 
   /// Also gives the time of each with the usual schedules.
   std::vector<Timing> prepare_cases() {
-    const vm::Program& program = usual_.executable.program();
+    const vm::FunctionInfo& function = usual_.executable.program().function();
     VM vm(usual_.executable, {.threads = options_.threads});
     threads_ = vm.threads();
     std::vector<Timing> timings;
     std::vector<std::string> refusals;
     for (const auto& [sizes, weight] : options_.samples) {
       if (options_.is_interrupted()) break;
-      Case each{sizes, weight, options_.make_inputs(program, sizes)};
-      for (const auto& [name, input, axis] : vm::input_symbols(program.inputs)) {
+      Case each{sizes, weight, options_.make_inputs(function, sizes)};
+      for (const auto& [name, input, axis] : vm::input_symbols(function.params)) {
         if (axis < each.inputs[input].rank()) each.sizes[name] = each.inputs[input].shape()[axis];
       }
       const auto same = std::ranges::find(cases_, each.sizes, &Case::sizes);

@@ -6,6 +6,7 @@
 
 #include "lowering/compile.h"
 #include "lowering/tuning/samples.h"
+#include "vm/format/program.h"
 
 namespace supple::tuning {
 
@@ -13,7 +14,7 @@ struct TuneOptions {
   CompileOptions compile;
   Samples samples;
   /// Inputs of the sample's sizes, as far as it has them, in the program's order.
-  std::function<std::vector<Tensor>(const vm::Program&, const SymbolValues&)> make_inputs;
+  std::function<std::vector<Tensor>(const vm::FunctionInfo&, const SymbolValues&)> make_inputs;
   /// The search goes on from the records that this has, and updates them after each round.
   std::filesystem::path file;
   double seconds = 60;

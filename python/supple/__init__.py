@@ -17,16 +17,19 @@ from numpy.typing import ArrayLike
 
 from supple import _fork
 from supple._pipeline import Pipeline
-from supple._runtime import VM, Error, Executable, Port, load
+from supple._runtime import VM, Error, Executable, Function, Port, Signature, State, load
 from supple._runtime import version as __version__
 
 __all__ = [
     "VM",
     "Error",
     "Executable",
+    "Function",
     "PerformanceWarning",
     "Pipeline",
     "Port",
+    "Signature",
+    "State",
     "__version__",
     "compile",
     "from_torch",
@@ -41,8 +44,9 @@ class PerformanceWarning(UserWarning):
 
 
 def compile(
-    model: str | os.PathLike[str] | bytes,
+    model: str | os.PathLike[str] | bytes | Mapping[str, str | os.PathLike[str] | bytes],
     *,
+    state: Mapping[str, str] | None = None,
     shape: Mapping[str, Sequence[int | str] | str] | None = None,
     trust_shape: bool = False,
     constants: Mapping[str, ArrayLike] | None = None,
@@ -74,7 +78,11 @@ def compile(
     """Compiles a model once, for all values of the symbols (named sizes) in its input shapes.
 
     Args:
-        model: The path of an ONNX or text IR (.sir) file, or the bytes of an ONNX file.
+        model: The path of an ONNX or text IR (.sir) file, or the bytes of an ONNX file. A
+            dict of those makes a module, with a function of each name. An option that names an
+            input, an output or a symbol then applies to each function that has it.
+        state: For each input to keep in a `State`, the output that feeds it, as in
+            `{"past_key_values.*": "present.*"}`. Both leave the signature.
         shape: Replaces the declared shapes of inputs, as in `{"image": ["batch", 3, "h", "w"]}`
             or `{"image": "batch,3,h,w"}`. If a fixed axis gets a name that contains "batch", each
             sample along it is computed independently. Any other change runs the same graph at the
@@ -162,8 +170,7 @@ def compile(
         job.trust_shapes()
     for name, value in (constants or {}).items():
         job.set_constant(name, value)
-    job.outputs = _as_names("output", output)
-    job.zero_masked = bool(zero_masked)
+    job.set_signature(_as_state(state), _as_names("output", output), bool(zero_masked))
     for name, sizes in (dim or {}).items():
         job.set_range(name, _as_range(name, sizes))
     job.set_buckets(
@@ -185,9 +192,12 @@ def compile(
         job.add_tuning(file)
     job.set_passes(cpu or "", bool(prove), _as_names("disable_pass", disable_pass))
     job.set_pipeline(None if pipeline is None else pipeline._native, bool(verify_each))
-    source = bytes(model) if isinstance(model, bytes | bytearray) else os.fsdecode(model)
+    sources = {
+        name: bytes(each) if isinstance(each, bytes | bytearray) else os.fsdecode(each)
+        for name, each in _by_function(model).items()
+    }
     try:
-        return job.compile(source)
+        return job.compile(sources)
     finally:
         for message in job.warnings:
             warnings.warn(message, stacklevel=2)
@@ -274,6 +284,23 @@ def save(executable: Executable, path: str | os.PathLike[str]) -> None:
         Error: The file can't be written.
     """
     executable.save(path)
+
+
+def _by_function(model: Any) -> Mapping[str, Any]:
+    """A single model has the name ""."""
+    if not isinstance(model, Mapping):
+        return {"": model}
+    if not model or not all(isinstance(name, str) and name for name in model):
+        raise Error(f"a module takes one or more models, each under a name, not {list(model)!r}")
+    return model
+
+
+def _as_state(state: object) -> dict[str, str]:
+    if state is None:
+        return {}
+    if isinstance(state, Mapping) and all(isinstance(x, str) for x in (*state, *state.values())):
+        return dict(state)
+    raise Error(f'state takes a dict such as {{"past.*": "present.*"}}, not {state!r}')
 
 
 def _as_libraries(offload: Iterable[str] | str) -> list[str]:

@@ -81,7 +81,7 @@ TEST(CompiledBuckets, AreStaticAndShareTheSignatureAndTheWeights) {
     const Executable executable =
         compile(function, {.buckets = buckets(pad), .after_pass = inspect});
     EXPECT_GE(kernels, 6);
-    EXPECT_EQ(executable.program().outputs[0].type_text(), "f32[m*n, 40]");
+    EXPECT_EQ(executable.program().function().outputs()[0].type_text(), "f32[m*n, 40]");
     EXPECT_EQ(weight_bytes(executable), weight_bytes(plain));
 
     VM vm(executable);
@@ -104,7 +104,7 @@ TEST(CompiledBuckets, ARangeIsCheckedAndLeavesTheSignatureAlone) {
   const Function function = model("fn main(x: f32[n, 3]) { y = exp(x)  return y }");
   for (const bool pad : {false, true}) {
     VM vm(compile(function, {.ranges = {{"n", {1, 4}}}, .buckets = {{{"n", {1, 2, 4}}}, pad}}));
-    EXPECT_EQ(vm.executable().program().outputs[0].type_text(), "f32[n, 3]");
+    EXPECT_EQ(vm.executable().program().function().outputs()[0].type_text(), "f32[n, 3]");
     const Runner run = [&](const Tensors& inputs) { return vm.run(inputs); };
     EXPECT_TRUE(agrees_with_interpreter(function, run, size_grid(function, {1, 2, 3, 4})));
     EXPECT_THAT(error_of([&] { run(random_inputs(function, {{"n", 5}})); }),

@@ -32,7 +32,7 @@ void expect_tight_plan(const std::string& text,
 }
 
 std::vector<std::string> arena_of(const std::string& text) {
-  return compile(model(text)).program().arena.back().choices;
+  return compile(model(text)).program().function().arena.back().choices;
 }
 
 TEST(MemoryPlan, AChainNeedsTwoBuffersHoweverLongItIs) {
@@ -43,7 +43,7 @@ TEST(MemoryPlan, AChainNeedsTwoBuffersHoweverLongItIs) {
   }
   const Function function = b.finish({x});
   const Executable executable = compile(function);
-  EXPECT_THAT(executable.program().arena.back().choices, ElementsAre("256*n"));
+  EXPECT_THAT(executable.program().function().arena.back().choices, ElementsAre("256*n"));
   EXPECT_EQ(count_opcodes(executable, vm::Opcode::Allocate), 0);
   EXPECT_TRUE(runs_right(function, size_grid(function)));
 }

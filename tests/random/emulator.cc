@@ -33,7 +33,7 @@ std::vector<Tensor> run_on_aarch64(const Executable& executable,
   if (std::system(line.c_str()) != 0) internal_error("this failed: {}", line);
   if (exists(folder / "output.error")) throw Error(read_file(folder / "output.error"));
   std::vector<Tensor> outputs;
-  for (size_t i = 0; i < executable.program().outputs.size(); ++i)
+  for (size_t i = 0; i < executable.program().function().outputs().size(); ++i)
     outputs.push_back(read_tensor(folder / fmt::format("output.{}", i)));
   return outputs;
 }

@@ -31,8 +31,7 @@ inline Program program_of(std::vector<Port> inputs, std::vector<Port> outputs,
                           std::vector<Instruction> code) {
   Program program{.architecture = host_architecture(),
                   .cpu = "generic",
-                  .inputs = std::move(inputs),
-                  .outputs = std::move(outputs),
+                  .functions = {{.params = std::move(inputs), .results = std::move(outputs)}},
                   .code = std::move(code)};
   program.code.push_back({Opcode::Return});
   for (Register r = 0; r < end_of_variables; ++r) program.registers.push_back(r);

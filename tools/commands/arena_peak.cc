@@ -102,9 +102,9 @@ void search(const ArenaFormula& formula, const Ranges& whole, ArenaPeak& peak) {
   peak.bytes = peak.reached ? best : open.begin()->first;
 }
 
-Ranges within_declared(const vm::Program& program, Ranges ranges) {
-  for (const auto& [name, range] : ranges) check_symbol(program.inputs, name);
-  for (const auto& [name, low, high] : program.ranges) {
+Ranges within_declared(const vm::FunctionInfo& function, Ranges ranges) {
+  for (const auto& [name, range] : ranges) check_symbol(function.params, name);
+  for (const auto& [name, low, high] : function.ranges) {
     Interval& range = ranges[name];
     const Interval both{std::max(range.low, low), range.high && high ? std::min(range.high, high)
                                                                      : std::max(range.high, high)};
@@ -119,10 +119,10 @@ Ranges within_declared(const vm::Program& program, Ranges ranges) {
 
 }  // namespace
 
-ArenaPeak find_arena_peak(const vm::Program& program, const Ranges& ranges) {
-  ArenaPeak peak{.over = within_declared(program, ranges)};
-  const ArenaFormula formula(program.arena);
-  const std::vector<vm::InputSymbol> inputs = vm::input_symbols(program.inputs);
+ArenaPeak find_arena_peak(const vm::FunctionInfo& function, const Ranges& ranges) {
+  ArenaPeak peak{.over = within_declared(function, ranges)};
+  const ArenaFormula formula(function.arena);
+  const std::vector<vm::InputSymbol> inputs = vm::input_symbols(function.params);
   Ranges box;
   for (const std::string& name : formula.symbols()) {
     if (std::ranges::count(inputs, name, &vm::InputSymbol::name) == 0) {

@@ -9,9 +9,9 @@
 
 namespace supple::tools {
 
-/// How large a program's arena gets over some ranges of its inputs' symbols.
+/// How large a function's arena gets over some ranges of its inputs' symbols.
 struct ArenaPeak {
-  /// The ranges that were asked for, within those that the program declares.
+  /// The ranges that were asked for, within those that the function declares.
   Ranges over;
   /// No call in those ranges needs more. There is no such number if nothing bounds the arena.
   std::optional<int64_t> bytes;
@@ -22,7 +22,7 @@ struct ArenaPeak {
   bool depends_on_data = false;
 };
 
-/// Throws Error for a symbol that no input has, or a range that the program refuses wholly.
-ArenaPeak find_arena_peak(const vm::Program& program, const Ranges& ranges);
+/// Throws Error for a symbol that no input has, or a range that the function refuses wholly.
+ArenaPeak find_arena_peak(const vm::FunctionInfo& function, const Ranges& ranges);
 
 }  // namespace supple::tools

@@ -15,7 +15,9 @@ namespace supple::tools {
 // What each subcommand of `supple` takes, once parsed. Reports go to the standard output.
 
 struct CompileCommand {
-  std::string model;
+  /// Files, or for a model that is not compiled yet also "FUNCTION=FILE".
+  std::vector<std::string> models;
+  std::string function = "main";  ///< for the commands that act on one
   std::string output;
   std::string cpu;
   std::string target = "cpu";
@@ -25,8 +27,7 @@ struct CompileCommand {
   std::string quantize;
   std::map<std::string, std::vector<std::string>> shapes;
   bool trust_shapes = false;
-  std::vector<std::string> wanted_outputs;  ///< empty for all
-  bool zero_masked = false;
+  SignatureOptions signature;
   Ranges ranges;
   Buckets buckets;
   std::string shape_log;  ///< to choose the buckets from
@@ -40,7 +41,7 @@ struct CompileCommand {
   bool time_passes = false;
   bool dump_passes = false;
   bool verify_each = false;
-  bool mmap = false;  ///< where `model` is an executable
+  bool mmap = false;  ///< where the model is an executable
 };
 
 struct OptCommand {
@@ -53,7 +54,7 @@ struct OptCommand {
 
 /// What the commands that run a model share.
 struct CallOptions {
-  /// Its `model` may also be an executable, for `run` and `bench`.
+  /// Its model may also be an executable, for `run` and `bench`.
   CompileCommand model;
   std::map<std::string, int64_t> sizes;  ///< for random inputs
   std::vector<std::string> input_files;  ///< each "NAME=X.npy"
@@ -92,8 +93,10 @@ struct TuneCommand {
 };
 
 struct InspectCommand {
-  CompileCommand model;  ///< which may be an executable; its output gets the page
-  Ranges ranges;         ///< a size is a range of one value
+  /// Which may be an executable. Its output gets the page. Without a function, the text describes
+  /// all, and the other forms the first.
+  CompileCommand model{.function = ""};
+  Ranges ranges;  ///< a size is a range of one value
   bool json = false;
   bool html = false;
 };

@@ -9,7 +9,6 @@
 #include "lowering/tuning/variants.h"
 #include "tools/model_file.h"
 #include "tools/reports/progress.h"
-#include "transforms/outputs.h"
 #include "vm/format/program.h"
 
 namespace supple::tools {
@@ -31,10 +30,19 @@ std::string size_text(double bytes) {
 }
 
 void summarize(const vm::Program& program, const std::string& file, double seconds) {
-  for (const vm::Port& port : program.inputs)
-    fmt::print("input   {}: {}\n", port.name, port.type_text());
-  for (const vm::Port& port : program.outputs)
-    fmt::print("output  {}: {}\n", port.name, port.type_text());
+  const bool is_module = program.functions.size() > 1;
+  for (const vm::FunctionInfo& function : program.functions) {
+    if (is_module) fmt::print("function {}\n", function.name);
+    for (const vm::Port& port : function.inputs())
+      fmt::print("{}input   {}: {}\n", is_module ? "  " : "", port.name, port.type_text());
+    for (const vm::Port& port : function.outputs())
+      fmt::print("{}output  {}: {}\n", is_module ? "  " : "", port.name, port.type_text());
+  }
+  if (!program.state.empty()) {
+    const auto grows = [](const vm::StateInfo& tensor) { return tensor.growing_axis >= 0; };
+    fmt::print("state   {} tensor{}, {} growing in place\n", program.state.size(),
+               program.state.size() == 1 ? "" : "s", std::ranges::count_if(program.state, grows));
+  }
   std::set<std::string> kernels;
   for (const vm::KernelInfo& kernel : program.kernels) kernels.insert(kernel.symbol);
   std::error_code unknown;
@@ -42,6 +50,17 @@ void summarize(const vm::Program& program, const std::string& file, double secon
   fmt::print("wrote {}: {} kernel{}, {}in {:.2f} s\n", file, kernels.size(),
              kernels.size() == 1 ? "" : "s",
              unknown ? "" : size_text(static_cast<double>(bytes)) + ", ", seconds);
+}
+
+/// A path may have '=' too, so a file that exists wins.
+ModelSource source_of(const std::string& argument) {
+  const size_t split = argument.find('=');
+  std::error_code unknown;
+  if (split == 0 || split == std::string::npos || argument.find('/') < split ||
+      std::filesystem::exists(argument, unknown)) {
+    return {"", argument};
+  }
+  return {argument.substr(0, split), argument.substr(split + 1)};
 }
 
 }  // namespace
@@ -53,22 +72,22 @@ void warn(const std::string& message) {
 
 void protect_model(const CompileCommand& command, const std::string& output) {
   std::error_code missing;
-  if (std::filesystem::equivalent(command.model, output, missing)) {
-    fail("writing \"{}\" would replace the model", output);
+  for (const std::string& model : command.models) {
+    if (std::filesystem::equivalent(source_of(model).path, output, missing))
+      fail("writing \"{}\" would replace the model", output);
   }
 }
 
-Function model_of(const CompileCommand& command) {
+Module model_of(const CompileCommand& command) {
   const Progress progress("importing");
-  const Function model =
-      read_model(command.model,
-                 {.shapes = command.shapes, .warn = warn, .trust_shapes = command.trust_shapes});
-  return select_outputs(command.zero_masked ? zero_masked_outputs(model, warn) : model,
-                        command.wanted_outputs);
+  std::vector<ModelSource> sources;
+  for (const std::string& model : command.models) sources.push_back(source_of(model));
+  return read_models(sources,
+                     {.shapes = command.shapes, .warn = warn, .trust_shapes = command.trust_shapes},
+                     command.signature);
 }
 
-CompileOptions options_of(const CompileCommand& command, const Function& function,
-                          std::FILE* reports) {
+CompileOptions options_of(const CompileCommand& command, const Module& model, std::FILE* reports) {
   CompileOptions options;
   options.cpu = command.cpu;
   options.target = command.target;
@@ -79,7 +98,7 @@ CompileOptions options_of(const CompileCommand& command, const Function& functio
   options.ranges = command.ranges;
   options.buckets = command.buckets;
   if (!command.shape_log.empty()) {
-    choose_buckets_from(command.shape_log, command.bucket_count, function, options.ranges,
+    choose_buckets_from(command.shape_log, command.bucket_count, model, options.ranges,
                         options.buckets);
     for (const auto& [name, sizes] : options.buckets.sizes) {
       fmt::print(reports, "chose --buckets {}={}\n", name, fmt::join(sizes, ","));
@@ -87,7 +106,7 @@ CompileOptions options_of(const CompileCommand& command, const Function& functio
   }
   options.size_hints = command.size_hints;
   if (!command.hint_log.empty())
-    add_hints_from(command.hint_log, function, options.ranges, options.size_hints);
+    add_hints_from(command.hint_log, model, options.ranges, options.size_hints);
   options.warn = warn;
   if (command.explain) {
     options.on_remark = [reports](const Remark& remark) {
@@ -115,27 +134,28 @@ CompileOptions options_of(const CompileCommand& command, const Function& functio
   return options;
 }
 
-Executable compile_showing_progress(const Function& function, CompileOptions options) {
+Executable compile_showing_progress(const Module& model, CompileOptions options) {
   Progress progress("compiling");
   options.after_pass = [&, report = options.after_pass](const std::string& pass,
                                                         const Function& result, double seconds) {
     progress.set_activity("compiling, after " + pass);
     if (report) report(pass, result, seconds);
   };
-  return compile(function, options);
+  return compile(model, options);
 }
 
 Executable executable_of(const CompileCommand& command, std::FILE* reports) {
-  if (!is_model_name(command.model)) return Executable::load(command.model, {.mmap = command.mmap});
-  const Function function = model_of(command);
-  return compile_showing_progress(function, options_of(command, function, reports));
+  if (!is_model_name(command.models[0]))
+    return Executable::load(command.models[0], {.mmap = command.mmap});
+  const Module model = model_of(command);
+  return compile_showing_progress(model, options_of(command, model, reports));
 }
 
 void execute(const CompileCommand& command) {
   protect_model(command, command.output);
   const auto start = std::chrono::steady_clock::now();
-  const Function function = model_of(command);
-  const Executable executable = compile_showing_progress(function, options_of(command, function));
+  const Module model = model_of(command);
+  const Executable executable = compile_showing_progress(model, options_of(command, model));
   executable.save(command.output);
   if (!command.tuning.empty()) report_tuned(executable.program());
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;

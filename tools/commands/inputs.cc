@@ -99,9 +99,9 @@ std::map<std::string, Tensor> read_inputs(std::span<const vm::Port> ports,
   return inputs;
 }
 
-void add_random_inputs(const vm::Program& program, std::map<std::string, int64_t> sizes,
+void add_random_inputs(const vm::FunctionInfo& function, std::map<std::string, int64_t> sizes,
                        std::map<std::string, Tensor>& inputs, uint32_t seed) {
-  const std::vector<vm::Port>& ports = program.inputs;
+  const std::vector<vm::Port>& ports = function.params;
   for (const auto& [name, size] : sizes) check_symbol(ports, name);
   for (const vm::Port& port : ports) {
     auto given = inputs.find(port.name);
@@ -110,8 +110,8 @@ void add_random_inputs(const vm::Program& program, std::map<std::string, int64_t
       sizes.emplace(port.axes[i].text, given->second.shape()[i]);
   }
   for (const vm::InputSymbol& symbol : vm::input_symbols(ports)) {
-    const auto range = std::ranges::find(program.ranges, symbol.name, &vm::SizeRange::symbol);
-    const vm::SizeRange allowed = range == program.ranges.end() ? vm::SizeRange() : *range;
+    const auto range = std::ranges::find(function.ranges, symbol.name, &vm::SizeRange::symbol);
+    const vm::SizeRange allowed = range == function.ranges.end() ? vm::SizeRange() : *range;
     sizes.emplace(symbol.name, std::clamp<int64_t>(1, allowed.low.value_or(0),
                                                    allowed.high.value_or(INT64_MAX)));
   }

@@ -17,9 +17,10 @@ std::map<std::string, Tensor> read_inputs(std::span<const vm::Port> ports,
 /// Throws Error unless `name` is a symbol of the inputs.
 void check_symbol(std::span<const vm::Port> ports, const std::string& name);
 
-/// Makes up the inputs that are missing: floats in [-1, 1), and 0 or 1 otherwise. A symbol takes
-/// its size from `sizes`, else from the other inputs, else it is as near to 1 as its range allows.
-void add_random_inputs(const vm::Program& program, std::map<std::string, int64_t> sizes,
+/// Makes up the parameters that are missing: floats in [-1, 1), and 0 or 1 otherwise. A symbol
+/// takes its size from `sizes`, else from the other inputs, else it is as near to 1 as its range
+/// allows.
+void add_random_inputs(const vm::FunctionInfo& function, std::map<std::string, int64_t> sizes,
                        std::map<std::string, Tensor>& inputs, uint32_t seed = 0);
 
 }  // namespace supple::tools

@@ -6,6 +6,7 @@
 #include "tools/commands/arena_peak.h"
 #include "tools/commands/compile.h"
 #include "tools/commands/flag_values.h"
+#include "tools/commands/inputs.h"
 #include "tools/html/page.h"
 #include "tools/json.h"
 #include "vm/executable.h"
@@ -31,13 +32,13 @@ std::string formula_text(const vm::Formula& formula) {
   return formula.choices.empty() ? "0" : formula.choices[0];
 }
 
-std::string arena_text(const vm::Program& program) {
-  return program.arena.empty() ? "0" : formula_text(program.arena.back());
+std::string arena_text(const vm::FunctionInfo& function) {
+  return function.arena.empty() ? "0" : formula_text(function.arena.back());
 }
 
-Ranges declared_ranges(const vm::Program& program) {
+Ranges declared_ranges(const vm::FunctionInfo& function) {
   Ranges ranges;
-  for (const auto& [name, low, high] : program.ranges) ranges[name] = {low, high};
+  for (const auto& [name, low, high] : function.ranges) ranges[name] = {low, high};
   return ranges;
 }
 
@@ -61,7 +62,7 @@ Json peak_as_json(const ArenaPeak& peak) {
           {"depends_on_data", peak.depends_on_data}};
 }
 
-Json ports_as_json(const std::vector<vm::Port>& ports) {
+Json ports_as_json(std::span<const vm::Port> ports) {
   Json list = Json::array();
   for (const vm::Port& port : ports) {
     Json shape = Json::array();
@@ -72,19 +73,32 @@ Json ports_as_json(const std::vector<vm::Port>& ports) {
   return list;
 }
 
-void print_json(const vm::Program& program, const ArenaPeak& peak) {
+Json state_as_json(const vm::Program& program) {
+  Json list = Json::array();
+  for (const vm::StateInfo& tensor : program.state) {
+    Json entry = ports_as_json({&tensor.port, 1})[0];
+    entry["growing_axis"] = tensor.growing_axis < 0 ? Json() : Json(tensor.growing_axis);
+    entry["batch_axis"] = tensor.batch_axis < 0 ? Json() : Json(tensor.batch_axis);
+    list.push_back(entry);
+  }
+  return list;
+}
+
+Json function_as_json(const Executable& executable, const vm::FunctionInfo& function,
+                      const ArenaPeak& peak) {
+  const vm::Program& program = executable.program();
   Json buckets = Json::object();
-  for (const auto& [name, sizes] : program.buckets) buckets[name] = sizes;
+  for (const auto& [name, sizes] : function.buckets) buckets[name] = sizes;
   Json formulas = Json::array();
-  for (const auto& [name, choices] : program.arena) {
+  for (const auto& [name, choices] : function.arena) {
     formulas.push_back({{"name", name}, {"choices", choices}});
   }
   Json not_offloaded = Json::array();
-  for (const auto& [origin, reason] : program.not_offloaded) {
+  for (const auto& [origin, reason] : function.not_offloaded) {
     not_offloaded.push_back({{"origin", origin}, {"reason", reason}});
   }
   Json kernels = Json::array();
-  for (const vm::KernelInfo& kernel : program.kernels) {
+  for (const vm::KernelInfo& kernel : program.kernels_of(function)) {
     kernels.push_back({{"name", kernel.symbol},
                        {"library", kernel.library.empty() ? Json() : Json(kernel.library)},
                        {"schedule", kernel.schedule},
@@ -94,34 +108,53 @@ void print_json(const vm::Program& program, const ArenaPeak& peak) {
                        {"threads", kernel.module < 0 ? Json() : Json(kernel.threads)}});
   }
   const bool has_device = !program.device_architecture.empty();
-  Json report{{"format_version", vm::format_version},
-              {"inputs", ports_as_json(program.inputs)},
-              {"outputs", ports_as_json(program.outputs)},
-              {"ranges", ranges_as_json(declared_ranges(program))},
-              {"buckets", buckets},
-              {"pads", program.pads},
-              {"target", has_device ? "cuda" : "cpu"},
-              {"device_architecture", has_device ? Json(program.device_architecture) : Json()},
-              {"architecture", program.architecture},
-              {"cpu", program.cpu},
-              {"cpu_features", program.cpu_features},
-              {"weight_bytes", weight_bytes(program)},
-              {"code_bytes", program.native_code.size()},
-              {"ptx_bytes", ptx_bytes(program)},
-              {"arena_bytes", arena_text(program)},
-              {"arena_formulas", formulas},
-              {"arena_peak", peak_as_json(peak)},
-              {"operations", or_null(program.outline.cost.operations)},
-              {"bytes", or_null(program.outline.cost.bytes)},
-              {"kernels", kernels},
-              {"not_offloaded", not_offloaded},
-              {"tf32", program.allows_tf32}};
-  fmt::print("{}\n", json_text(report, 2));
+  return {{"format_version", vm::format_version},
+          {"functions", executable.function_names()},
+          {"function", function.name},
+          {"state", state_as_json(program)},
+          {"inputs", ports_as_json(function.inputs())},
+          {"outputs", ports_as_json(function.outputs())},
+          {"ranges", ranges_as_json(declared_ranges(function))},
+          {"buckets", buckets},
+          {"pads", function.pads},
+          {"target", has_device ? "cuda" : "cpu"},
+          {"device_architecture", has_device ? Json(program.device_architecture) : Json()},
+          {"architecture", program.architecture},
+          {"cpu", program.cpu},
+          {"cpu_features", program.cpu_features},
+          {"weight_bytes", weight_bytes(program)},
+          {"code_bytes", program.native_code.size()},
+          {"ptx_bytes", ptx_bytes(program)},
+          {"arena_bytes", arena_text(function)},
+          {"arena_formulas", formulas},
+          {"arena_peak", peak_as_json(peak)},
+          {"operations", or_null(function.outline.cost.operations)},
+          {"bytes", or_null(function.outline.cost.bytes)},
+          {"kernels", kernels},
+          {"not_offloaded", not_offloaded},
+          {"tf32", program.allows_tf32}};
 }
 
-void print_ports(std::string_view heading, const std::vector<vm::Port>& ports) {
+void print_ports(std::string_view heading, std::span<const vm::Port> ports) {
   fmt::print("{}:\n", heading);
   for (const vm::Port& port : ports) fmt::print("  {}: {}\n", port.name, port.type_text());
+}
+
+void print_state(const vm::Program& program, const vm::FunctionInfo& function) {
+  if (function.uses_state()) fmt::print("state:\n");
+  for (int32_t i = 0; i < std::ssize(program.state); ++i) {
+    const vm::StateInfo& tensor = program.state[i];
+    const bool reads = std::ranges::count(function.params, i, &vm::Port::state) > 0;
+    const bool writes = std::ranges::count(function.results, i, &vm::Port::state) > 0;
+    if (!reads && !writes) continue;
+    fmt::print("  {}: {}, {}{}\n", tensor.port.name, tensor.port.type_text(),
+               !writes ? "read"
+               : reads ? "read and written"
+                       : "written",
+               tensor.growing_axis < 0
+                   ? ""
+                   : fmt::format(", grows in place along axis {}", tensor.growing_axis));
+  }
 }
 
 std::string ranges_text(const Ranges& ranges) {
@@ -141,25 +174,29 @@ std::string peak_text(const ArenaPeak& peak) {
   return text + (peak.depends_on_data ? "; it depends on data" : "");
 }
 
-void print_arena(const vm::Program& program, const ArenaPeak& peak) {
-  fmt::print("arena bytes: {}\n", arena_text(program));
-  for (size_t i = 0; i + 1 < program.arena.size(); ++i) {
-    fmt::print("  where {} = {}\n", symbol(program.arena[i].name), formula_text(program.arena[i]));
+void print_arena(const vm::Program& program, const vm::FunctionInfo& function,
+                 const ArenaPeak& peak) {
+  fmt::print("arena bytes: {}\n", arena_text(function));
+  for (size_t i = 0; i + 1 < function.arena.size(); ++i) {
+    fmt::print("  where {} = {}\n", symbol(function.arena[i].name),
+               formula_text(function.arena[i]));
   }
   fmt::print("arena peak{}{}: {}\n", peak.over.empty() ? "" : " for ", ranges_text(peak.over),
              peak_text(peak));
-  const auto uses_heap = [](const vm::Instruction& instruction) {
-    return instruction.opcode == vm::Opcode::Allocate || instruction.opcode == vm::Opcode::Extend;
+  const auto uses_heap = [&](const vm::Instruction& instruction) {
+    const vm::Opcode opcode = instruction.opcode;
+    const bool extends = opcode == vm::Opcode::Extend || opcode == vm::Opcode::ExtendLast;
+    return opcode == vm::Opcode::Allocate || (extends && !function.uses_state());
   };
-  fmt::print("  besides the outputs{}\n",
-             std::ranges::any_of(program.code, uses_heap)
+  fmt::print("  besides the outputs{}{}\n", function.uses_state() ? " and the state" : "",
+             std::ranges::any_of(program.code_of(function), uses_heap)
                  ? ", and temporaries on the heap whose number or size only a run can tell"
                  : "");
 }
 
-void print_offloading(const vm::Program& program) {
+void print_offloading(const vm::Program& program, const vm::FunctionInfo& function) {
   std::map<std::string, int64_t> calls;
-  for (const vm::KernelInfo& kernel : program.kernels) {
+  for (const vm::KernelInfo& kernel : program.kernels_of(function)) {
     if (!kernel.library.empty()) ++calls[kernel.library + " " + kernel.symbol];
   }
   if (!calls.empty()) fmt::print("offloaded{}:\n", program.allows_tf32 ? ", with TF32" : "");
@@ -169,7 +206,7 @@ void print_offloading(const vm::Program& program) {
 
   constexpr size_t most_shown = 4;
   std::map<std::string, std::vector<std::string>> stayed;
-  for (const auto& [origin, reason] : program.not_offloaded) stayed[reason].push_back(origin);
+  for (const auto& [origin, reason] : function.not_offloaded) stayed[reason].push_back(origin);
   if (!stayed.empty()) fmt::print("not offloaded:\n");
   for (const auto& [reason, origins] : stayed) {
     fmt::print("  {}\n", reason);
@@ -185,12 +222,15 @@ std::string place_of(const vm::KernelInfo& kernel) {
   return kernel.module < 0 ? "host" : fmt::format("{} threads", kernel.threads);
 }
 
-void print_text(const vm::Program& program, const ArenaPeak& peak) {
-  print_ports("inputs", program.inputs);
-  print_ports("outputs", program.outputs);
-  if (!program.ranges.empty()) fmt::print("ranges: {}\n", ranges_text(declared_ranges(program)));
-  for (const auto& [name, sizes] : program.buckets) {
-    fmt::print("buckets: {}={}{}\n", name, fmt::join(sizes, ","), program.pads ? " (padded)" : "");
+void print_text(const vm::Program& program, const vm::FunctionInfo& function,
+                const ArenaPeak& peak) {
+  if (program.functions.size() > 1) fmt::print("function {}\n", function.name);
+  print_ports("inputs", function.inputs());
+  print_ports("outputs", function.outputs());
+  print_state(program, function);
+  if (!function.ranges.empty()) fmt::print("ranges: {}\n", ranges_text(declared_ranges(function)));
+  for (const auto& [name, sizes] : function.buckets) {
+    fmt::print("buckets: {}={}{}\n", name, fmt::join(sizes, ","), function.pads ? " (padded)" : "");
   }
   fmt::print("cpu: {} ({}", program.cpu, program.architecture);
   for (const std::string& feature : program.cpu_features) fmt::print(" {}", feature);
@@ -201,15 +241,31 @@ void print_text(const vm::Program& program, const ArenaPeak& peak) {
     fmt::print("device: cuda {}, with {} bytes of PTX in {} modules\n", program.device_architecture,
                ptx_bytes(program), program.device_modules.size());
   }
-  print_arena(program, peak);
-  print_offloading(program);
-  if (const auto& [operations, bytes] = program.outline.cost; !bytes.empty())
+  print_arena(program, function, peak);
+  print_offloading(program, function);
+  if (const auto& [operations, bytes] = function.outline.cost; !bytes.empty())
     fmt::print("operations: {}\nbytes moved: {}\n", operations, bytes);
   fmt::print("kernels:\n");
-  for (const vm::KernelInfo& kernel : program.kernels) {
+  for (const vm::KernelInfo& kernel : program.kernels_of(function)) {
     std::string place;
     if (!program.device_architecture.empty()) place = fmt::format("{:>12}  ", place_of(kernel));
     fmt::print("  {:20} {:24} {}{}\n", kernel.symbol, kernel.schedule, place, kernel.origin);
+  }
+}
+
+/// Each function has only some of the module's symbols.
+void print_each(const vm::Program& program, const Ranges& ranges) {
+  std::vector<vm::Port> params;
+  for (const vm::FunctionInfo& function : program.functions)
+    params.insert(params.end(), function.params.begin(), function.params.end());
+  for (const auto& [name, range] : ranges) check_symbol(params, name);
+  for (const vm::FunctionInfo& function : program.functions) {
+    Ranges own;
+    for (const vm::InputSymbol& symbol : vm::input_symbols(function.params)) {
+      if (ranges.contains(symbol.name)) own[symbol.name] = ranges.at(symbol.name);
+    }
+    if (&function != program.functions.data()) fmt::print("\n");
+    print_text(program, function, find_arena_peak(function, own));
   }
 }
 
@@ -218,11 +274,16 @@ void print_text(const vm::Program& program, const ArenaPeak& peak) {
 void execute(const InspectCommand& command) {
   const Executable executable = executable_of(command.model, stderr);
   const vm::Program& program = executable.program();
-  const ArenaPeak peak = find_arena_peak(program, command.ranges);
-  if (!command.html) return (command.json ? print_json : print_text)(program, peak);
+  const std::string& name = command.model.function;
+  if (name.empty() && !command.json && !command.html) return print_each(program, command.ranges);
+  const vm::FunctionInfo& function = name.empty() ? program.functions[0] : program.function(name);
+  const ArenaPeak peak = find_arena_peak(function, command.ranges);
+  if (command.json)
+    return fmt::print("{}\n", json_text(function_as_json(executable, function, peak), 2));
+  if (!command.html) return print_text(program, function, peak);
 
-  const std::string title = std::filesystem::path(command.model.model).filename().string();
-  const std::string page = html_page(program, title, command.ranges);
+  const std::string title = std::filesystem::path(command.model.models[0]).filename().string();
+  const std::string page = html_page(function, title, command.ranges);
   command.model.output.empty() ? fmt::print("{}", page) : write_file(command.model.output, page);
 }
 

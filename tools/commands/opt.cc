@@ -61,10 +61,10 @@ void warn_of_idle_flags(const OptCommand& command, const PassContext& context) {
   needs(!options.tuning.empty(), "--tuning", "schedule");
 }
 
-std::string text_of(const Function& function, const Target& target, const std::string& form) {
-  if (form == "ir") return to_text_and_weights(function).text;
-  if (form == "bytecode") return list_bytecode(function, target);
-  return list_kernels(function, target, form == "llvm" ? Listing::LlvmIr : Listing::Assembly);
+std::string text_of(const Module& module, const Target& target, const std::string& form) {
+  if (form == "ir") return to_text_and_weights(module).text;
+  if (form == "bytecode") return list_bytecode(module, target);
+  return list_kernels(module, target, form == "llvm" ? Listing::LlvmIr : Listing::Assembly);
 }
 
 }  // namespace
@@ -74,13 +74,13 @@ void execute(const OptCommand& command) {
   const std::string& output = command.compile.output;
   if (command.emit != "ir" || !output.ends_with(".sir")) protect_model(command.compile, output);
   const Pipeline pipeline = pipeline_of(command);
-  const Function model = model_of(command.compile);
+  const Module model = model_of(command.compile);
   CompileOptions options = options_of(command.compile, model, stderr);
   options.pipeline = pipeline;
   const Target target = target_for(options);
   warn_of_idle_flags(command, {options, target, {}});
 
-  const Function result = [&] {
+  const Module result = [&] {
     const Progress progress("running the passes");
     return optimize(model, options);
   }();

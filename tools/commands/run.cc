@@ -23,6 +23,26 @@ VM load_vm(const CallOptions& options) {
   return vm;
 }
 
+/// The chosen function with its inputs, and with a state that starts from those that are its own.
+struct PreparedCall {
+  PreparedCall(VM& vm, const CallOptions& options, bool makes_up_inputs)
+      : info(vm.executable().program().function(options.model.function)), function(vm[info.name]) {
+    std::map<std::string, Tensor> named = read_inputs(info.params, options);
+    if (makes_up_inputs) add_random_inputs(info, options.sizes, named);
+    std::map<std::string, Tensor> initial;
+    for (const vm::Port& port : info.state_params()) initial.insert(named.extract(port.name));
+    inputs = vm::order_inputs(info.inputs(), named);
+    if (info.uses_state()) state = vm.new_state(initial);
+  }
+
+  std::vector<Tensor> run() { return function.run(inputs, state ? StateRef(*state) : StateRef()); }
+
+  const vm::FunctionInfo& info;
+  VMFunction function;
+  std::vector<Tensor> inputs;
+  std::optional<State> state;
+};
+
 bool needs_trace(const CallOptions& options) { return options.profile || !options.trace.empty(); }
 
 void report_kernels(const CallOptions& options, const VM& vm, size_t runs,
@@ -32,16 +52,19 @@ void report_kernels(const CallOptions& options, const VM& vm, size_t runs,
   if (!options.trace.empty()) write_chrome_trace(options.trace, program, trace);
 }
 
-/// The sorted times of calls that fill `seconds`, and of no fewer than `least_calls`.
-std::vector<double> time_calls(VM& vm, const std::vector<Tensor>& inputs, double seconds,
-                               size_t least_calls) {
+/// The sorted times of calls that fill `seconds`, and of no fewer than `least_calls`. Each starts
+/// from the same state.
+std::vector<double> time_calls(PreparedCall& call, double seconds, size_t least_calls) {
   using Clock = std::chrono::steady_clock;
+  const auto since = [](Clock::time_point start) {
+    return std::chrono::duration<double>(Clock::now() - start).count();
+  };
   std::vector<double> times;
-  while (seconds > 0 || times.size() < least_calls) {
-    Clock::time_point start = Clock::now();
-    vm.run(inputs);
-    times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
-    seconds -= times.back();
+  for (const auto first = Clock::now(); since(first) < seconds || times.size() < least_calls;) {
+    const Clock::time_point start = Clock::now();
+    call.run();
+    times.push_back(since(start));
+    if (call.state) call.state->reset();
   }
   std::ranges::sort(times);
   return times;
@@ -52,37 +75,34 @@ std::vector<double> time_calls(VM& vm, const std::vector<Tensor>& inputs, double
 void execute(const RunCommand& command) {
   protect_model(command.call.model, command.output);
   VM vm = load_vm(command.call);
-  const vm::Program& program = vm.executable().program();
-  std::map<std::string, Tensor> inputs = read_inputs(program.inputs, command.call);
-  if (command.random || !command.call.sizes.empty())
-    add_random_inputs(program, command.call.sizes, inputs);
+  PreparedCall call(vm, command.call, command.random || !command.call.sizes.empty());
   vm.set_profiling(command.call.profile);
   vm.set_tracing(needs_trace(command.call));
-  std::vector<Tensor> outputs = vm.run_named(inputs);
+  const std::vector<Tensor> outputs = call.run();
 
   std::vector<NamedTensor> named;
-  named.reserve(outputs.size());
-  for (size_t i = 0; i < outputs.size(); ++i)
-    named.emplace_back(program.outputs[i].name, outputs[i]);
+  for (const vm::Port& port : call.info.results) {
+    const std::vector<vm::StateInfo>& state = vm.executable().program().state;
+    named.emplace_back(port.name, port.state < 0 ? outputs[named.size()]
+                                                 : call.state->read(state[port.state].port.name));
+  }
   write_npz(command.output, named);
   report_kernels(command.call, vm, 1, vm.trace());
 }
 
 void execute(const BenchCommand& command) {
   VM vm = load_vm(command.call);
-  const std::vector<vm::Port>& ports = vm.executable().program().inputs;
-  std::map<std::string, Tensor> named = read_inputs(ports, command.call);
-  add_random_inputs(vm.executable().program(), command.call.sizes, named);
-  std::vector<Tensor> inputs = vm::order_inputs(ports, named);
-  for (size_t i = 0; i < ports.size(); ++i) fmt::print("{}: {}\n", ports[i].name, inputs[i]);
+  PreparedCall call(vm, command.call, true);
+  for (size_t i = 0; i < call.inputs.size(); ++i)
+    fmt::print("{}: {}\n", call.info.params[i].name, call.inputs[i]);
 
-  time_calls(vm, inputs, 0.1, 1);  // to warm up
+  time_calls(call, 0.1, 1);  // to warm up
   vm.set_tracing(true);
-  if (needs_trace(command.call)) vm.run(inputs);
+  if (needs_trace(command.call)) time_calls(call, 0, 1);
   const std::vector<KernelEvent> trace = vm.trace();
   vm.set_tracing(false);
   vm.set_profiling(command.call.profile);
-  std::vector<double> times = time_calls(vm, inputs, 1, 5);
+  std::vector<double> times = time_calls(call, 1, 5);
   const std::string place =
       vm.executable().program().device_architecture.empty()
           ? fmt::format("{} thread{}", vm.threads(), vm.threads() == 1 ? "" : "s")

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "lowering/driver/function_options.h"
 #include "tools/commands/compile.h"
 #include "tools/commands/inputs.h"
 #include "tools/reports/differences.h"
@@ -18,9 +19,9 @@ void refuse_randomness(const Function& model) {
   });
 }
 
-std::string sizes_text(const vm::Program& program, const std::vector<Tensor>& inputs) {
+std::string sizes_text(const vm::FunctionInfo& function, const std::vector<Tensor>& inputs) {
   std::vector<std::string> parts;
-  for (const auto& [name, input, axis] : vm::input_symbols(program.inputs)) {
+  for (const auto& [name, input, axis] : vm::input_symbols(function.params)) {
     if (axis < inputs[input].shape().size())
       parts.push_back(fmt::format("{}={}", name, inputs[input].shape()[axis]));
   }
@@ -28,11 +29,11 @@ std::string sizes_text(const vm::Program& program, const std::vector<Tensor>& in
 }
 
 /// The symbols that neither --size nor a given input fixes.
-std::vector<std::string> free_symbols(const vm::Program& program, const CallOptions& call,
+std::vector<std::string> free_symbols(const vm::FunctionInfo& function, const CallOptions& call,
                                       const std::map<std::string, Tensor>& given) {
   std::vector<std::string> names;
-  for (const vm::InputSymbol& symbol : vm::input_symbols(program.inputs)) {
-    const bool is_given = std::ranges::any_of(program.inputs, [&](const vm::Port& port) {
+  for (const vm::InputSymbol& symbol : vm::input_symbols(function.params)) {
+    const bool is_given = std::ranges::any_of(function.params, [&](const vm::Port& port) {
       return given.contains(port.name) &&
              std::ranges::count(port.axes, symbol.name, &vm::Axis::text) > 0;
     });
@@ -45,41 +46,42 @@ std::vector<std::string> free_symbols(const vm::Program& program, const CallOpti
 
 void execute(const VerifyCommand& command) {
   const CallOptions& call = command.call;
-  const Function model = model_of(call.model);
+  const Module module = model_of(call.model);
+  const Function& model = module[call.model.function];
   refuse_randomness(model);
-  CompileOptions options = options_of(call.model, model);
+  CompileOptions options = options_for(model, module, options_of(call.model, module));
   const VMOptions vm_options{.threads = call.threads, .device = call.device};
   Subject subject(model, options, vm_options, compile_showing_progress);
-  const vm::Program& program = subject.vm.executable().program();
-  vm::check_only_tensors(program);
+  const vm::FunctionInfo& function = subject.vm.executable().program().function();
+  vm::check_only_tensors(function);
 
-  const std::map<std::string, Tensor> given = read_inputs(program.inputs, call);
-  const std::vector<std::string> symbols = free_symbols(program, call, given);
-  const int64_t trials = given.size() == program.inputs.size() ? 1 : command.trials;
+  const std::map<std::string, Tensor> given = read_inputs(function.params, call);
+  const std::vector<std::string> symbols = free_symbols(function, call, given);
+  const int64_t trials = given.size() == function.params.size() ? 1 : command.trials;
   SizeDrawer drawer(options.ranges, options.buckets, command.seed);
   int64_t agreed = 0;
   std::string refusal;
-  std::vector<FloatDistance> distances(program.outputs.size());
+  std::vector<FloatDistance> distances(function.results.size());
   constexpr int64_t most_refusals = 100;
   for (int64_t attempt = 0; agreed < trials && attempt - agreed < most_refusals; ++attempt) {
     SymbolValues sizes = drawer.draw(symbols);
     sizes.insert(call.sizes.begin(), call.sizes.end());
     std::map<std::string, Tensor> named = given;
-    add_random_inputs(program, sizes, named, command.seed + attempt);
-    const std::vector<Tensor> inputs = vm::order_inputs(program.inputs, named);
-    const std::string where = sizes_text(program, inputs);
+    add_random_inputs(function, sizes, named, command.seed + attempt);
+    const std::vector<Tensor> inputs = vm::order_inputs(function.params, named);
+    const std::string where = sizes_text(function, inputs);
 
     const Comparison result = compare(subject, inputs, command.tolerance);
     if (!result.difference.empty()) {
       options.prove = false;
       const auto culprit = find_culprit(model, options, vm_options, inputs, command.tolerance);
-      fail(
-          "at {}, {}{}\nnote: {}", where,
-          result.output ? fmt::format("output \"{}\": ", program.outputs[*result.output].name) : "",
-          result.difference,
-          culprit
-              ? fmt::format("the first to differ is {}: {}", culprit->origin, culprit->difference)
-              : "no node differs when the model is cut off after it");
+      fail("at {}, {}{}\nnote: {}", where,
+           result.output ? fmt::format("output \"{}\": ", function.results[*result.output].name)
+                         : "",
+           result.difference,
+           culprit
+               ? fmt::format("the first to differ is {}: {}", culprit->origin, culprit->difference)
+               : "no node differs when the model is cut off after it");
     }
     if (result.refusal.empty()) {
       ++agreed;
@@ -104,7 +106,7 @@ void execute(const VerifyCommand& command) {
   if (!subject.quantizing) return;
   fmt::print("distance from the float model:\n");
   for (size_t i = 0; i < distances.size(); ++i)
-    fmt::print("  {}: {}\n", program.outputs[i].name, distances[i].to_string());
+    fmt::print("  {}: {}\n", function.results[i].name, distances[i].to_string());
 }
 
 }  // namespace supple::tools

@@ -57,12 +57,12 @@ class Trees {
   std::set<std::string> symbols_;
 };
 
-Json slider_for(const std::string& name, bool is_input, const vm::Program& program,
+Json slider_for(const std::string& name, bool is_input, const vm::FunctionInfo& function,
                 const Ranges& sizes) {
   constexpr int64_t usual_value = 32;
   constexpr int64_t usual_most = 512;
-  const auto declared = std::ranges::find(program.ranges, name, &vm::SizeRange::symbol);
-  const vm::SizeRange limits = declared == program.ranges.end() ? vm::SizeRange() : *declared;
+  const auto declared = std::ranges::find(function.ranges, name, &vm::SizeRange::symbol);
+  const vm::SizeRange limits = declared == function.ranges.end() ? vm::SizeRange() : *declared;
   const Interval asked = sizes.contains(name) ? sizes.at(name) : Interval();
   const int64_t low = limits.low.value_or(0);
   const int64_t value =
@@ -76,8 +76,8 @@ Json slider_for(const std::string& name, bool is_input, const vm::Program& progr
           {"value", value}};
 }
 
-Json data_of(const vm::Program& program, const std::string& title, const Ranges& sizes) {
-  const vm::Outline& outline = program.outline;
+Json data_of(const vm::FunctionInfo& function, const std::string& title, const Ranges& sizes) {
+  const vm::Outline& outline = function.outline;
   Trees trees;
   Json data{{"title", title},
             {"operations", trees.of(outline.cost.operations)},
@@ -100,12 +100,13 @@ Json data_of(const vm::Program& program, const std::string& title, const Ranges&
                                {"first", buffer.first_step},
                                {"last", buffer.last_step}});
   }
-  for (const vm::InputSymbol& input : vm::input_symbols(program.inputs)) {
-    data["symbols"].push_back(slider_for(input.name, true, program, sizes));
+  for (const vm::InputSymbol& input : vm::input_symbols(function.params)) {
+    data["symbols"].push_back(slider_for(input.name, true, function, sizes));
     settled.insert(input.name);
   }
   for (const std::string& name : trees.symbols()) {
-    if (!settled.contains(name)) data["symbols"].push_back(slider_for(name, false, program, sizes));
+    if (!settled.contains(name))
+      data["symbols"].push_back(slider_for(name, false, function, sizes));
   }
   return data;
 }
@@ -120,12 +121,13 @@ std::string without_angles(const std::string& json) {
 
 }  // namespace
 
-std::string html_page(const vm::Program& program, const std::string& title, const Ranges& sizes) {
-  if (program.outline.steps.empty())
+std::string html_page(const vm::FunctionInfo& function, const std::string& title,
+                      const Ranges& sizes) {
+  if (function.outline.steps.empty())
     fail("a file of format 1 does not hold its graph\nnote: compile the model again");
   const std::pair<std::string_view, std::string> parts[] = {
-      {"<!-- graph -->", graph_as_svg(program.outline)},
-      {"\"data goes here\"", without_angles(json_text(data_of(program, title, sizes)))}};
+      {"<!-- graph -->", graph_as_svg(function.outline)},
+      {"\"data goes here\"", without_angles(json_text(data_of(function, title, sizes)))}};
   std::string page;
   std::string_view rest = page_template;
   for (const auto& [mark, content] : parts) {

@@ -118,7 +118,9 @@ std::optional<Culprit> find_culprit(const Function& model, const CompileOptions&
   size_t differs = bindings.size() + 1;
   while (differs - agrees > 1) {
     const size_t count = (agrees + differs) / 2;
-    Subject beginning(beginning_of(model, count), options, vm_options, compile);
+    Subject beginning(
+        beginning_of(model, count), options, vm_options,
+        [](const Function& part, const CompileOptions& own) { return compile(part, own); });
     const std::string difference = compare(beginning, inputs, tolerance).difference;
     (difference.empty() ? agrees : differs) = count;
     if (difference.empty()) continue;

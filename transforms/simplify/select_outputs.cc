@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <set>
 
 #include "ir/ops.h"
 #include "ir/rewriter.h"
@@ -90,17 +91,21 @@ Var indexed(BlockBuilder& b, Var tensor, std::string_view index) {
   return tensor;
 }
 
+/// Where the index of `text` begins, if it has one.
+size_t bracket_in(const std::string& text, const std::vector<std::string>& names) {
+  const bool has_index = text.ends_with(']') && std::ranges::count(names, text) == 0;
+  return has_index ? text.rfind('[') : std::string::npos;
+}
+
 /// A name may itself have brackets or stars, so one that is spelled out wins.
-std::vector<size_t> outputs_named(const std::vector<std::string>& names,
-                                  const std::string& pattern) {
+std::vector<size_t> outputs_named(const std::vector<std::string>& names, const std::string& text) {
+  const std::string pattern = text.substr(0, bracket_in(text, names));
   if (const auto exact = std::ranges::find(names, pattern); exact != names.end())
     return {static_cast<size_t>(exact - names.begin())};
   std::vector<size_t> found;
   for (size_t i = 0; i < names.size(); ++i) {
     if (fnmatch(pattern.c_str(), names[i].c_str(), 0) == 0) found.push_back(i);
   }
-  if (found.empty())
-    fail("there is no such output\nnote: the outputs are {}", fmt::join(names, ", "));
   return found;
 }
 
@@ -113,12 +118,15 @@ Function select_outputs(const Function& function, const std::vector<std::string>
   Vars results;
   std::vector<std::string> names;
   for (const std::string& text : wanted) {
-    const bool has_index =
-        text.ends_with(']') && std::ranges::count(function.result_names, text) == 0;
-    const size_t bracket = has_index ? text.rfind('[') : std::string::npos;
+    const size_t bracket = bracket_in(text, function.result_names);
     b.set_origin(fmt::format("output \"{}\"", text));
     with_context(b.origin(), [&] {
-      for (const size_t output : outputs_named(function.result_names, text.substr(0, bracket))) {
+      const std::vector<size_t> outputs = outputs_named(function.result_names, text);
+      if (outputs.empty()) {
+        fail("there is no such output\nnote: the outputs are {}",
+             fmt::join(function.result_names, ", "));
+      }
+      for (const size_t output : outputs) {
         const std::string& name = function.result_names[output];
         if (std::ranges::count(names, name) > 0) fail("\"{}\" is asked for twice", name);
         names.push_back(name);
@@ -130,6 +138,32 @@ Function select_outputs(const Function& function, const std::vector<std::string>
     });
   }
   return eliminate_dead_code(b.finish(results, names));
+}
+
+Module select_outputs(Module module, const std::vector<std::string>& wanted) {
+  const std::vector<Function> functions = module.functions;
+  const auto has = [](const Function& function, const std::string& text) {
+    return !outputs_named(function.result_names, text).empty();
+  };
+  for (Function& function : module.functions) {
+    std::vector<std::string> own = wanted;
+    std::erase_if(own, [&](const std::string& text) {
+      return !has(function, text) &&
+             std::ranges::any_of(functions, [&](const Function& f) { return has(f, text); });
+    });
+    if (own.empty()) continue;
+    std::set<std::string> chosen;
+    for (const std::string& text : own) {
+      for (const size_t output : outputs_named(function.result_names, text))
+        chosen.insert(function.result_names[output]);
+    }
+    for (const StateTensor& tensor : module.state) {
+      if (result_named(function, tensor.output) && !chosen.contains(tensor.output))
+        own.push_back(tensor.output);
+    }
+    function = select_outputs(function, own);
+  }
+  return module;
 }
 
 }  // namespace supple

@@ -69,4 +69,10 @@ Function LoadedProgram::function(const KernelInfo& kernel) {
   return function;
 }
 
+const RowGatherKernel& LoadedProgram::row_gather() {
+  const std::scoped_lock lock(loading_);
+  if (!row_gather_) row_gather_.emplace(context_);
+  return *row_gather_;
+}
+
 }  // namespace supple::vm::cuda

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "support/host/fork.h"
 #include "vm/cuda/context.h"
+#include "vm/cuda/row_gather.h"
 #include "vm/format/program.h"
 
 namespace supple::vm::cuda {
@@ -22,6 +24,8 @@ class LoadedProgram {
   Address weight(size_t index) const { return weights_.get() + offsets_[index]; }
   /// Has the driver compile the kernel's module on first use. The context must be current.
   Function function(const KernelInfo& kernel);
+  /// Likewise.
+  const RowGatherKernel& row_gather();
 
  private:
   void upload_weights();
@@ -32,6 +36,7 @@ class LoadedProgram {
   std::vector<int64_t> offsets_;
   ForkSafe<> loading_;
   std::vector<Owned<Module>> modules_;
+  std::optional<RowGatherKernel> row_gather_;
 };
 
 }  // namespace supple::vm::cuda

@@ -32,6 +32,7 @@ void transfer_fields(Archive& archive, T& record) {
     archive(record.size, record.text, record.location, record.derived);
   } else if constexpr (std::same_as<Record, Port>) {
     archive(record.name, record.dtype, record.axes, record.location, record.array, record.any_rank);
+    if (archive.version() >= 3) archive(record.state);
   } else if constexpr (std::same_as<Record, Instruction>) {
     archive(record.opcode, record.operands);
   } else if constexpr (std::same_as<Record, KernelInfo>) {
@@ -66,13 +67,17 @@ void transfer_fields(Archive& archive, T& record) {
     archive(record.symbol, record.sizes);
   } else if constexpr (std::same_as<Record, WeightType>) {
     archive(record.dtype, record.shape);
+  } else if constexpr (std::same_as<Record, StateInfo>) {
+    archive(record.port, record.start, record.growing_axis, record.batch_axis);
+  } else if constexpr (std::same_as<Record, FunctionInfo>) {
+    archive(record.name, record.first_instruction, record.first_kernel, record.params,
+            record.results, record.arena, record.ranges, record.buckets, record.pads,
+            record.not_offloaded, record.outline);
   } else {
     static_assert(std::same_as<Record, Program>);
-    archive(record.architecture, record.cpu, record.cpu_features, record.inputs, record.outputs,
-            record.arena, record.ranges, record.buckets, record.pads, record.code, record.registers,
-            record.messages, record.kernels, record.native_code, record.device_architecture,
-            record.device_modules);
-    if (archive.version() >= 2) archive(record.allows_tf32, record.not_offloaded, record.outline);
+    archive(record.architecture, record.cpu, record.cpu_features, record.functions, record.state,
+            record.code, record.registers, record.messages, record.kernels, record.native_code,
+            record.device_architecture, record.device_modules, record.allows_tf32);
   }
 }
 
@@ -191,6 +196,16 @@ Reader open_verified(std::string_view file) {
   return {content, header_bytes, version};
 }
 
+/// Versions 1 and 2 hold one function, whose fields lie among the program's.
+void read_single_function(Reader& reader, Program& program) {
+  FunctionInfo& main = program.functions.emplace_back();
+  reader(program.architecture, program.cpu, program.cpu_features, main.params, main.results,
+         main.arena, main.ranges, main.buckets, main.pads, program.code, program.registers,
+         program.messages, program.kernels, program.native_code, program.device_architecture,
+         program.device_modules);
+  if (reader.version() == 2) reader(program.allows_tf32, main.not_offloaded, main.outline);
+}
+
 Tensor read_weight(Reader& reader, const WeightType& type, const std::shared_ptr<void>& owner) {
   if (type.dtype > DType::F64) fail("a weight has an unknown data type");
   reader.take(padding_after(reader.position()));
@@ -232,7 +247,8 @@ Program read_program(const SharedBytes& file) {
   return with_context("the file is damaged", [&] {
     Program program;
     std::vector<WeightType> types;
-    reader(program, types);
+    reader.version() < 3 ? read_single_function(reader, program) : reader(program);
+    reader(types);
     for (const WeightType& type : types) {
       program.weights.push_back(read_weight(reader, type, file.owner));
     }

@@ -14,9 +14,9 @@ namespace supple::vm {
 //   weights       the elements of each, starting at a multiple of 64 bytes
 //   checksum      u64, XXH3 of all the bytes before it
 
-/// Version 2 added calls of libraries, memory for each thread, and the outline. Every version is
-/// still read.
-inline constexpr uint64_t format_version = 2;
+/// Version 2 added calls of libraries, memory for each thread, and the outline. Version 3 added
+/// several functions, and state. Every version is still read.
+inline constexpr uint64_t format_version = 3;
 
 /// The same program always gives the same bytes.
 void write_program(const Program& program, const ByteSink& sink);

@@ -1,12 +1,45 @@
 #include "vm/format/program.h"
 
+#include <array>
 #include <charconv>
 
 #include "support/message.h"
 
-#include <array>
-
 namespace supple::vm {
+namespace {
+
+std::span<const Port> callers_ports(const std::vector<Port>& ports) {
+  return {ports.begin(),
+          std::ranges::partition_point(ports, [](const Port& port) { return port.state < 0; })};
+}
+
+}  // namespace
+
+std::span<const Port> FunctionInfo::inputs() const { return callers_ports(params); }
+
+std::span<const Port> FunctionInfo::outputs() const { return callers_ports(results); }
+
+const FunctionInfo& Program::function(std::string_view name) const {
+  if (name == "main" && functions.size() == 1) return functions[0];
+  const auto found = std::ranges::find(functions, name, &FunctionInfo::name);
+  if (found != functions.end()) return *found;
+  std::string list;
+  for (const FunctionInfo& each : functions)
+    list += fmt::format("{}\"{}\"", list.empty() ? "" : ", ", each.name);
+  fail("there is no function \"{}\"\nnote: choose from {}", name, list);
+}
+
+std::span<const Instruction> Program::code_of(const FunctionInfo& function) const {
+  const bool is_last = &function == &functions.back();
+  return {code.begin() + function.first_instruction,
+          is_last ? code.end() : code.begin() + (&function + 1)->first_instruction};
+}
+
+std::span<const KernelInfo> Program::kernels_of(const FunctionInfo& function) const {
+  const bool is_last = &function == &functions.back();
+  return {kernels.begin() + function.first_kernel,
+          is_last ? kernels.end() : kernels.begin() + (&function + 1)->first_kernel};
+}
 
 std::string Port::type_text() const {
   std::string sizes;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "support/datum.h"
@@ -13,7 +14,8 @@ namespace supple::vm {
 
 /// A register holds an integer, a tensor or an array. A tensor is its address alone, since the
 /// compiler knows its shape in terms of other registers. A tensor on the heap and an array also
-/// have an owner, which travels with the value; arena memory, inputs and weights have none.
+/// have an owner, which travels with the value, and so has a tensor of the state. Arena memory,
+/// inputs and weights have none.
 using Register = int32_t;
 
 /// Operands are registers, except those marked #. The first is the result, where there is one.
@@ -40,8 +42,9 @@ enum class Opcode : uint8_t {
   /// is dead when this runs, so the block may move.
   Arena,
   Allocate,  ///< result, bytes; on the heap
-  /// result, bytes, #output. That output's memory: the caller's if supplied, else fresh. It runs at
-  /// most once per output and call. An output that ends up elsewhere is copied at the end.
+  /// result, bytes, #result. The memory for one of the function's results: the caller's if
+  /// supplied, the state's, or else fresh. It runs at most once per result and call. A result that
+  /// ends up elsewhere is copied at the end.
   Output,
   Release,      ///< registers...; drops their owners, and leaves their values
   View,         ///< result, tensor, byte offset; shares the tensor's owner
@@ -93,6 +96,9 @@ enum class Opcode : uint8_t {
   CallLibrary,
   /// bytes. Each thread gets that much for the Launch that follows.
   ThreadMemory,
+  /// As Extend, and the last use of `tensor`. If that is the start of a tensor of the state, which
+  /// no other register holds, `more` overwrites the rest of that.
+  ExtendLast,
 };
 
 struct Instruction {
@@ -164,6 +170,8 @@ struct Port {
   /// For an array, `dtype` and `axes` describe the elements, and axes have no locations.
   std::optional<ArrayForm> array;
   bool any_rank = false;
+  /// Which of the program's state tensors it is, or -1 if the caller passes or gets it.
+  int32_t state = -1;
 
   /// Such as "f32[n, 784]", or "list of f32[?, 4]".
   std::string type_text() const;
@@ -203,20 +211,54 @@ struct NotOffloaded {
 /// 80 for "sm_80". Throws Error for any other form.
 int compute_capability(const std::string& architecture);
 
+/// A tensor that lasts from one call to the next.
+struct StateInfo {
+  /// The input that it is. Its axes have no locations.
+  Port port;
+  /// The sizes at which it starts, unless the first call's inputs give them; -1 if only those can.
+  std::vector<int64_t> start;
+  /// The axis along which calls append to it, or -1. In memory that axis comes first.
+  int32_t growing_axis = -1;
+  /// The axis of its rows, or -1 if no axis has the batch's symbol.
+  int32_t batch_axis = -1;
+};
+
+/// One of the functions that a caller can run.
+struct FunctionInfo {
+  std::string name = "main";
+  /// Its code runs from here to the start of the next function, and so do its kernels.
+  int32_t first_instruction = 0;
+  int32_t first_kernel = 0;
+  /// In both, the caller's come before the state's.
+  std::vector<Port> params;
+  std::vector<Port> results;
+
+  // The rest describe the code, and have no part in running it.
+  std::vector<Formula> arena;  ///< the last is the total of all slots
+  std::vector<SizeRange> ranges;
+  std::vector<BucketSizes> buckets;
+  bool pads = false;  ///< whether inputs are padded to the next bucket
+  std::vector<NotOffloaded> not_offloaded;
+  Outline outline;
+
+  /// What the caller passes and gets.
+  std::span<const Port> inputs() const;
+  std::span<const Port> outputs() const;
+  std::span<const Port> state_params() const { return std::span(params).subspan(inputs().size()); }
+  std::span<const Port> state_results() const {
+    return std::span(results).subspan(outputs().size());
+  }
+  bool uses_state() const { return !state_params().empty() || !state_results().empty(); }
+};
+
 /// All that a compiled model consists of.
 struct Program {
   std::string architecture;  ///< "x86_64" or "aarch64"
   std::string cpu;
   std::vector<std::string> cpu_features;
 
-  std::vector<Port> inputs;
-  std::vector<Port> outputs;
-
-  // These four describe the code, and have no part in running it.
-  std::vector<Formula> arena;  ///< the last is the total of all slots
-  std::vector<SizeRange> ranges;
-  std::vector<BucketSizes> buckets;
-  bool pads = false;  ///< whether inputs are padded to the next bucket
+  std::vector<FunctionInfo> functions;
+  std::vector<StateInfo> state;
 
   std::vector<Instruction> code;
   /// One value per register. Those that no instruction writes are the program's constants; every
@@ -233,8 +275,12 @@ struct Program {
   std::vector<Tensor> weights;
 
   bool allows_tf32 = false;  ///< for its libraries
-  std::vector<NotOffloaded> not_offloaded;
-  Outline outline;
+
+  /// "main" also names a program's only function. Throws Error, listing them, if there is none.
+  const FunctionInfo& function(std::string_view name = "main") const;
+  /// `function` is one of `functions`.
+  std::span<const Instruction> code_of(const FunctionInfo& function) const;
+  std::span<const KernelInfo> kernels_of(const FunctionInfo& function) const;
 };
 
 }  // namespace supple::vm

@@ -1,5 +1,6 @@
 #include "vm/format/validate.h"
 
+#include <set>
 #include <string_view>
 
 #include "support/builtins.h"
@@ -22,7 +23,7 @@ void check_operand(const Program& program, char kind, int32_t operand) {
     case 'k': return check_index("kernel", operand, program.kernels.size());
     case 'b': return check_index("builtin", operand, builtin_count);
     case 's': return check_index("slot", operand, program.code.size());
-    case 'o': return check_index("output", operand, program.outputs.size());
+    case 'o':
     case 'n': return;
     case 'd': return check_index("integer type", operand, integer_dtype_count);
     default: return check_index("register", operand, program.registers.size());
@@ -62,7 +63,8 @@ void check_library_call(const KernelInfo& kernel, size_t arguments) {
   if (arguments < needed) fail("a call of {} needs {} arguments", kernel.library, needed);
 }
 
-void check_instruction(const Program& program, const Instruction& instruction) {
+void check_instruction(const Program& program, const FunctionInfo& function,
+                       const Instruction& instruction) {
   std::string_view kinds = operand_kinds(instruction.opcode);
   bool variadic = kinds.ends_with('*');
   size_t required = kinds.size() - (variadic ? 1 : 0);
@@ -78,6 +80,8 @@ void check_instruction(const Program& program, const Instruction& instruction) {
   const std::vector<int32_t>& operands = instruction.operands;
   if (instruction.opcode == Opcode::CallLibrary)
     check_library_call(program.kernels[operands[0]], count - 1);
+  if (instruction.opcode == Opcode::Output)
+    check_index("output", operands[2], function.results.size());
   if (instruction.opcode == Opcode::Invoke) check_index("argument count", operands[1], count - 1);
   if (instruction.opcode == Opcode::Builtin &&
       argument_count(static_cast<Builtin>(operands[0])) != count - 1) {
@@ -94,6 +98,20 @@ void check_port(const Program& program, const Port& port) {
   check_operand(program, 'r', port.location);
   for (const Axis& axis : port.axes) {
     if (axis.size < 0) check_operand(program, 'r', axis.location);
+  }
+  if (port.state < 0) return;
+  check_index("state tensor", port.state, program.state.size());
+  const Port& stored = program.state[port.state].port;
+  if (port.array || port.dtype != stored.dtype || port.axes.size() != stored.axes.size())
+    fail("its type is not that of its state tensor");
+}
+
+void check_state(const StateInfo& tensor) {
+  const size_t rank = tensor.port.axes.size();
+  check_index("data type", static_cast<int>(tensor.port.dtype), dtype_count);
+  if (tensor.port.array || tensor.start.size() != rank) fail("it has a bad type");
+  for (const int32_t axis : {tensor.growing_axis, tensor.batch_axis}) {
+    if (axis != -1) check_index("axis", axis, rank);
   }
 }
 
@@ -120,6 +138,41 @@ void check_outline(const Outline& outline) {
 
 bool falls_through(const Instruction& instruction) {
   return instruction.opcode != Opcode::Return && instruction.opcode != Opcode::Jump;
+}
+
+/// `place` tells what is being checked.
+void check_function(const Program& program, const FunctionInfo& function, std::string& place) {
+  for (const auto* ports : {&function.params, &function.results}) {
+    std::set<int32_t> state;
+    for (const Port& port : *ports) {
+      place = fmt::format("\"{}\"", port.name);
+      check_port(program, port);
+      if (port.state < 0 ? !state.empty() : !state.insert(port.state).second)
+        fail("the state's tensors must come last, and each once");
+    }
+  }
+  place = "its outline";
+  check_outline(function.outline);
+
+  place = "function " + function.name;
+  const FunctionInfo* next = &function == &program.functions.back() ? nullptr : &function + 1;
+  const int64_t begin = function.first_instruction;
+  const int64_t end = next != nullptr ? next->first_instruction : std::ssize(program.code);
+  check_index(
+      "kernel", function.first_kernel,
+      std::min<size_t>(next != nullptr ? next->first_kernel : INT32_MAX, program.kernels.size()) +
+          1);
+  if (begin < 0 || begin > end || end > program.code.size()) fail("its code is out of range");
+  for (int64_t i = begin; i < end; ++i) {
+    place = fmt::format("instruction {}", i);
+    const auto& [opcode, operands] = program.code[i];
+    check_instruction(program, function, program.code[i]);
+    const size_t target = operand_kinds(opcode).find('t');
+    if (target != std::string_view::npos && (operands[target] < begin || operands[target] >= end))
+      fail("its target lies in another function");
+  }
+  place = "function " + function.name;
+  if (begin == end || falls_through(program.code[end - 1])) fail("the code runs past its end");
 }
 
 }  // namespace
@@ -154,6 +207,7 @@ std::string_view operand_kinds(Opcode opcode) {
     case Opcode::ArrayRead: return "rrr*";
     case Opcode::Return: return "";
     case Opcode::ArrayAppendRange:
+    case Opcode::ExtendLast:
     case Opcode::Extend: return "rrrrr";
     case Opcode::Builtin: return "b*";
     case Opcode::Closure: return "rt*";
@@ -176,11 +230,9 @@ std::string_view operand_kinds(Opcode opcode) {
 void validate(const Program& program) {
   std::string place;
   try {
-    for (const auto* ports : {&program.inputs, &program.outputs}) {
-      for (const Port& port : *ports) {
-        place = fmt::format("\"{}\"", port.name);
-        check_port(program, port);
-      }
+    for (const StateInfo& tensor : program.state) {
+      place = fmt::format("\"{}\"", tensor.port.name);
+      check_state(tensor);
     }
     place = "its device";
     if (!program.device_architecture.empty()) compute_capability(program.device_architecture);
@@ -190,18 +242,12 @@ void validate(const Program& program) {
       for (const SymbolPlace& symbol : kernel.cost_symbols)
         check_operand(program, 'r', symbol.location);
     }
-    place = "its outline";
-    check_outline(program.outline);
-    for (size_t i = 0; i < program.code.size(); ++i) {
-      place = fmt::format("instruction {}", i);
-      check_instruction(program, program.code[i]);
-    }
+    for (const FunctionInfo& function : program.functions) check_function(program, function, place);
   } catch (const Error& error) {
     fail("invalid program: {}: {}", place, error.what());
   }
-  if (program.code.empty() || falls_through(program.code.back())) {
-    fail("invalid program: the code runs past its end");
-  }
+  if (program.functions.empty() || program.functions[0].first_instruction != 0)
+    fail("invalid program: no function starts its code");
   if (std::ranges::any_of(program.kernels, &KernelInfo::is_host_code) &&
       program.native_code.empty()) {
     fail("invalid program: it has kernels but no library");

@@ -26,59 +26,97 @@ class Machine::Attempt {
   Machine& machine_;
 };
 
+void Machine::accept_state(const Callee& callee) {
+  if (callee.state == nullptr) {
+    if (!callee.function.uses_state()) return;
+    fail("function \"{}\" needs a state\nnote: make one with new_state, and pass it to each call",
+         callee.function.name);
+  }
+  if (&callee.state->program() != &program_) fail("the state belongs to another executable");
+  StateStore& store = callee.state->store();
+  if (store.device() != loaded_) {
+    fail("the state is on CUDA device {}, but the VM runs on device {}",
+         store.device()->context().ordinal(), loaded_->context().ordinal());
+  }
+  store.move_to(budget_);
+}
+
 template <class Steps>
-void Machine::call(std::span<const Tensor> inputs, const Steps& steps) {
+void Machine::call(const Callee& callee, std::span<const Tensor> inputs, const Steps& steps) {
+  const FunctionInfo& function = callee.function;
+  accept_state(callee);
   cancelled_.store(false, std::memory_order_relaxed);
   if (time_limit_ > 0) call_start_ = Clock::now();
   const BuiltinState before = builtin_state_;
+  const bool uses_state = function.uses_state();
+  // A state changes only once its call is known to have succeeded. A capture can't wait for that.
+  const auto wait_for_state = [&] {
+    if (uses_state && device_) device_->wait();
+  };
   auto place_and_run = [&] {
+    wait_for_state();
+    if (uses_state) state_.begin(*callee.state, function);
     for (size_t i = 0; i < inputs.size(); ++i) {
-      const Port& port = program_.inputs[i];
+      const Port& port = function.params[i];
       if (!port.array) values_[port.location] = place_input(port, inputs[i]);
     }
     steps();
+    if (uses_state) state_.collect();
+    wait_for_state();
   };
   auto attempt = [&](bool tight) {
     const Attempt scope(*this, tight);
-    bind_sizes(program_.inputs, inputs, values_);
+    outputs_.begin(function.outputs());
+    bind_sizes(function, inputs, values_);
     device_ ? device_->call(place_and_run) : place_and_run();
   };
   try {
-    attempt(false);
-  } catch (const Memory::Cramped&) {
-    builtin_state_ = before;
-    attempt(true);
+    try {
+      attempt(false);
+    } catch (const Memory::Cramped&) {
+      state_.roll_back();
+      builtin_state_ = before;
+      attempt(true);
+    }
+    if (shape_log_) shape_log_->record(&function - program_.functions.data(), values_);
+  } catch (...) {
+    state_.roll_back();
+    throw;
   }
-  if (shape_log_) shape_log_->record(inputs);
+  state_.commit();
 }
 
-std::vector<Tensor> Machine::run(std::span<const Tensor> inputs) {
-  check_only_tensors(program_);
+std::vector<Tensor> Machine::run(const Callee& callee, std::span<const Tensor> inputs) {
+  check_only_tensors(callee.function);
+  const size_t count = callee.function.outputs().size();
   std::vector<Tensor> outputs;
-  outputs.reserve(program_.outputs.size());
-  call(inputs, [&] {
+  outputs.reserve(count);
+  call(callee, inputs, [&] {
     outputs.clear();
-    execute();
-    for (size_t i = 0; i < program_.outputs.size(); ++i) outputs.push_back(outputs_.take_tensor(i));
+    execute(callee.function);
+    for (size_t i = 0; i < count; ++i) outputs.push_back(outputs_.take_tensor(i));
   });
   return outputs;
 }
 
-void Machine::run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
-  check_only_tensors(program_);
-  call(inputs, [&] {
-    outputs_.supply(outputs, program_.inputs, inputs);
-    execute();
+void Machine::run_into(const Callee& callee, std::span<const Tensor> inputs,
+                       std::span<const Tensor> outputs) {
+  check_only_tensors(callee.function);
+  call(callee, inputs, [&] {
+    outputs_.supply(outputs, callee.function.inputs(), inputs);
+    execute(callee.function);
     outputs_.fill_supplied();
   });
 }
 
-std::vector<Datum> Machine::run(std::span<const Datum> inputs) {
-  check_input_count(program_.inputs, inputs.size());
+std::vector<Datum> Machine::run(const Callee& callee, std::span<const Datum> inputs) {
+  const std::span<const Port> params = callee.function.inputs();
+  const std::span<const Port> results = callee.function.outputs();
+  check_input_count(params, inputs.size());
   std::vector<Tensor> tensors;
   tensors.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const Port& port = program_.inputs[i];
+    const Port& port = params[i];
     const auto* tensor = std::get_if<Tensor>(&inputs[i]);
     if (!port.array && tensor == nullptr) {
       fail("input \"{}\" must be {}", port.name, port.type_text());
@@ -86,17 +124,17 @@ std::vector<Datum> Machine::run(std::span<const Datum> inputs) {
     tensors.push_back(port.array ? Tensor() : *tensor);
   }
   std::vector<Datum> outputs;
-  outputs.reserve(program_.outputs.size());
-  call(tensors, [&] {
+  outputs.reserve(results.size());
+  call(callee, tensors, [&] {
     outputs.clear();
     for (size_t i = 0; i < inputs.size(); ++i) {
-      const Port& port = program_.inputs[i];
+      const Port& port = params[i];
       auto place = [&](const Tensor& input) { return place_input(port, input); };
       if (port.array) set(port.location, array_from(memory_, port, inputs[i], place));
     }
-    execute();
-    for (size_t i = 0; i < program_.outputs.size(); ++i) {
-      const Port& port = program_.outputs[i];
+    execute(callee.function);
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Port& port = results[i];
       outputs.push_back(port.array ? outputs_.take_array(i, held(port.location))
                                    : outputs_.take_tensor(i));
     }

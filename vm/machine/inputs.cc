@@ -1,5 +1,7 @@
 #include "vm/machine/inputs.h"
 
+#include <fmt/format.h>
+
 #include <cctype>
 
 namespace supple::vm {
@@ -16,19 +18,23 @@ std::string signature_note(std::span<const Port> ports) {
   return "note: the model takes " + (list.empty() ? "no inputs" : list);
 }
 
-void check_type(const Port& port, const Tensor& input) {
+constexpr int64_t unbound_size = -1;
+
+const char* role_of(const Port& port) { return port.state < 0 ? "input" : "state"; }
+
+void check_type(const Port& port, DType dtype, std::span<const int64_t> shape) {
   auto reject = [&](const std::string& reason) {
-    fail("input \"{}\" is {}, but the model takes {}: {}", port.name, input, port.type_text(),
-         reason);
+    fail("{} \"{}\" is {}[{}], but the model takes {}: {}", role_of(port), port.name, dtype,
+         fmt::join(shape, ", "), port.type_text(), reason);
   };
-  if (input.dtype() != port.dtype) reject("the element type differs");
-  if (input.rank() != port.axes.size()) {
-    reject(fmt::format("the rank is {} instead of {}", input.rank(), port.axes.size()));
+  if (dtype != port.dtype) reject("the element type differs");
+  if (shape.size() != port.axes.size()) {
+    reject(fmt::format("the rank is {} instead of {}", shape.size(), port.axes.size()));
   }
   for (size_t axis = 0; axis < port.axes.size(); ++axis) {
     int64_t fixed = port.axes[axis].size;
-    if (fixed >= 0 && input.shape()[axis] != fixed) {
-      reject(fmt::format("axis {} has size {} instead of {}", axis, input.shape()[axis], fixed));
+    if (fixed >= 0 && shape[axis] != fixed) {
+      reject(fmt::format("axis {} has size {} instead of {}", axis, shape[axis], fixed));
     }
   }
 }
@@ -59,9 +65,11 @@ std::pair<const Port*, size_t> binder_of(std::span<const Port> ports, Register l
                               int64_t size, int64_t bound_size) {
   auto [binder, binder_axis] = binder_of(ports, port.axes[axis].location);
   auto describe = [same = binder == &port](const Port& input, size_t at, int64_t value) {
-    return fmt::format("input \"{}\" has {} = {}{}", input.name, input.axes[at].text, value,
-                       same ? fmt::format(" on axis {}", at) : "");
+    return fmt::format("{} \"{}\" has {} = {}{}", role_of(input), input.name, input.axes[at].text,
+                       value, same ? fmt::format(" on axis {}", at) : "");
   };
+  if (port.state >= 0)
+    fail("{}, but {}", describe(port, axis, size), describe(*binder, binder_axis, bound_size));
   fail("{}, but {}\nnote: if these sizes are independent, compile with --shape {}",
        describe(port, axis, size), describe(*binder, binder_axis, bound_size),
        shape_with_own_symbol(port, axis));
@@ -69,8 +77,8 @@ std::pair<const Port*, size_t> binder_of(std::span<const Port> ports, Register l
 
 }  // namespace
 
-void check_only_tensors(const Program& program) {
-  for (const auto* ports : {&program.inputs, &program.outputs}) {
+void check_only_tensors(const FunctionInfo& function) {
+  for (const auto* ports : {&function.params, &function.results}) {
     for (const Port& port : *ports) {
       if (!port.array) continue;
       fail("\"{}\" is {}: run this model with VM::run_data, or from Python without `out`",
@@ -120,26 +128,30 @@ std::vector<Tensor> order_inputs(std::span<const Port> ports,
   return ordered;
 }
 
-void bind_sizes(std::span<const Port> ports, std::span<const Tensor> inputs,
+void bind_sizes(const FunctionInfo& function, std::span<const Tensor> inputs,
                 std::span<int64_t> registers) {
-  check_input_count(ports, inputs.size());
-  constexpr int64_t unbound = -1;
+  const std::span<const Port> ports = function.params;
+  check_input_count(function.inputs(), inputs.size());
   for (const Port& port : ports) {
     for (const Axis& axis : port.axes) {
-      if (axis.size < 0 && !port.array) registers[axis.location] = unbound;
+      if (axis.size < 0 && !port.array) registers[axis.location] = unbound_size;
     }
   }
-  for (size_t i = 0; i < ports.size(); ++i) {
-    const Port& port = ports[i];
-    if (port.array) continue;
-    check_type(port, inputs[i]);
-    for (size_t axis = 0; axis < port.axes.size(); ++axis) {
-      if (port.axes[axis].size >= 0) continue;
-      int64_t size = inputs[i].shape()[axis];
-      int64_t& bound = registers[port.axes[axis].location];
-      if (bound != unbound && bound != size) reject_size(ports, port, axis, size, bound);
-      bound = size;
-    }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!ports[i].array)
+      bind_shape(ports, ports[i], inputs[i].dtype(), inputs[i].shape(), registers);
+  }
+}
+
+void bind_shape(std::span<const Port> ports, const Port& port, DType dtype,
+                std::span<const int64_t> shape, std::span<int64_t> registers) {
+  check_type(port, dtype, shape);
+  for (size_t axis = 0; axis < port.axes.size(); ++axis) {
+    if (port.axes[axis].size >= 0) continue;
+    int64_t& bound = registers[port.axes[axis].location];
+    if (bound != unbound_size && bound != shape[axis])
+      reject_size(ports, port, axis, shape[axis], bound);
+    bound = shape[axis];
   }
 }
 

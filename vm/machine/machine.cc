@@ -74,18 +74,21 @@ size_t slot_count(const Program& program) {
 }  // namespace
 
 Machine::Machine(const Program& program, std::span<const KernelFunction> kernels,
-                 cuda::LoadedProgram* loaded, const VMOptions& options)
+                 cuda::LoadedProgram* loaded, std::shared_ptr<Budget> budget,
+                 const VMOptions& options)
     : program_(program),
       kernels_(kernels),
+      loaded_(loaded),
+      budget_(std::move(budget)),
       device_(loaded != nullptr ? std::make_unique<cuda::Queue>(*loaded, options) : nullptr),
-      memory_(slot_count(program), options.memory_limit,
-              device_ ? device_->allocator() : host_allocator()),
+      memory_(slot_count(program), *budget_, device_ ? device_->allocator() : host_allocator()),
       values_(program.registers),
       owners_(values_.size()),
-      outputs_(program.outputs, values_, memory_, device_.get()),
+      outputs_(values_, memory_, device_.get()),
+      state_(program, values_, owners_, memory_, device_.get()),
       libraries_(program, device_.get(), memory_, options.threads),
       pool_(options.threads, [this] { poll_cancellation(); }) {
-  if (!options.shape_log.empty()) shape_log_.emplace(options.shape_log, program.inputs);
+  if (!options.shape_log.empty()) shape_log_.emplace(options.shape_log, program);
   size_t most_operands = 0;
   for (const Instruction& instruction : program.code) {
     most_operands = std::max(most_operands, instruction.operands.size());
@@ -95,10 +98,10 @@ Machine::Machine(const Program& program, std::span<const KernelFunction> kernels
       allocate_aligned(static_cast<int64_t>(most_operands * sizeof(int64_t)) + tensor_alignment);
 }
 
-void Machine::execute() {
+void Machine::execute(const FunctionInfo& function) {
   ran_forwards_.assign(kernels_.size(), 0);
   int64_t* values = values_.data();
-  for (const Instruction* next = program_.code.data();;) {
+  for (const Instruction* next = &program_.code[function.first_instruction];;) {
     const Instruction* current = next++;
     Operands operands = current->operands;
     auto at = [&](int operand) -> int64_t& { return values[operands[operand]]; };
@@ -134,7 +137,12 @@ void Machine::execute() {
         break;
       case Opcode::Arena: set(operands[0], {as_address(memory_.arena(operands[2], at(1)))}); break;
       case Opcode::Allocate: allocate(operands, Use::Temporary); break;
-      case Opcode::Output: set(operands[0], outputs_.place(operands[2], at(1))); break;
+      case Opcode::Output: {
+        const int32_t tensor = function.results[operands[2]].state;
+        set(operands[0],
+            tensor < 0 ? outputs_.place(operands[2], at(1)) : state_.place(tensor, at(1)));
+        break;
+      }
       case Opcode::Release:
         for (const Register released : operands) owners_[released] = {};
         break;
@@ -155,7 +163,8 @@ void Machine::execute() {
 
       case Opcode::ArrayAppendRange: append_range(operands); break;
       case Opcode::Extend:
-        set(operands[0], extend(memory_, held(operands[1]), at(2), as_pointer(at(3)), at(4)));
+      case Opcode::ExtendLast:
+        extend_tensor(operands, current->opcode == Opcode::ExtendLast);
         break;
       case Opcode::Builtin: call_builtin(operands); break;
 
@@ -269,6 +278,17 @@ void Machine::call_builtin(Operands operands) {
   const std::span<const int64_t> arguments = gather_arguments(operands.subspan(1));
   const Owner scratch = memory_.allocate(Use::Scratch, scratch_bytes(builtin, arguments));
   run_builtin(builtin, arguments, builtin_state_, scratch->data, [this] { poll_cancellation(); });
+}
+
+void Machine::extend_tensor(Operands operands, bool is_last_use) {
+  const Register tensor = operands[1];
+  const int64_t bytes = values_[operands[2]];
+  const std::byte* more = as_pointer(values_[operands[3]]);
+  const int64_t more_bytes = values_[operands[4]];
+  std::optional<Held> in_state =
+      state_.extend(values_[tensor], owners_[tensor], bytes, more, more_bytes, is_last_use);
+  set(operands[0],
+      in_state ? std::move(*in_state) : extend(memory_, held(tensor), bytes, more, more_bytes));
 }
 
 void Machine::append_to_array(Operands operands) {

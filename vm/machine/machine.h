@@ -14,6 +14,7 @@
 #include "vm/libraries/calls.h"
 #include "vm/machine/outputs.h"
 #include "vm/machine/shape_log.h"
+#include "vm/machine/state_call.h"
 #include "vm/memory/arrays.h"
 #include "vm/memory/memory.h"
 #include "vm/vm.h"
@@ -23,14 +24,21 @@ namespace supple::vm {
 /// The bytecode loop, with the registers, memory and threads that it works on.
 class Machine {
  public:
+  /// What a call runs: one of the program's functions, and the caller's state or null.
+  struct Callee {
+    const FunctionInfo& function;
+    StateContents* state;
+  };
+
   /// `program` is valid. It, `kernels` and `loaded` outlive the machine; the last is null unless
   /// the program is for a device. `options.threads` is not 0.
   Machine(const Program& program, std::span<const KernelFunction> kernels,
-          cuda::LoadedProgram* loaded, const VMOptions& options);
+          cuda::LoadedProgram* loaded, std::shared_ptr<Budget> budget, const VMOptions& options);
 
-  std::vector<Tensor> run(std::span<const Tensor> inputs);
-  std::vector<Datum> run(std::span<const Datum> inputs);
-  void run_into(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
+  std::vector<Tensor> run(const Callee& callee, std::span<const Tensor> inputs);
+  std::vector<Datum> run(const Callee& callee, std::span<const Datum> inputs);
+  void run_into(const Callee& callee, std::span<const Tensor> inputs,
+                std::span<const Tensor> outputs);
   void cancel() { cancelled_ = true; }
   void set_time_limit(double seconds) { time_limit_ = seconds; }
   void order_after(void* stream);
@@ -58,14 +66,17 @@ class Machine {
     int64_t bytes;
   };
 
-  // In machine_entry.cc.
+  // In entry.cc.
   /// Lets go of all that an attempt at a call holds, however it ends.
   class Attempt;
   /// Binds the inputs and runs `steps`; if they run short of memory that is only spare, twice.
   template <class Steps>
-  void call(std::span<const Tensor> inputs, const Steps& steps);
+  void call(const Callee& callee, std::span<const Tensor> inputs, const Steps& steps);
+  /// Throws Error unless the state, or its absence, suits the function and this machine.
+  void accept_state(const Callee& callee);
 
-  void execute();
+  void execute(const FunctionInfo& function);
+  void extend_tensor(Operands operands, bool is_last_use);
   const Instruction* jump(const Instruction* from, int32_t target) const;
   void poll_cancellation() const;
   [[noreturn]] void fail_check(Operands operands) const;
@@ -81,13 +92,13 @@ class Machine {
   void append_range(Operands operands);
   void read_from_array(Operands operands);
 
-  // In machine_calls.cc.
+  // In calls.cc.
   void make_closure(Operands operands);
   const Instruction* invoke(const Instruction* call);
   const Instruction* leave(Operands results);
   void receive(Operands targets);
 
-  // In machine_device.cc.
+  // In device.cc.
   /// The address at which the program finds `input`.
   int64_t place_input(const Port& port, const Tensor& input);
   void execute_on_device(const Instruction& instruction);
@@ -102,12 +113,15 @@ class Machine {
 
   const Program& program_;
   std::span<const KernelFunction> kernels_;
+  cuda::LoadedProgram* loaded_;
+  std::shared_ptr<Budget> budget_;
   std::unique_ptr<cuda::Queue> device_;  ///< null on the CPU
   Memory memory_;                        ///< before all that may have owners
   std::vector<int64_t> values_;
   std::vector<Owner> owners_;
   std::shared_ptr<void> arguments_;  ///< room for those of any launch
   Outputs outputs_;
+  StateCall state_;
   LibraryCalls libraries_;
   std::vector<UploadedInput> uploaded_;
   std::vector<Frame> frames_;

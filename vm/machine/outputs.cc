@@ -28,13 +28,10 @@ void check_apart(const Port& port, const Tensor& output, std::string_view kind,
 
 }  // namespace
 
-Outputs::Outputs(std::span<const Port> ports, std::span<const int64_t> registers, Memory& memory,
-                 cuda::Queue* device)
-    : ports_(ports),
-      registers_(registers),
-      memory_(memory),
-      device_(device),
-      places_(ports.size()) {}
+void Outputs::begin(std::span<const Port> ports) {
+  ports_ = ports;
+  places_.resize(ports.size());
+}
 
 void Outputs::supply(std::span<const Tensor> outputs, std::span<const Port> input_ports,
                      std::span<const Tensor> inputs) {

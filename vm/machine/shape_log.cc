@@ -38,7 +38,7 @@ std::pair<std::string, off_t> tail_of(const std::filesystem::path& path, off_t c
 
 }  // namespace
 
-ShapeLog::ShapeLog(std::filesystem::path path, std::span<const Port> inputs)
+ShapeLog::ShapeLog(std::filesystem::path path, const Program& program)
     : path_(std::move(path)),
       file_(open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) {
   if (!file_.is_open()) fail_to_write();
@@ -47,17 +47,20 @@ ShapeLog::ShapeLog(std::filesystem::path path, std::span<const Port> inputs)
     fail("\"{}\" is not a shape log, and adding to it would damage it", path_.string());
   }
   if (!tail.empty() && !tail.ends_with('\n') && !file_.write("\n")) fail_to_write();
-  for (const InputSymbol& symbol : input_symbols(inputs)) {
-    entries_.push_back({label_for(symbol.name), symbol.input, symbol.axis});
-    line_ += fmt::format(" {}={}\n", entries_.back().label, INT64_MAX);  // room for any line
+  for (const FunctionInfo& function : program.functions) {
+    std::vector<Entry>& own = entries_.emplace_back();
+    for (const auto& [name, input, axis] : input_symbols(function.params)) {
+      own.push_back({label_for(name), function.params[input].axes[axis].location});
+      line_ += fmt::format(" {}={}\n", own.back().label, INT64_MAX);  // room for any line
+    }
   }
 }
 
-void ShapeLog::record(std::span<const Tensor> inputs) {
+void ShapeLog::record(size_t function, std::span<const int64_t> registers) {
   line_.clear();
-  for (const Entry& entry : entries_) {
+  for (const Entry& entry : entries_[function]) {
     fmt::format_to(std::back_inserter(line_), "{}{}={}", line_.empty() ? "" : " ", entry.label,
-                   inputs[entry.input].shape()[entry.axis]);
+                   registers[entry.location]);
   }
   line_ += '\n';
   // One write in append mode is never mixed with those of other writers.

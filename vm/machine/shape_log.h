@@ -14,16 +14,15 @@ namespace supple::vm {
 class ShapeLog {
  public:
   /// Throws Error if the file can't be written.
-  ShapeLog(std::filesystem::path path, std::span<const Port> inputs);
+  ShapeLog(std::filesystem::path path, const Program& program);
 
-  /// `inputs` fit the ports.
-  void record(std::span<const Tensor> inputs);
+  /// Of a call of the program's function number `function`.
+  void record(size_t function, std::span<const int64_t> registers);
 
  private:
   struct Entry {
     std::string label;
-    size_t input;
-    size_t axis;
+    Register location;
   };
 
   void drop_unfinished_line() const;
@@ -31,7 +30,7 @@ class ShapeLog {
 
   std::filesystem::path path_;
   Descriptor file_;
-  std::vector<Entry> entries_;
+  std::vector<std::vector<Entry>> entries_;  ///< by function
   std::string line_;
 };
 

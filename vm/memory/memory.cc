@@ -35,18 +35,15 @@ bool is_on_host(Use use) {
 
 }  // namespace
 
-Memory::Memory(size_t slots, int64_t limit, Allocator allocator)
-    : limit_(limit == 0 ? INT64_MAX : limit),
-      tensors_(std::move(allocator)),
-      slots_(slots + 1),
-      arena_slots_(slots) {
-  if (limit < 0) fail("the memory limit must not be negative, but is {}", limit);
-}
+Memory::Memory(size_t slots, const Budget& budget, Allocator allocator)
+    : budget_(budget), tensors_(std::move(allocator)), slots_(slots + 1), arena_slots_(slots) {}
 
 void Memory::begin_call(bool tight) {
-  if (tight) release();
+  // States may have been made since the last call.
+  if (tight || held_ + budget_.state_bytes > budget_.limit) release();
   ++calls_;
   call_ = {.tight = tight};
+  call_.peaks.needed_bytes = budget_.state_bytes;
   for (Slot& slot : slots_) slot.asked = 0;
 }
 
@@ -69,6 +66,7 @@ void Memory::release() {
 MemoryUsage Memory::usage() const {
   MemoryUsage usage = call_.peaks;
   usage.held_bytes = held_ + outputs_.idle_bytes();
+  usage.state_bytes = budget_.state_bytes;
   return usage;
 }
 
@@ -107,7 +105,12 @@ std::shared_ptr<void> Memory::allocate_output(int64_t bytes) {
   add_need(bytes);
   make_room(bytes);
   call_.outputs += bytes;
-  return limit_ == INT64_MAX ? outputs_.allocate(bytes) : allocate_aligned(bytes);
+  return budget_.limit == INT64_MAX ? outputs_.allocate(bytes) : allocate_aligned(bytes);
+}
+
+void Memory::make_room_for_state(int64_t bytes) {
+  check_need(bytes);
+  make_room(bytes);
 }
 
 Owner Memory::allocate(Use use, int64_t bytes) { return take_block(use, bytes, 0); }
@@ -137,14 +140,21 @@ void Memory::copy(std::byte* destination, const std::byte* source, int64_t bytes
   }
 }
 
-void Memory::add_need(int64_t bytes) {
-  if (bytes > limit_ - call_.need && limit_ != INT64_MAX) {
-    fail("the call needs at least {} bytes, but the memory limit is {}",
-         static_cast<uint64_t>(call_.need) + bytes, limit_);
+void Memory::check_need(int64_t bytes) {
+  const int64_t states = budget_.state_bytes;
+  const int64_t need = call_.need + states;
+  if (bytes > budget_.limit - need && budget_.limit != INT64_MAX) {
+    fail("the call needs at least {} bytes, but the memory limit is {}{}",
+         static_cast<uint64_t>(need) + bytes, budget_.limit,
+         states > 0 ? fmt::format("\nnote: the VM's states take {} bytes of that", states) : "");
   }
   check_size(bytes);
+  call_.peaks.needed_bytes = std::max(call_.peaks.needed_bytes, need + bytes);
+}
+
+void Memory::add_need(int64_t bytes) {
+  check_need(bytes);
   call_.need += bytes;
-  call_.peaks.needed_bytes = std::max(call_.peaks.needed_bytes, call_.need);
 }
 
 void Memory::add_use(Use use, int64_t bytes) {
@@ -158,11 +168,14 @@ void Memory::add_use(Use use, int64_t bytes) {
   call_.peaks.heap_bytes = std::max(call_.peaks.heap_bytes, call_.heap);
 }
 
+bool Memory::has_room_for(int64_t bytes) const {
+  return call_.tight || held_ + call_.outputs + budget_.state_bytes + bytes <= budget_.limit;
+}
+
 void Memory::make_room(int64_t bytes) {
-  auto fits = [&] { return call_.tight || held_ + call_.outputs + bytes <= limit_; };
-  if (fits()) return;
+  if (has_room_for(bytes)) return;
   trim(INT64_MAX);
-  if (!fits()) throw Cramped();
+  if (!has_room_for(bytes)) throw Cramped();
 }
 
 std::byte* Memory::obtain(const Allocator& source, int64_t bytes) {

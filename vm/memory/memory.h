@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "vm/host/allocator.h"
+#include "vm/memory/budget.h"
 #include "vm/memory/output_blocks.h"
 #include "vm/vm.h"
 
@@ -14,8 +15,9 @@ namespace supple::vm {
 
 class Memory;
 
-/// What a block of the pool holds. The last three are always on the host.
+/// What a block holds. The last three are always on the host.
 enum class Use : uint8_t {
+  State,          ///< a tensor of the caller's state, which is no part of the pool
   Temporary,      ///< the result of Allocate
   Growing,        ///< the result of Extend
   Transfer,       ///< an output on its way to the caller's memory
@@ -70,16 +72,17 @@ inline int64_t as_address(const void* pointer) { return reinterpret_cast<int64_t
 /// All the memory that one VM's calls work in: the arena's slots, a pool for the heap, and the
 /// outputs. It keeps the first two between calls, and large outputs that the caller has let go of.
 ///
-/// A call *needs* the bytes that it asks for, and is refused if they pass the limit. What is *held*
-/// for it is more, since blocks are rounded up and outlast larger calls.
+/// A call *needs* the bytes that it asks for and those of the VM's states, and is refused if they
+/// pass the limit. What is *held* for it is more, since blocks are rounded up and outlast larger
+/// calls.
 class Memory {
  public:
   /// Thrown if a call may fit the limit or the device, but not with the spare room that is held.
   /// It can then start again as a tight call.
   struct Cramped {};
 
-  /// A `limit` of 0 means none. The arena and the heap's tensors come from `allocator`.
-  Memory(size_t slots, int64_t limit, Allocator allocator = host_allocator());
+  /// `budget` outlives it. The arena and the heap's tensors come from `allocator`.
+  Memory(size_t slots, const Budget& budget, Allocator allocator = host_allocator());
   Memory(const Memory&) = delete;
   Memory& operator=(const Memory&) = delete;
   ~Memory() { release(); }
@@ -103,6 +106,9 @@ class Memory {
   bool lengthen(const Owner& block, int64_t more);
   /// Host memory that belongs to the caller, and counts against the limit until the call ends.
   std::shared_ptr<void> allocate_output(int64_t bytes);
+
+  /// Throws unless the call's state may take that much more.
+  void make_room_for_state(int64_t bytes);
 
   /// Copies where the tensors are, on the host or the device. The two may overlap.
   void copy(std::byte* destination, const std::byte* source, int64_t bytes);
@@ -130,7 +136,9 @@ class Memory {
   static constexpr int size_classes = 128;
 
   std::byte* reserve(Slot& slot, int64_t bytes);
+  void check_need(int64_t bytes);
   void add_need(int64_t bytes);
+  bool has_room_for(int64_t bytes) const;
   void add_use(Use use, int64_t bytes);
   void make_room(int64_t bytes);
   std::byte* obtain(const Allocator& source, int64_t bytes);
@@ -144,7 +152,7 @@ class Memory {
   Block*& idle_list(Use use, int64_t capacity);
   const Allocator& source_for(Use use) const;
 
-  int64_t limit_;
+  const Budget& budget_;
   Allocator tensors_;
   Allocator host_ = host_allocator();
   std::vector<Slot> slots_;  ///< the arena's, the threads', and then those for transfers

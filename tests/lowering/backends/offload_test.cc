@@ -102,7 +102,8 @@ Sizes inputs_of_calls(const Executable& executable) {
 
 Names reasons(const Executable& executable) {
   Names found;
-  for (const auto& [origin, reason] : executable.program().not_offloaded) found.push_back(reason);
+  for (const auto& [origin, reason] : executable.program().function().not_offloaded)
+    found.push_back(reason);
   return found;
 }
 

@@ -30,11 +30,11 @@ ROOMS = {
     "ir": "loops ops interpreter builder verifier text",
     "frontends": "nn onnx/model onnx/graph onnx/converters/formulas onnx/converters/windows"
     " onnx/converters onnx/converters/microsoft onnx/axes",
-    "transforms": "analysis simplify loops padding masking buckets offload fusion"
+    "transforms": "analysis simplify loops modules padding masking buckets offload fusion"
     " memory proofs schedule checking",
-    "lowering": "kernels cpu cpu/contraction cpu/stages cpu/winograd narrow gpu gpu/contraction"
+    "lowering": "driver kernels cpu cpu/contraction cpu/stages cpu/winograd narrow gpu gpu/contraction"
     " bytecode llvm backends tuning",
-    "vm": "format host memory cuda libraries machine",
+    "vm": "format host memory cuda state libraries machine",
     "tools": "tensor_files reports html commands",
 }
 MOST_FILES = 20

@@ -82,10 +82,10 @@ TEST(Executable, EachHasItsOwnLibrary) {
 Program program_with_weights() {
   Program program = program_of({vector_port("x", x)}, {vector_port("y", y, 2)}, {{Weight, {y, 2}}});
   program.cpu_features = host_features();
-  program.arena = {{"arena", {"4*n", "64"}}};
-  program.ranges = {{"n", 1, {}}};
-  program.buckets = {{"n", {1, 4}}};
-  program.pads = true;
+  program.functions[0].arena = {{"arena", {"4*n", "64"}}};
+  program.functions[0].ranges = {{"n", 1, {}}};
+  program.functions[0].buckets = {{"n", {1, 4}}};
+  program.functions[0].pads = true;
   program.messages = {"one", ""};
   program.weights = {Tensor::scalar(true), Tensor::zeros(DType::F16, {3, 0}), floats({1.5, -2})};
   return program;
@@ -99,12 +99,12 @@ TEST(FileFormat, RoundTripsToTheSameBytes) {
     Executable loaded = Executable::load(folder / "a");
     loaded.save(folder / "b");
     EXPECT_EQ(read_file(folder / "a"), read_file(folder / "b"));
-    EXPECT_EQ(loaded.program().arena.size(), program.arena.size());
-    EXPECT_EQ(loaded.program().ranges.size(), program.ranges.size());
-    EXPECT_EQ(loaded.program().buckets.size(), program.buckets.size());
-    EXPECT_EQ(loaded.program().pads, program.pads);
+    EXPECT_EQ(loaded.program().function().arena.size(), program.functions[0].arena.size());
+    EXPECT_EQ(loaded.program().function().ranges.size(), program.functions[0].ranges.size());
+    EXPECT_EQ(loaded.program().function().buckets.size(), program.functions[0].buckets.size());
+    EXPECT_EQ(loaded.program().function().pads, program.functions[0].pads);
     EXPECT_EQ(loaded.program().messages, program.messages);
-    EXPECT_EQ(loaded.program().inputs[0].type_text(), "f32[n]");
+    EXPECT_EQ(loaded.program().function().inputs()[0].type_text(), "f32[n]");
     EXPECT_TRUE(VM(loaded).run(floats({8}))[0].identical(VM(original).run(floats({8}))[0]));
   }
 }

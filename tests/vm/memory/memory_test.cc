@@ -129,7 +129,8 @@ TEST(Memory, ALongChainOfClosuresIsFreedWithoutRecursion) {
 TEST(Memory, ComesFromItsAllocatorAndGoesBack) {
   std::map<void*, int64_t> live;
   const Allocator host = host_allocator();
-  Memory memory(1, 0,
+  const Budget unlimited;
+  Memory memory(1, unlimited,
                 {[&](int64_t size) { return live.emplace(host.allocate(size), size).first->first; },
                  [&](void* block, int64_t size) {
                    EXPECT_EQ(live.extract(block).mapped(), size);

@@ -4,7 +4,8 @@
 //   present = past with k and v appended to each sequence     // kv_cache.h
 //   y       = softmax(q * present_key + bias, over the keys in sight) * present_value
 //
-// The only copy of the cache is that from past to present. Attention reads the present in place.
+// The only copy of the cache is that from past to present, which a state spares. Attention reads
+// the present in place.
 
 #include <limits>
 

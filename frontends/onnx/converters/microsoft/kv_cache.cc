@@ -58,7 +58,13 @@ KvCache appended(const KvCache& past, const KvCache& fresh, const DecoderStep& s
   const Dim held = past.keys.dim(2);
   check_between(step.earlier, 0, number_like(step.earlier, held),
                 "seqlens_k counts more earlier tokens than the {} that past_key holds", {held});
-  return joined_runs({{past, step.earlier}, {fresh, step.added}}, max(held, step.total));
+  // The slots that every sequence has filled stay as they are, and so can a state's.
+  const Dim kept = step.earlier.builder().read_part(min_over(step.earlier, {0}).var(), held);
+  const Value first = number_like(step.earlier, kept).expand(step.earlier.shape());
+  const KvCache rest = joined_runs({{past, step.earlier - first, first}, {fresh, step.added}},
+                                   max(held, step.total) - kept);
+  return {concat({past.keys.slice(2, 0, kept), rest.keys}, 2),
+          concat({past.values.slice(2, 0, kept), rest.values}, 2)};
 }
 
 SlidingWindow::SlidingWindow(const KvCache& past, const KvCache& fresh, const DecoderStep& step,

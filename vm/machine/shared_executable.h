@@ -13,7 +13,7 @@
 
 namespace supple {
 
-struct Executable::State {
+struct Executable::Shared {
   /// Loads the native code on first use, so that a program for another processor can still be
   /// saved and inspected.
   std::span<const vm::KernelFunction> kernels();
