@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "lowering/cpu/dot_products.h"
+#include "lowering/cpu/few_rows/few_rows.h"
 #include "lowering/cpu/schedules.h"
 #include "lowering/gpu/schedules.h"
 #include "lowering/passes.h"
@@ -32,6 +33,9 @@ bool gains_from_tiles(const Gemm& gemm, const SizeHints& hints) {
 std::string why_not_tiled(const ops::Compute& compute, const Gemm& gemm, const Sources& sources,
                           const Target& target, const SizeHints& hints) {
   if (!target.has_gpu() && cpu::match_dot_products(compute, sources, target)) return "";
+  if (const auto few = target.has_gpu() ? std::nullopt : cpu::match_few_rows(compute, sources)) {
+    if (few->kind == cpu::FewRows::Kind::Dots || few->is_in_chunks()) return "";
+  }
   std::string_view mismatch;
   const auto contraction = match_contraction(compute.shape, compute.values, sources, &mismatch);
   if (!contraction) {

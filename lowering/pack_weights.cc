@@ -14,6 +14,7 @@
 
 #include "ir/rewriter.h"
 #include "lowering/cpu/dot_products.h"
+#include "lowering/cpu/few_rows/few_rows.h"
 #include "lowering/cpu/pad_rows.h"
 #include "lowering/cpu/schedules.h"
 #include "lowering/gpu/schedules.h"
@@ -92,13 +93,15 @@ Cond has_few_rows(const Contraction& contraction, const Shape& shape, const Sour
   const Dim& depth = contraction.depth.back();
   if (sources[columns.source()].constant || always_repays_packing(contraction, shape))
     return Cond(false);
+  const auto few = cpu::match_few_rows({shape, contraction.sums}, sources);
+  const Cond suits_stream = few ? few->are_few : Cond(false);
   if (stride_of(columns, depth, sources) == Dim(1) &&
       stride_of(load_in(contraction.rows), depth, sources) == Dim(1)) {
-    return le(count_rows(contraction, shape), most_dot_product_rows);
+    return few ? suits_stream : le(count_rows(contraction, shape), most_dot_product_rows);
   }
   const auto streams = cpu::when_streaming_pays({shape, contraction.sums}, sources);
-  return streams.value_or(Cond(false)) &&
-         le(count_rows(contraction, shape), cpu::most_streamed_rows);
+  return suits_stream || (streams.value_or(Cond(false)) &&
+                          le(count_rows(contraction, shape), cpu::most_streamed_rows));
 }
 
 /// Orders the indices of the sums so that the last walks along the rows' memory.

@@ -36,6 +36,9 @@ Function pack_weights(const Function& function, const Target& target, Rearranger
 Function fuse_stages(const Function& function, const Target& target, const SizeHints& hints,
                      const Remarks& remarks);
 
+/// For a CPU, lets threads share the keys of a few long sums, as in a decoding step's attention.
+Function split_sums(const Function& function);
+
 /// For a CPU, joins the Computes that find ranges and make codes to those that make their rows.
 Function fuse_rows(const Function& function, const Target& target, const SizeHints& hints);
 

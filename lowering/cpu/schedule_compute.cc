@@ -42,7 +42,9 @@ loops::Kernel schedule_compute(const ops::Compute& compute, const Sources& sourc
                   schedule_compute(forms->if_true, sources, placement, target, hints, choices),
                   schedule_compute(forms->if_false, sources, placement, target, hints, choices));
   }
-  if (auto kernel = schedule_dot_products(compute, sources, placement, target)) return *kernel;
+  for (const auto schedule : {schedule_stream_sums, schedule_dot_products, schedule_stream_dots}) {
+    if (auto kernel = schedule(compute, sources, placement, target)) return *kernel;
+  }
   if (auto contraction = match_contraction(compute.shape, compute.values, sources)) {
     const Tile tile =
         choose_tile(target, contraction->dtype(), compute.shape[contraction->column_axis]);

@@ -65,6 +65,14 @@ std::optional<loops::Kernel> schedule_streamed(const ops::Compute& compute, cons
 /// At which sizes, if that schedule applies.
 std::optional<Cond> when_streaming_pays(const ops::Compute& compute, const Sources& sources);
 
+/// The two kinds of product in few_rows/few_rows.h. The sums must be split into chunks.
+std::optional<loops::Kernel> schedule_stream_dots(const ops::Compute& compute,
+                                                  const Sources& sources,
+                                                  const Placement& placement, const Target& target);
+std::optional<loops::Kernel> schedule_stream_sums(const ops::Compute& compute,
+                                                  const Sources& sources,
+                                                  const Placement& placement, const Target& target);
+
 /// Elementwise work on a tensor whose contiguous axis is not the result's, a tile at a time.
 std::optional<loops::Kernel> schedule_transposed(const ops::Compute& compute,
                                                  const Sources& sources, const Placement& placement,

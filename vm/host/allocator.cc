@@ -12,7 +12,6 @@ namespace {
 
 /// Larger blocks bypass malloc, which may keep what is freed instead of returning it to the system.
 constexpr int64_t least_mapped_bytes = 128 << 10;
-constexpr int64_t huge_page_bytes = 2 << 20;
 
 std::byte* map_pages(int64_t bytes) {
   void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

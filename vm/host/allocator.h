@@ -6,6 +6,9 @@
 
 namespace supple::vm {
 
+/// The host gives blocks of at least this size in huge pages.
+inline constexpr int64_t huge_page_bytes = 2 << 20;
+
 /// A source of raw blocks, aligned for tensors.
 struct Allocator {
   /// Gives null when there is too little memory. `bytes` is above 0.

@@ -70,7 +70,10 @@ int64_t StateStore::with_room(int64_t bytes) const {
   constexpr int64_t least_room = 4096;
   if (bytes == 0 || bytes > INT64_MAX / 2) return bytes;
   // Under a limit, one tensor's room must not starve the others.
-  return bytes + (budget_->limit == INT64_MAX ? bytes / 2 + least_room : bytes / 8);
+  if (budget_->limit != INT64_MAX) return bytes + bytes / 8;
+  const int64_t capacity = bytes + bytes / 2 + least_room;
+  // Each step reads all of it, which is faster from huge pages.
+  return capacity < huge_page_bytes / 2 ? capacity : capacity + (-capacity & (huge_page_bytes - 1));
 }
 
 template <class Submit>

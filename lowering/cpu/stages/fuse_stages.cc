@@ -8,7 +8,8 @@
 // It applies to attention, and to layers with few weights whose images outgrow the L2 cache, such
 // as a depthwise convolution and its neighbours. Nothing else may need the tensors in between.
 // Attention repeats no work. Layers recompute the halo of each band, so a branch runs them apart on
-// small images. Masked attention also gets the range of keys that each query needs.
+// small images, and another runs attention apart for a few queries. Masked attention also gets the
+// range of keys that each query needs.
 
 #include <algorithm>
 #include <cmath>
@@ -22,6 +23,7 @@
 #include "ir/rewriter.h"
 #include "lowering/cpu/schedules.h"
 #include "lowering/cpu/stages/boxes.h"
+#include "lowering/cpu/stages/few_queries.h"
 #include "lowering/cpu/stages/joined_stages.h"
 #include "lowering/cpu/stages/masked_attention.h"
 #include "lowering/passes.h"
@@ -330,25 +332,34 @@ class GroupFinder {
 struct Fused {
   cpu::JoinedStages joined;
   Cond pays;
+  std::optional<cpu::FewQueries> decoding;
 };
 
-Fused describe(const Group& group) {
+Fused describe(const Group& group, const Dataflow& flow) {
   std::vector<const Binding*> bindings;
   for (const Stage* stage : group.stages) bindings.insert(bindings.begin(), stage->binding);
-  return {cpu::JoinedStages::of(bindings, group.tile, {}), group.pays};
+  Fused fused{cpu::JoinedStages::of(bindings, group.tile, {}), group.pays};
+  if (group.pays == Cond(true)) fused.decoding = cpu::FewQueries::find(fused.joined, flow);
+  return fused;
 }
 
-Vars emit_apart(Rewriter& rewriter, const cpu::JoinedStages& joined) {
-  const Op op = rewriter.map(Op(joined.op));
-  Vars sources = rewriter.map(joined.args);
-  Vars results;
-  auto origin = joined.origins.begin();
-  for (const ops::Compute& stage : op.as<ops::Staged>()->stages()) {
-    rewriter.builder().set_origin(*origin++);
-    results = emit_compute(rewriter.builder(), stage.shape, stage.values, sources);
-    sources.push_back(results[0]);
+Vars emit_group(Rewriter& rewriter, const Fused& fused, const cpu::MaskedAttention& masked) {
+  BlockBuilder& b = rewriter.builder();
+  const DimMap renamed = [&](const Dim& size) { return rewriter.map(size); };
+  const cpu::JoinedStages& joined = fused.joined;
+  if (!fused.decoding) {
+    return b.if_else(
+        fused.pays.map(renamed),
+        [&] { return joined.emit(rewriter, masked.emit_windows(rewriter, joined)); },
+        [&] { return cpu::emit_apart(rewriter, joined); });
   }
-  return results;
+  // Outside the branch, the layers can share these.
+  const Vars windows = masked.emit_windows(rewriter, joined);
+  const std::optional<cpu::KeyRange> keys = cpu::KeyRange::read(rewriter, joined, windows);
+  return b.if_else(
+      fused.decoding->condition.map(renamed),
+      [&] { return cpu::emit_apart(rewriter, fused.decoding->few, keys); },
+      [&] { return fused.decoding->many.emit(rewriter, windows); });
 }
 
 }  // namespace
@@ -363,7 +374,7 @@ Function fuse_stages(const Function& function, const Target& target, const SizeH
     const GroupFinder finder(block, flow, target, hints, stores);
     for (const Group& group : finder.groups()) {
       for (const Stage* stage : group.stages) plan[stage->binding];
-      plan[group.stages[0]->binding] = describe(group);
+      plan[group.stages[0]->binding] = describe(group, flow);
     }
   };
   plan_block(*function.body);
@@ -380,13 +391,7 @@ Function fuse_stages(const Function& function, const Target& target, const SizeH
         const auto found = plan.find(&call.original);
         if (found == plan.end()) return unchanged;
         if (!found->second) return Vars(1);
-        const Fused& fused = *found->second;
-        return rewriter.builder().if_else(
-            fused.pays.map([&](const Dim& size) { return rewriter.map(size); }),
-            [&] {
-              return fused.joined.emit(rewriter, masked.emit_windows(rewriter, fused.joined));
-            },
-            [&] { return emit_apart(rewriter, fused.joined); });
+        return emit_group(rewriter, *found->second, masked);
       });
   // The layers share their windows.
   return masked.is_empty() ? joined : eliminate_common_subexpressions(joined);

@@ -32,7 +32,8 @@ ROOMS = {
     " onnx/converters onnx/converters/microsoft onnx/axes",
     "transforms": "analysis simplify loops modules padding masking buckets offload fusion"
     " memory proofs schedule checking",
-    "lowering": "driver kernels cpu cpu/contraction cpu/stages cpu/winograd narrow gpu gpu/contraction"
+    "lowering": "driver kernels cpu cpu/contraction cpu/few_rows"
+    " cpu/stages cpu/winograd narrow gpu gpu/contraction"
     " bytecode llvm backends tuning",
     "vm": "format host memory cuda state libraries machine",
     "tools": "tensor_files reports html commands",

@@ -73,13 +73,15 @@ Values multi_head_attention(Node& node) {
     const Dim past = with_rank(node.input(6), 4, "past_key").dim(2);
     node.input(6).expect_shape("past_key", with_axis(keys.shape(), 2, past));
     node.input(7).expect_shape("past_value", with_axis(values.shape(), 2, past));
-    keys = concat({node.input(6).widened(), keys}, 2);
-    values = concat({node.input(7).widened(), values}, 2);
+    // In the cache's own type, so that a state can grow in place.
+    keys = concat({node.input(6), keys.cast(node.input(6).dtype())}, 2);
+    values = concat({node.input(7), values.cast(node.input(7).dtype())}, 2);
   }
 
-  const Value scores = masked_scores(node, attention_scores(queries, keys, node.real("scale", 0)),
-                                     node.optional_input(4), node.optional_input(5));
-  const Value y = merge_heads(matmul(scores.apply(ops::Softmax{3}), values));
+  const Value scores =
+      masked_scores(node, attention_scores(queries, keys.widened(), node.real("scale", 0)),
+                    node.optional_input(4), node.optional_input(5));
+  const Value y = merge_heads(matmul(scores.apply(ops::Softmax{3}), values.widened()));
   return {y.cast(dtype), keys.cast(dtype), values.cast(dtype), scores.cast(dtype)};
 }
 
