@@ -9,7 +9,8 @@
 // Inputs, constants and the results of casts stay in 16 bits, also while operators only move their
 // elements, as a lookup in a table does. All that passes through a branch, a loop, a function or an
 // array is f32. Kernels, views, and the arrays that a caller sees keep the types that they declare,
-// so what goes into them is rounded. A widened tensor takes twice the memory.
+// and so does a state that grows, so what goes into them is rounded. A widened tensor takes twice
+// the memory.
 
 #include "ir/precision.h"
 
@@ -91,14 +92,33 @@ std::unordered_set<Var> find_stored_arrays(const Block& body) {
   return stored;
 }
 
+/// The 16-bit results of Extends, and of the branches that may give one.
+void find_grown(const Block& block, std::unordered_set<Var>& grown) {
+  for (const Binding& binding : block.bindings) {
+    if (binding.op.is<ops::Extend>() && has_halves(binding)) grown.insert(binding.results[0]);
+    if (!binding.op.is<ops::If>()) continue;
+    for (const auto& arm : binding.blocks) {
+      find_grown(*arm, grown);
+      for (size_t i = 0; i < binding.results.size(); ++i) {
+        if (grown.contains(arm->results[i])) grown.insert(binding.results[i]);
+      }
+    }
+  }
+}
+
 /// Replaces each 16-bit tensor by an f32 one, or keeps it in 16 bits where that is exact.
 class Widening {
  public:
   Widening(BlockBuilder& builder, const Block& body)
       : b_(builder), stored_arrays_(find_stored_arrays(body)) {
+    find_grown(body, grown_);
     for_each_binding(body, [&](const Binding& binding) {
-      for (const auto& block : binding.blocks)
-        yielded_.insert(block->results.begin(), block->results.end());
+      for (const auto& block : binding.blocks) {
+        for (size_t i = 0; i < block->results.size(); ++i) {
+          if (!binding.op.is<ops::If>() || !grown_.contains(binding.results[i]))
+            yielded_.insert(block->results[i]);
+        }
+      }
     });
   }
 
@@ -142,6 +162,13 @@ class Widening {
     const Binding& old = call.original;
     const bool is_stored = !old.results.empty() && stored_arrays_.contains(old.results[0]);
     if (call.op.is<ops::Lambda>()) return {emit_lambda(rewriter, old, is_stored)};
+    if (const auto* branch = call.op.as<ops::If>();
+        branch != nullptr &&
+        std::ranges::any_of(old.results, [&](const Var& v) { return grown_.contains(v); })) {
+      return b_.if_else(
+          branch->condition, [&] { return emit_arm(rewriter, old, 0); },
+          [&] { return emit_arm(rewriter, old, 1); });
+    }
     if (!old.blocks.empty() || call.op.is<ops::Invoke>() ||
         (call.op.is<ops::Append>() && !is_stored)) {
       return rewriter.copy({old, call.op, wide(call.args)});
@@ -151,6 +178,15 @@ class Widening {
     if (!std::ranges::all_of(old.args, &Var::is_tensor))
       return rewriter.copy({old, call.op, as_declared(old.args, call.args)});
     return emit_on_tensors(rewriter, call);
+  }
+
+  Vars emit_arm(Rewriter& rewriter, const Binding& branch, size_t arm) {
+    Vars results = rewriter.inline_block(*branch.blocks[arm]);
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Var& old = branch.results[i];
+      if (grown_.contains(old)) results[i] = with_dtype(old.tensor().dtype, results[i]);
+    }
+    return results;
   }
 
   Var emit_lambda(Rewriter& rewriter, const Binding& old, bool keeps_arrays) {
@@ -216,6 +252,7 @@ class Widening {
 
   BlockBuilder& b_;
   std::unordered_set<Var> stored_arrays_;
+  std::unordered_set<Var> grown_;
   std::unordered_set<Var> yielded_;
   bool found_arithmetic_ = false;
 };

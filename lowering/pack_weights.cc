@@ -86,6 +86,13 @@ bool is_spread_out(const Contraction& contraction, const Sources& sources, int64
   return stride && *stride != width;
 }
 
+/// As those of a KV cache that grows in place do. The cache would keep few of them for other tiles.
+bool has_distant_rows(const Contraction& contraction, const Shape& shape, const Sources& sources) {
+  const auto few = cpu::match_few_rows({shape, contraction.sums}, sources);
+  const auto stride = few ? stride_of(few->stream(), few->key, sources) : std::nullopt;
+  return stride && stride->constant().value_or(INT64_MAX) > cpu::most_columns_in_place;
+}
+
 /// When the rows are too few to repay packing, and vectors can run along B's memory as it is.
 Cond has_few_rows(const Contraction& contraction, const Shape& shape, const Sources& sources) {
   constexpr int64_t most_dot_product_rows = 4;
@@ -322,6 +329,7 @@ Exprs pack(BlockBuilder& b, Rearranger& rearranger, const ops::Compute& compute,
       cpu::choose_tile(target, contraction->dtype(), compute.shape[contraction->column_axis]);
   if (!sources[contraction->columns[0].source()].constant &&
       cpu::has_tiled_columns(*contraction, compute.shape, sources, tile) &&
+      !has_distant_rows(*contraction, compute.shape, sources) &&
       !(is_spread_out(*contraction, sources, tile.columns()) &&
         always_repays_packing(*contraction, compute.shape))) {
     return compute.values;

@@ -218,11 +218,14 @@ def from_torch(
 
     Before it returns, it compares the compiled model with PyTorch at several sizes of each dynamic
     axis. Tensors in containers become separate inputs and outputs, named by their paths, such as
-    `past_key_values.0.key`. It needs the packages torch, onnx and onnxscript.
+    `past_key_values.0.key`. It shows its progress on a terminal, and needs the packages torch, onnx
+    and onnxscript.
 
     Args:
-        model: An `nn.Module`, a TorchScript module, an `ExportedProgram`, or the path of a saved
-            TorchScript module or `ExportedProgram`. It runs in evaluation mode, and is not changed.
+        model: An `nn.Module`, a method, a plain function, a TorchScript module, an
+            `ExportedProgram`, or the path of a saved TorchScript module or `ExportedProgram`. It
+            runs in evaluation mode, and is not changed. A dict of those makes a module with a
+            function of each name; the next three arguments are then dicts by those names.
         example_inputs: A tensor, a tuple of positional arguments, or a dict of keyword arguments.
             Arguments that are not tensors become constants. An `ExportedProgram` that has its own
             example needs none.
@@ -232,8 +235,8 @@ def from_torch(
             default, Supple enlarges each axis of the example, and keeps those that the model
             accepts.
         example_kwargs: Keyword arguments of the example, if it also has positional ones.
-        options: Keyword arguments of `compile`. They apply after the comparison with PyTorch, which
-            is therefore of the float model even with `quantize`.
+        options: Keyword arguments of `compile`, such as `state`. They apply after the comparison
+            with PyTorch, which is therefore of the float model even with `quantize`.
 
     Returns:
         The compiled model, which runs without PyTorch.
@@ -247,13 +250,13 @@ def from_torch(
         try:
             import onnxscript  # noqa: F401
 
-            from supple._torch.convert import convert
+            from supple._torch.assembly import assemble
         except ModuleNotFoundError as error:
             raise Error(
                 f'from_torch needs the package "{error.name}"\n'
                 "note: pip install torch onnx onnxscript"
             ) from None
-        return convert(model, example_inputs, example_kwargs, dynamic_shapes, options)
+        return assemble(model, example_inputs, example_kwargs, dynamic_shapes, options)
 
 
 def load_plugin(path: str | os.PathLike[str]) -> None:

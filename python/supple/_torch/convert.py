@@ -2,10 +2,8 @@
 
 import contextlib
 import copy
-import tempfile
-import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +11,9 @@ import torch
 
 import supple
 from supple._runtime import Error, Executable
-from supple._torch import routes
-from supple._torch.axes import Axes, axes_of_program, parse_dynamic_shapes
+from supple._torch import progress, routes
+from supple._torch.axes import Axes, Range, Sizes, axes_of_program, parse_dynamic_shapes
+from supple._torch.callables import FunctionModule
 from supple._torch.checking import check
 from supple._torch.discovery import guesses_at_axes
 from supple._torch.flat_model import Arguments, FlatModel, read_model
@@ -23,21 +22,42 @@ from supple._torch.quiet import quietly, summary
 from supple._torch.variants import FixedAxisError, Search
 
 
-def convert(
-    source: object,
-    examples: object,
-    keywords: Mapping[str, Any] | None,
-    dynamic_shapes: object,
-    options: dict[str, Any],
-) -> Executable:
-    """The caller holds `_fork.converting`, as PyTorch's exporters keep their state in globals."""
-    model = read_model(source)
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `from_torch` for one function."""
+
+    source: object
+    examples: object
+    keywords: Mapping[str, Any] | None
+    dynamic_shapes: object
+
+
+@dataclass(frozen=True)
+class Converted:
+    """An ONNX file that agrees with PyTorch, and the executable that showed it."""
+
+    file: Path
+    axes: Axes
+    hints: Sizes
+    executable: Executable
+    performance_warnings: list[str]
+    warnings: list[str] = field(default_factory=list)
+
+
+def convert(request: Request, dims: Mapping[str, Range], folder: Path, is_alone: bool) -> Converted:
+    """Unless the function `is_alone`, `dims` may also name the axes of others."""
+    model = read_model(request.source)
+    examples, keywords, dynamic_shapes = request.examples, request.keywords, request.dynamic_shapes
     is_program = isinstance(model, torch.export.ExportedProgram)
     if examples is None and keywords is None and is_program and model.example_inputs:
         examples, keywords = model.example_inputs
     module = _guarded_module(model, examples, keywords) if is_program else model
     arguments = Arguments(module, () if examples is None else examples, keywords)
     flat = FlatModel(module, arguments)
+    progress.set_activity("running the model in PyTorch")
+    if isinstance(module, FunctionModule):
+        with quietly():
+            module.find_modules(lambda: flat.named_results([x.example for x in arguments.inputs]))
     with _for_inference(module, has_modes=not is_program), quietly():
         example = _run_example(flat)
         if dynamic_shapes is not None:
@@ -47,8 +67,9 @@ def convert(
         failures = []
         for axes in guesses:
             try:
-                conversion = _Conversion(flat, axes, example, options)
-                executable = conversion.try_each(routes.routes_for(model), flat)
+                own = {n: x for n, x in dims.items() if is_alone or n in axes.names.values()}
+                conversion = _Conversion(flat, axes, example, own)
+                converted = conversion.best(routes.routes_for(model), folder)
                 break
             except Error as error:
                 failures.append(error)
@@ -58,33 +79,33 @@ def convert(
             hint = f"the axes were taken to be {guesses[0]}; dynamic_shapes chooses others"
             raise Error(f"{failures[0]}\nnote: {hint}")
     if axes.names.keys() != guesses[0].names.keys() and failures:
-        conversion.warnings.append(f"only some axes vary, as {axes}. With all, {failures[0]}")
-    for message in conversion.warnings:
-        warnings.warn(message, stacklevel=3)
-    supple._report(conversion.remarks, options.get("explain", False))
-    for message in conversion.performance_warnings:
-        warnings.warn(message, supple.PerformanceWarning, stacklevel=3)
-    return executable
+        converted.warnings.append(f"only some axes vary, as {axes}. With all, {failures[0]}")
+    return converted
+
+
+def compile_quietly(
+    model: Path | Mapping[str, Path], ranges: Mapping[str, Range], options: Mapping[str, Any]
+) -> tuple[Executable, list[str]]:
+    """Also gives the text of each PerformanceWarning."""
+    progress.set_activity("compiling")
+    with quietly() as caught:
+        executable = supple.compile(model, dim=ranges, **options)
+    return executable, [str(x.message) for x in caught if x.category is supple.PerformanceWarning]
 
 
 class _Conversion:
     def __init__(
-        self, model: FlatModel, axes: Axes, example: Sample, options: dict[str, Any]
+        self, model: FlatModel, axes: Axes, example: Sample, dims: Mapping[str, Range]
     ) -> None:
-        self.warnings: list[str] = []
-        self.performance_warnings: list[str] = []
-        self.remarks: list[str] = []
-        # Those of the last compile of each file.
-        self._performance_warnings_of: dict[Path, list[str]] = {}
+        self._model = model
         self._axes = axes
-        self._options = dict(options)
         self._prober = Prober(model, axes)
         self._prober.drop_optional_axes_that_are_fixed()
         sizes = axes.example_sizes()
-        for name, bounds in (self._options.pop("dim", None) or {}).items():
+        for name, bounds in dims.items():
             if name not in axes.names.values():
                 raise Error(f'dim names "{name}", but the axes are {", ".join(sizes) or "fixed"}')
-            axes.ranges[name] = supple._as_range(name, bounds)
+            axes.ranges[name] = bounds
         if not axes.allows(sizes):
             raise Error(f"the example's sizes are outside their ranges: {sizes}")
         # Any other name is a formula, or is not kept as a symbol. A size of 2 is mostly there
@@ -96,73 +117,43 @@ class _Conversion:
         self._base = self._prober.run(self._prober.enlarge(sizes)) or example
         self._samples = [self._base, *self._prober.samples_around(self._base.sizes), example]
 
-    def try_each(self, ways: dict[str, routes.Route], model: FlatModel) -> Executable:
-        with tempfile.TemporaryDirectory(prefix="supple-") as folder:
-            executable, file = self._best(ways, model, Path(folder))
-            # The check runs on this CPU, whatever the result is for.
-            if self._options:
-                executable = self._compile(file, self._final_options())
-            self.performance_warnings = self._performance_warnings_of[file]
-            return executable
-
-    def _final_options(self) -> dict[str, Any]:
-        options = dict(self._options)
-        # The example yields to what the user knows, and says nothing of a changed signature.
-        overriding = ("size_hints_from", "buckets_from", "shape", "constants")
-        if not any(options.get(keyword) for keyword in overriding):
-            hints = {
-                n: s for n, s in self._hints.items() if n not in (options.get("buckets") or {})
-            }
-            options["size_hint"] = {**hints, **(options.get("size_hint") or {})}
-        if options.get("explain"):
-            options["explain"] = self.remarks.append
-        return options
-
-    def _compile(self, file: Path, options: Mapping[str, Any]) -> Executable:
-        with quietly() as caught:
-            executable = supple.compile(file, dim=self._axes.ranges, **options)
-        self._performance_warnings_of[file] = [
-            str(each.message) for each in caught if each.category is supple.PerformanceWarning
-        ]
-        return executable
-
-    def _best(
-        self, ways: dict[str, routes.Route], model: FlatModel, folder: Path
-    ) -> tuple[Executable, Path]:
+    def best(self, ways: dict[str, routes.Route], folder: Path) -> Converted:
         """The first route that works at all sizes, or else one that refuses some."""
         failures = []
         is_traceable = True
         partial = None
-        search = Search(model, self._axes, self._prober, self._base)
+        search = Search(self._model, self._axes, self._prober, self._base)
         for name, route in ways.items():
             if route is routes.by_trace and not is_traceable:
                 continue
             file = folder / f"{name}.onnx"
-            job = routes.Job(model, self._axes, self._prober, self._base, file, search)
+            job = routes.Job(self._model, self._axes, self._prober, self._base, file, search)
+            progress.set_activity(f"converting through {name}")
             try:
-                executable, gaps = self._follow(route, job)
+                converted, gaps = self._follow(route, job)
             except Exception as error:
                 is_traceable &= not isinstance(error, FixedAxisError)
                 failures.append(f"note: through {name}: {summary(error)}")
                 continue
             if not gaps:
-                return executable, job.file
-            partial, is_traceable = (executable, job.file, gaps), False
+                return converted
+            converted.warnings.append(f"calls at some sizes will be refused, as when {gaps[0]}")
+            partial, is_traceable = converted, False
         if partial is None:
             raise Error("\n".join(["the model can't be converted", *failures]))
-        executable, file, gaps = partial
-        self.warnings.append(f"calls at some sizes will be refused, as when {gaps[0]}")
-        return executable, file
+        return partial
 
-    def _follow(self, route: routes.Route, job: routes.Job) -> tuple[Executable, list[str]]:
+    def _follow(self, route: routes.Route, job: routes.Job) -> tuple[Converted, list[str]]:
         coverage = route(job)
         # What these show of one route holds for the next, so they stay.
         self._samples += coverage.samples
         routes.restore_signature(job)
-        executable = self._compile(job.file, {"size_hint": self._hints})
+        executable, slow = compile_quietly(job.file, self._axes.ranges, {"size_hint": self._hints})
+        progress.set_activity("comparing with PyTorch")
         left_out = [each for each in self._samples if not coverage.includes(each.sizes)]
         check(executable, [x for x in self._samples if coverage.includes(x.sizes)], self._axes)
-        return executable, coverage.gaps + [self._axes.describe_sizes(x.sizes) for x in left_out]
+        gaps = coverage.gaps + [self._axes.describe_sizes(x.sizes) for x in left_out]
+        return Converted(job.file, self._axes, self._hints, executable, slow), gaps
 
 
 def _guarded_module(
@@ -197,8 +188,8 @@ def _run_example(model: FlatModel) -> Sample:
             changed.append(f'"{name}"')
     if changed:
         raise Error(
-            f"the model changes its buffer {', '.join(changed)}, but an executable has no state\n"
-            "note: take the state as an input, and return the next one"
+            f"the model changes its buffer {', '.join(changed)}, which an executable can't do\n"
+            "note: take it as an input, return its next value, and pair the two with state="
         )
     return sample
 

@@ -10,6 +10,7 @@ import torch
 
 from supple._runtime import Error
 from supple._torch import torchscript, trees
+from supple._torch.callables import FunctionModule
 
 Tensors = Sequence[torch.Tensor]
 
@@ -80,9 +81,11 @@ def read_model(model: object) -> Any:
     """A module or an ExportedProgram."""
     if isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
         return model
+    if callable(model) and not isinstance(model, type):
+        return FunctionModule(model)
     if not isinstance(model, str | os.PathLike):
         raise Error(
-            "from_torch takes a module, an ExportedProgram or the file of either, "
+            "from_torch takes a module, a function, an ExportedProgram or a saved model, "
             f"not a {type(model).__name__}"
         )
     path = os.fspath(model)
@@ -99,7 +102,10 @@ def read_model(model: object) -> Any:
 
 def _parameter_names(model: Any) -> list[str]:
     if schema := getattr(model.forward, "schema", None):
-        return [argument.name for argument in schema.arguments[1:]]
+        first = 0 if isinstance(model.forward, torch._C.ScriptFunction) else 1
+        return [argument.name for argument in schema.arguments[first:]]
+    if inspect.isbuiltin(model.forward):
+        return []
     return [
         name
         for name, parameter in inspect.signature(model.forward).parameters.items()

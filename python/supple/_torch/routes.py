@@ -11,6 +11,7 @@ from onnxscript import ir
 from supple._runtime import Error
 from supple._torch import branching, torchscript
 from supple._torch.axes import Axes, Sizes
+from supple._torch.callables import FunctionModule
 from supple._torch.exporting import OPSET
 from supple._torch.flat_model import FlatModel
 from supple._torch.operators.values import onnx_type
@@ -59,7 +60,9 @@ def by_export(job: Job) -> Coverage:
 
 def by_script(job: Job) -> Coverage:
     """Keeps Python's loops and branches, in the models that TorchScript can read."""
-    script = torchscript.function("script")(job.model.model)
+    model, to_script = job.model.model, torchscript.function("script")
+    is_function = isinstance(model, FunctionModule)
+    script = FunctionModule(to_script(model.forward)) if is_function else to_script(model)
     return by_trace(replace(job, model=FlatModel(script, job.model.arguments)))
 
 
@@ -69,7 +72,7 @@ def by_trace(job: Job) -> Coverage:
 
     inputs = tuple(job.sample.inputs)
     module = job.model
-    if is_script := isinstance(module.model, torch.jit.ScriptModule):
+    if is_script := _is_script(module.model):
         # The exporter's own trace can't enter a script.
         module = torchscript.function("trace")(module, inputs, check_trace=False)
         for_torchscript.keep_truncations(module)
@@ -104,10 +107,16 @@ def by_trace(job: Job) -> Coverage:
     return Coverage(traced.covers, samples + job.search.samples, job.search.gaps + gaps)
 
 
+def _is_script(model: object) -> bool:
+    if isinstance(model, FunctionModule):
+        return model.is_script
+    return isinstance(model, torch.jit.ScriptModule)
+
+
 def routes_for(model: object) -> dict[str, Route]:
     if isinstance(model, torch.export.ExportedProgram):
         return {"torch.export": by_export}
-    if isinstance(model, torch.jit.ScriptModule):
+    if _is_script(model):
         return {"TorchScript": by_trace}
     return {"torch.export": by_export, "torch.jit.script": by_script, "torch.jit.trace": by_trace}
 

@@ -22,7 +22,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.onnx import OnnxExporterError
 
 from supple._runtime import Error
-from supple._torch import conditions, exporting
+from supple._torch import conditions, exporting, progress
 from supple._torch.axes import Axes, Sizes, size_of
 from supple._torch.conditions import Expression, Recording
 from supple._torch.fingerprint import Fingerprint
@@ -149,6 +149,7 @@ class Search:
         if self._exports == MOST_EXPORTS:
             raise Error(f"it has more than {MOST_EXPORTS} cases")
         self._exports += 1
+        progress.set_activity(f"exporting, case {self._exports}")
         inputs = self._stand_ins(sizes)
         # PyTorch's reasoning is frail where a symbol is 0 or 1, so those get cases of their own.
         dynamic = [[a for a in self._axes.of(i) if x.shape[a] > 1] for i, x in enumerate(inputs)]
