@@ -41,7 +41,7 @@ add_test(NAME examples.stream_compile
 add_test(NAME examples.stream COMMAND example_stream stream.supple)
 set_tests_properties(examples.stream_compile PROPERTIES FIXTURES_SETUP saved_stream)
 set_tests_properties(examples.stream PROPERTIES
-                     FIXTURES_REQUIRED saved_stream PASS_REGULAR_EXPRESSION "totals: 10 100")
+                     FIXTURES_REQUIRED saved_stream PASS_REGULAR_EXPRESSION "latched: 001 11 1000")
 
 add_test(NAME examples.deploy_needs_no_compiler COMMAND ldd $<TARGET_FILE:example_deploy>)
 set_tests_properties(examples.deploy_needs_no_compiler PROPERTIES

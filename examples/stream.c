@@ -1,4 +1,5 @@
-/* Streams numbers through a stateful model from C. Each step's state goes back in without a copy.
+/* Streams a signal through an LSTM from C, in chunks of any length. A state carries the LSTM's
+ * memory from each chunk to the next.
  *
  * usage: stream FILE.supple, compiled from stream.sir */
 #include <stdio.h>
@@ -15,26 +16,29 @@ static void check(supple_status status) {
 int main(int argc, char** argv) {
   supple_executable* model = NULL;
   supple_vm* vm = NULL;
+  supple_state* state = NULL;
   check(supple_load(argc > 1 ? argv[1] : "stream.supple", &model));
   check(supple_vm_create(model, NULL, &vm));
+  check(supple_state_create(vm, NULL, NULL, 0, &state)); /* h and c start as zeros */
 
-  /* The state has two buffers, which swap roles at each step. */
-  const int64_t pair[] = {2};
-  float buffers[2][2] = {{0, 0}, {0, 0}};
-  supple_tensor state = {SUPPLE_F32, 1, pair, buffers[0], NULL};
-  supple_tensor next = {SUPPLE_F32, 1, pair, buffers[1], NULL};
-
-  float samples[] = {1, 10, 2, 20, 3, 30};
-  for (int64_t length = 1; length <= 3; ++length) {
-    const int64_t shape[] = {length, 2};
-    const supple_tensor inputs[] = {{SUPPLE_F32, 2, shape, samples, NULL}, state};
-    check(supple_run_into(vm, inputs, 2, &next, 1));
-    state = next;
-    next = inputs[1];
+  /* Pairs of (bit, write). The second chunk writes nothing, so it shows what the first stored. */
+  float signal[][2] = {{0, 1}, {1, 0}, {1, 1}, {0, 0}, {0, 0}, {0, 0}, {0, 1}, {1, 0}, {1, 0}};
+  const int64_t lengths[] = {3, 2, 4};
+  int64_t start = 0;
+  printf("latched:");
+  for (int i = 0; i < 3; start += lengths[i++]) {
+    float y[4];
+    const int64_t chunk_shape[] = {lengths[i], 2};
+    const int64_t y_shape[] = {lengths[i], 1};
+    const supple_tensor chunk = {SUPPLE_F32, 2, chunk_shape, signal[start], NULL};
+    const supple_tensor output = {SUPPLE_F32, 2, y_shape, y, NULL};
+    check(supple_call_into(vm, "main", state, &chunk, 1, &output, 1));
+    putchar(' ');
+    for (int64_t t = 0; t < lengths[i]; ++t) putchar(y[t] > 0 ? '1' : '0');
   }
-  const float* totals = state.data;
-  printf("totals: %g %g\n", totals[0], totals[1]);
+  putchar('\n');
 
+  supple_state_free(state);
   supple_vm_free(vm);
   supple_executable_free(model);
   return 0;

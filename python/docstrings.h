@@ -128,7 +128,8 @@ Args:
     length: From 0 to the state's `length`.
 
 Raises:
-    Error: The length is out of range, or no tensor grows in place.)";
+    Error: The length is out of range, no tensor grows in place, or one that doesn't grow
+        depends on what would be cut, as a recurrent layer's does.)";
 
 inline constexpr const char* reorder = R"(Reorders, repeats or drops the rows of the batch.
 

@@ -139,7 +139,8 @@ supple_status supple_state_read(const supple_state* state, const char* name, sup
 supple_status supple_state_reset(supple_state* state);
 /* The size of the axis along which tensors grow. */
 supple_status supple_state_length(const supple_state* state, int64_t* length);
-/* Cuts the tensors that grow back to that length, and leaves the others as they are. */
+/* Cuts the tensors that grow back to that length. It fails if another tensor depends on what would
+ * go, as a recurrent layer's does. */
 supple_status supple_state_truncate(supple_state* state, int64_t length);
 /* Makes each row i a copy of row rows[i]. An `axis` of -1 means each tensor's batch axis. */
 supple_status supple_state_reorder(supple_state* state, const int64_t* rows, size_t count,

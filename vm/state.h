@@ -36,7 +36,8 @@ class State {
   /// The size of the axis along which tensors grow, or the least if they differ. Throws Error if
   /// none grows in place.
   int64_t length() const;
-  /// Cuts the tensors that grow back to that length, and leaves the others as they are.
+  /// Cuts the tensors that grow back to that length. Throws Error if another tensor depends on what
+  /// would go, as a recurrent layer's does.
   void truncate(int64_t length);
   /// Makes each row `i` a copy of row `rows[i]`, which may change the batch size. By default a
   /// tensor's rows lie along the axis that has the batch's symbol; one without it stays as it is.

@@ -138,7 +138,7 @@ Function parse_with_constants(const std::string& text, const std::string& prefix
             : b.parameter(param.name(), type));
   }
   Rewriter copier(b, [](Rewriter&, const Call&) -> Replacement { return unchanged; });
-  return b.finish(copier.inline_block(*function.body, args));
+  return b.finish(copier.inline_block(*function.body, args), function.result_names);
 }
 
 Tensors random_inputs(const Function& function, const SymbolValues& sizes, uint64_t seed) {

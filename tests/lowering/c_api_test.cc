@@ -23,7 +23,7 @@ class CApi : public ::testing::Test {
   void open(const char* text = R"(fn main(x: f32[n, 2], state: f32[2]) {
     y = add(x, state)  next = reduce_sum(y, axes=[0])  return y, next })") {
     std::string bytes;
-    vm::write_program(compile(model(text)).program(),
+    vm::write_program(compile(parse_module(text)).program(),
                       [&](std::string_view part) { bytes += part; });
     ASSERT_EQ(supple_load_bytes(bytes.data(), bytes.size(), &executable), SUPPLE_OK);
     std::ranges::fill(bytes, 0);
@@ -46,6 +46,45 @@ class CApi : public ::testing::Test {
       {{SUPPLE_F32, 2, square.data(), x.data()}, {SUPPLE_F32, 1, square.data(), state.data()}}};
   std::array<supple_tensor, 2> outputs{};
 };
+
+TEST_F(CApi, CallsFunctionsWithAState) {
+  open(R"(state log = longer
+    fn note(x: f32[n, 2], log: f32[n, t]) { longer = concat(log, x, axis=1)
+                                            return longer as longer }
+    fn sum(log: f32[n, t]) { y = reduce_sum(log, axes=[1])  return y })");
+  size_t count = 0;
+  const supple_function* functions = supple_functions(executable, &count);
+  ASSERT_EQ(count, 2);
+  EXPECT_STREQ(functions[1].name, "sum");
+  EXPECT_EQ(functions[1].input_count, 0);
+  EXPECT_STREQ(supple_state_tensors(executable, &count)->name, "log");
+
+  const char* name = "log";
+  supple_state* log = nullptr;
+  supple_state* twin = nullptr;
+  ASSERT_EQ(supple_state_create(vm, &name, inputs.data(), 1, &log), SUPPLE_OK);
+  ASSERT_EQ(supple_call(vm, "note", log, inputs.data(), 1, nullptr, 0), SUPPLE_OK);
+  ASSERT_EQ(supple_state_copy(log, &twin), SUPPLE_OK);
+  const std::array<int64_t, 2> rows{1, 0};
+  ASSERT_EQ(supple_state_reorder(log, rows.data(), 2, -1), SUPPLE_OK);
+  ASSERT_EQ(supple_state_truncate(log, 3), SUPPLE_OK);
+  ASSERT_EQ(supple_state_read(log, name, outputs.data()), SUPPLE_OK);
+  EXPECT_THAT(floats(outputs[0], 6), ElementsAre(3, 4, 3, 1, 2, 1));
+  supple_tensor_free(outputs.data());
+  ASSERT_EQ(supple_call_into(vm, "sum", twin, nullptr, 0, &inputs[1], 1), SUPPLE_OK);
+  EXPECT_THAT(state, ElementsAre(6, 14));
+
+  int64_t length = 0;
+  ASSERT_EQ(supple_state_reset(twin), SUPPLE_OK);
+  ASSERT_EQ(supple_state_length(twin, &length), SUPPLE_OK);
+  EXPECT_EQ(length, 2);
+  EXPECT_THAT(message(supple_call(vm, "sum", nullptr, nullptr, 0, outputs.data(), 1)),
+              HasSubstr("needs a state"));
+  EXPECT_THAT(message(supple_call(vm, "nope", log, nullptr, 0, outputs.data(), 1)),
+              HasSubstr("no function \"nope\""));
+  supple_state_free(log);
+  supple_state_free(twin);
+}
 
 TEST_F(CApi, DescribesThePorts) {
   open();

@@ -89,6 +89,12 @@ TEST(Functions, EndlessRecursionIsAnError) {
   EXPECT_THAT(error_of([&] { interpret(function, {x}); }), HasSubstr("nested"));
 }
 
+int64_t count_extensions(const std::string& text) {
+  const Executable executable = compile(model(text));
+  return count_opcodes(executable, vm::Opcode::Extend) +
+         count_opcodes(executable, vm::Opcode::ExtendLast);
+}
+
 TEST(Growth, ACarriedConcatExtendsInPlaceAlongAnyAxis) {
   const std::string text = R"(fn main(x: f32[b, n, 2], step: f32[b, 1, 2], steps: f32[m]) {
     all, previous = loop t in m (so_far = x, before = x) {
@@ -98,7 +104,7 @@ TEST(Growth, ACarriedConcatExtendsInPlaceAlongAnyAxis) {
     }
     return all, previous })";
   expect_right_at_every_level(text, {0, 1, 9, 3});
-  EXPECT_EQ(count_opcodes(compile(model(text)), vm::Opcode::Extend), 2);
+  EXPECT_EQ(count_extensions(text), 2);
 }
 
 TEST(Growth, FollowsSeveralConcatsAndBranches) {
@@ -110,7 +116,7 @@ TEST(Growth, FollowsSeveralConcatsAndBranches) {
     }
     return all })";
   expect_right_at_every_level(text, {0, 1, 9, 3});
-  EXPECT_EQ(count_opcodes(compile(model(text)), vm::Opcode::Extend), 2);
+  EXPECT_EQ(count_extensions(text), 2);
 }
 
 TEST(Growth, TwoExtensionsOfOneTensorStayApart) {

@@ -81,6 +81,7 @@ TEST(MemoryPlan, AResultOverwritesAnInputThatIsDead) {
   EXPECT_THAT(arena_of(text), ElementsAre("128*n"));
   EXPECT_THAT(compile(model(text), {.disabled_passes = {"overwrite-dead-inputs"}})
                   .program()
+                  .functions[0]
                   .arena.back()
                   .choices,
               ElementsAre("192*n"));

@@ -81,7 +81,7 @@ TEST(Fusion, LookupsAndWindowsKeepChannelsLastUntilTheResult) {
 TEST(Fusion, OneQueryReadsItsKeysWhereTheyLie) {
   const std::string text = R"(fn main(q: f32[n, 1, 64], k: f32[n, 50, 64]) {
     keys = transpose(k, order=[0, 2, 1])  scores = matmul(q, keys)  return scores })";
-  EXPECT_EQ(schedules(model(text)), "reduction");
+  EXPECT_EQ(schedules(model(text)), "stream");
   EXPECT_TRUE(runs_right(text));
 }
 

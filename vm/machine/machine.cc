@@ -84,7 +84,7 @@ Machine::Machine(const Program& program, std::span<const KernelFunction> kernels
       memory_(slot_count(program), *budget_, device_ ? device_->allocator() : host_allocator()),
       values_(program.registers),
       owners_(values_.size()),
-      outputs_(values_, memory_, device_.get()),
+      outputs_(program, values_, memory_, device_.get()),
       state_(program, values_, owners_, memory_, device_.get()),
       libraries_(program, device_.get(), memory_, options.threads),
       pool_(options.threads, [this] { poll_cancellation(); }) {

@@ -28,9 +28,11 @@ void check_apart(const Port& port, const Tensor& output, std::string_view kind,
 
 }  // namespace
 
-void Outputs::begin(std::span<const Port> ports) {
-  ports_ = ports;
-  places_.resize(ports.size());
+Outputs::Outputs(const Program& program, std::span<const int64_t> registers, Memory& memory,
+                 cuda::Queue* device)
+    : registers_(registers), memory_(memory), device_(device) {
+  for (const FunctionInfo& function : program.functions)
+    places_.resize(std::max(places_.size(), function.outputs().size()));
 }
 
 void Outputs::supply(std::span<const Tensor> outputs, std::span<const Port> input_ports,

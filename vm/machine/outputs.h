@@ -14,13 +14,13 @@ namespace supple::vm {
 /// computed in their place.
 class Outputs {
  public:
-  /// All three outlive this object. `device` is null on the CPU; otherwise an output on the host is
+  /// All four outlive this object. `device` is null on the CPU; otherwise an output on the host is
   /// filled only when the device's call ends.
-  Outputs(std::span<const int64_t> registers, Memory& memory, cuda::Queue* device)
-      : registers_(registers), memory_(memory), device_(device) {}
+  Outputs(const Program& program, std::span<const int64_t> registers, Memory& memory,
+          cuda::Queue* device);
 
   /// Starts a call that gives these.
-  void begin(std::span<const Port> ports);
+  void begin(std::span<const Port> ports) { ports_ = ports; }
 
   /// Makes this call write to the caller's memory. Throws Error if that can't be right for any
   /// sizes, or if it overlaps itself or one of `inputs`.

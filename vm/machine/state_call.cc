@@ -150,6 +150,10 @@ void StateCall::commit() noexcept {
     // Only a function that also reads the tensor is likely to be called again at once.
     if (!progress.is_read) value.spare = {};
   }
+  const int64_t length = length_of(program_, values_).value_or(0);
+  for (size_t i = 0; i < values_.size(); ++i) {
+    if (progress_[i].is_replaced) values_[i].as_of = length;
+  }
   end();
 }
 

@@ -47,7 +47,27 @@ bool is_identity(std::span<const int64_t> rows, int64_t count) {
          std::ranges::all_of(rows, [&](int64_t row) { return row == next++; });
 }
 
+/// Whether some function computes its next value, given its last, so that it may sum up all calls.
+bool is_recurrent(const Program& program, size_t tensor) {
+  const auto is_it = [&](const Port& port) { return std::cmp_equal(port.state, tensor); };
+  return std::ranges::any_of(program.functions, [&](const FunctionInfo& function) {
+    const auto param = std::ranges::find_if(function.params, is_it);
+    const auto result = std::ranges::find_if(function.results, is_it);
+    return param != function.params.end() && result != function.results.end() &&
+           param->location != result->location;
+  });
+}
+
 }  // namespace
+
+std::optional<int64_t> length_of(const Program& program, std::span<const StateValue> values) {
+  std::optional<int64_t> least;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (const int64_t axis = program.state[i].growing_axis; axis >= 0)
+      least = std::min(least.value_or(INT64_MAX), values[i].is_set ? values[i].shape[axis] : 0);
+  }
+  return least;
+}
 
 int64_t bytes_of(DType dtype, std::span<const int64_t> shape) {
   if (std::ranges::count(shape, 0) > 0) return 0;
@@ -108,6 +128,7 @@ std::span<StateValue> StateContents::values() {
     StateStore::Buffer buffer = store_.allocate(capacity_for(i, given.bytes));
     store_.upload(buffer.data(), given.buffer.data(), given.bytes);
     values_[i] = {true, given.shape, given.bytes, std::move(buffer)};
+    values_[i].as_of = length_of(program(), initial_->values).value_or(0);
   }
   return values_;
 }
@@ -120,6 +141,7 @@ std::unique_ptr<StateContents> StateContents::copy() {
     if (!value.is_set) continue;
     StateValue& own = twin->values_[i];
     own = {true, value.shape, value.bytes, twin->store_.allocate(capacity_for(i, value.bytes))};
+    own.as_of = value.as_of;
     store_.copy(own.buffer.data(), value.buffer.data(), value.bytes);
   }
   return twin;
@@ -153,13 +175,7 @@ Tensor StateContents::read(const std::string& name) {
 }
 
 int64_t StateContents::length() {
-  std::optional<int64_t> least;
-  const std::span<const StateValue> all = values();
-  for (size_t i = 0; i < all.size(); ++i) {
-    const int64_t axis = program().state[i].growing_axis;
-    if (axis >= 0)
-      least = std::min(least.value_or(INT64_MAX), all[i].is_set ? all[i].shape[axis] : 0);
-  }
+  const std::optional<int64_t> least = length_of(program(), values());
   if (!least) {
     fail(
         "no tensor of the state grows in place, so it has no length\nnote: compile with --explain "
@@ -171,6 +187,15 @@ int64_t StateContents::length() {
 void StateContents::truncate(int64_t length) {
   if (const int64_t most = this->length(); length < 0 || length > most)
     fail("a state of length {} can't be cut back to {}", most, length);
+  for (size_t i = 0; i < values_.size(); ++i) {
+    const StateInfo& info = program().state[i];
+    if (info.growing_axis < 0 && length < values_[i].as_of && is_recurrent(program(), i)) {
+      fail(
+          "the state can't be cut back to {}: \"{}\" does not grow in place, and holds only its "
+          "value for the length {}\nnote: copy the state at the length that you may return to",
+          length, info.port.name, values_[i].as_of);
+    }
+  }
   for (size_t i = 0; i < values_.size(); ++i) {
     const StateInfo& info = program().state[i];
     StateValue& value = values_[i];

@@ -26,6 +26,8 @@ struct StateValue {
   StateStore::Buffer spare;
   /// What the running call has overwritten.
   StateStore::Buffer undo;
+  /// The state's length when this tensor last got a new value.
+  int64_t as_of = 0;
 };
 
 /// What a State holds. See there for what the functions do.
@@ -81,6 +83,9 @@ class StateContents {
   std::shared_ptr<Initial> initial_;
   std::atomic<bool> is_claimed_ = false;
 };
+
+/// The least length of the tensors that grow in place, if any does.
+std::optional<int64_t> length_of(const Program& program, std::span<const StateValue> values);
 
 /// Throws Error if the size overflows.
 int64_t bytes_of(DType dtype, std::span<const int64_t> shape);

@@ -34,10 +34,9 @@ def assemble(
                 if not name:
                     raise
                 raise Error(f'function "{name}": {error}') from error.__cause__
+            for message in functions[name].warnings:
+                warnings.warn(f'function "{name}": {message}' if name else message, stacklevel=3)
         executable, slow = _compile_all(functions, dims, options, remarks)
-    for name, function in functions.items():
-        for message in function.warnings:
-            warnings.warn(f'function "{name}": {message}' if name else message, stacklevel=3)
     supple._report(remarks, options.get("explain", False))
     for message in slow:
         warnings.warn(message, supple.PerformanceWarning, stacklevel=3)

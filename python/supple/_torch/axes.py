@@ -155,7 +155,7 @@ def as_range(low: Any, high: Any) -> Range:
 
 
 def default_name(inputs: Sequence[Input], place: Place) -> str:
-    return f"{inputs[place[0]].name.replace('.', '_')}_{place[1]}"
+    return f"{inputs[place[0]].group.replace('.', '_')}_{place[1]}"
 
 
 def _entries(name: str, entry: Any, example: Any) -> Iterator[tuple[str, dict[int, Any]]]:

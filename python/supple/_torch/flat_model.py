@@ -25,6 +25,11 @@ class Input:
     def name(self) -> str:
         return trees.name_of(self.path)
 
+    @property
+    def group(self) -> str:
+        """The name of its cache, or else its own."""
+        return trees.name_of(self.path[:-2] if self.is_cached else self.path)
+
 
 class Arguments:
     """The example's arguments by name. Those that are not tensors keep their values."""

@@ -209,6 +209,43 @@ def test_group_query_attention_on_a_gpu():
     check_sliding_window(SEPARATE + PAST + COUNTS, 5, CHUNKS, target="cuda")
 
 
+def check_state(steps, **options):
+    """A state gives what feeding each present back does, also where the rows' lengths differ."""
+    content = gqa(PACKED + PAST, "do_rotary=1", **ROTARY)
+    plain, _ = engines(content)
+    vm, _ = engines(content, state={"past_*": "y*"}, **options)
+    state, past = vm.new_state(), {}
+    for tokens, lengths in steps:
+        feed = step_inputs(content, tokens, 0, lengths)
+        y, *present = plain.run(feed | past)
+        past = dict(zip(["past_k", "past_v"], present, strict=True))
+        feed = {name: x for name, x in feed.items() if name not in past}
+        before = state.read()
+        with pytest.raises(supple.Error):
+            vm.run(feed | {"last": feed["last"] + 100}, state=state)
+        np.testing.assert_equal(state.read(), before)
+        models.assert_close(vm.run(feed, state=state)[0], y)
+        assert state.length == max(lengths)
+        for name, expected in past.items():
+            for row, length in enumerate(lengths):
+                models.assert_close(state[name][row, :, :length], expected[row, :, :length])
+
+
+SINGLE = [(5, [5]), (1, [6]), (7, [13]), (1, [14])]
+RAGGED = [(7, [7, 2, 5]), (1, [8, 3, 6]), (1, [9, 4, 7])]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("steps", [SINGLE, RAGGED])
+def test_the_cache_as_a_state(steps):
+    check_state(steps)
+
+
+@on_simulator
+def test_the_cache_as_a_state_on_a_gpu():
+    check_state(RAGGED, target="cuda")
+
+
 def test_a_step_stores_neither_scores_nor_a_second_cache():
     model = gqa(PACKED + PAST)
     vm = supple.VM(supple.compile(model.SerializeToString()), threads=1)

@@ -94,7 +94,7 @@ def test_a_project_in_plain_c(prefix, tmp_path):
         target_link_libraries(stream PRIVATE Supple::vm)""")
     build(tmp_path, prefix)
     run(prefix / "bin/supple", "compile", ROOT / "examples/stream.sir", "-o", tmp_path / "m")
-    assert run(tmp_path / "stream", tmp_path / "m") == "totals: 10 100\n"
+    assert run(tmp_path / "stream", tmp_path / "m") == "latched: 001 11 1000\n"
 
 
 def test_a_source_build_names_the_packages_that_it_lacks(tmp_path):
