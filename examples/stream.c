@@ -29,9 +29,8 @@ int main(int argc, char** argv) {
   for (int i = 0; i < 3; start += lengths[i++]) {
     float y[4];
     const int64_t chunk_shape[] = {lengths[i], 2};
-    const int64_t y_shape[] = {lengths[i], 1};
     const supple_tensor chunk = {SUPPLE_F32, 2, chunk_shape, signal[start], NULL};
-    const supple_tensor output = {SUPPLE_F32, 2, y_shape, y, NULL};
+    const supple_tensor output = {SUPPLE_F32, 1, &lengths[i], y, NULL};
     check(supple_call_into(vm, "main", state, &chunk, 1, &output, 1));
     putchar(' ');
     for (int64_t t = 0; t < lengths[i]; ++t) putchar(y[t] > 0 ? '1' : '0');

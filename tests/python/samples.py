@@ -40,6 +40,16 @@ def write_files(folder):
         table=(100,),
         axes=np.array([1]),
     )
+    decoder = models.parse(
+        """(int64[batch,seq] input_ids, float[batch,past,8] cache)
+           => (float[batch,seq,50] logits, float[batch,total,8] longer)""",
+        """a = Gather(table, input_ids)  longer = Concat<axis=1>(cache, a)
+           b = ReduceMean<axes=[1]>(longer)  c = Add(a, b)  logits = MatMul(c, head)""",
+        table=(50, 8),
+        head=(8, 50),
+    )
+    caches = {"cache": "past_key_values.0.key", "longer": "present.0.key"}
+    (folder / "decoder.onnx").write_bytes(models.renamed(decoder, caches))
     encoder = MaskedMaker(0, form="ints").build(["attention", "mlp"], ["all"])
     states = {encoder.graph.output[0].name: "states"}
     (folder / "encoder.onnx").write_bytes(models.renamed(encoder.SerializeToString(), states))
