@@ -93,7 +93,9 @@ void define_state(nb::module_& module) {
       .def("keys", names_of, "Lists the names of its tensors, which are those of their inputs.")
       .def("read", read_all, doc::read_state)
       .def("__getitem__", read_one, "name"_a, "Copies one tensor to a NumPy array, as `read` does.")
-      .def("__iter__", [](const SharedState& shared) { return nb::iter(names_of(shared)); })
+      .def(
+          "__iter__", [](const SharedState& shared) { return nb::iter(names_of(shared)); },
+          "Iterates over the names.")
       .def("copy", copy_of, "Makes a state that goes on from here on its own.")
       .def("__copy__", copy_of)
       .def("__deepcopy__", [](SharedState& shared, nb::handle /*memo*/) { return copy_of(shared); })

@@ -23,7 +23,7 @@ def assemble(
     supple._as_state(options.get("state"))  # so that a slip does not cost a conversion
     remarks: list[str] = []
     with tempfile.TemporaryDirectory(prefix="supple-") as folder, progress.shown():
-        functions = {}
+        functions: dict[str, Converted] = {}
         for name, request in requests.items():
             progress.set_subject(name)
             own = Path(folder, str(len(functions)))

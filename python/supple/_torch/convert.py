@@ -19,7 +19,7 @@ from supple._torch.discovery import guesses_at_axes
 from supple._torch.flat_model import Arguments, FlatModel, read_model
 from supple._torch.probing import Prober, Sample
 from supple._torch.quiet import quietly, summary
-from supple._torch.variants import FixedAxisError, Search
+from supple._torch.variants.search import FixedAxisError, Search
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import torch
 from onnxscript import ir
 
 from supple._runtime import Error
-from supple._torch import branching, torchscript
+from supple._torch import torchscript
 from supple._torch.axes import Axes, Sizes
 from supple._torch.callables import FunctionModule
 from supple._torch.exporting import OPSET
@@ -17,7 +17,8 @@ from supple._torch.flat_model import FlatModel
 from supple._torch.operators.values import onnx_type
 from supple._torch.probing import Prober, Sample
 from supple._torch.quiet import quietly
-from supple._torch.variants import Search
+from supple._torch.variants import branching
+from supple._torch.variants.search import Search
 
 
 @dataclass(frozen=True)

@@ -237,7 +237,7 @@ def test_branches_share_weights_but_not_the_constants_that_they_make(tmp_path):
 
 
 def test_a_condition_that_only_chooses_a_copy_is_no_branch(monkeypatch):
-    from supple._torch import branching
+    from supple._torch.variants import branching
 
     joined, join = [], branching.join
     monkeypatch.setattr(branching, "join", lambda x, axes: joined.extend(x) or join(x, axes))

@@ -15,8 +15,8 @@ import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree
 
-from supple._torch import conditions
-from supple._torch.conditions import Expression, Recording
+from supple._torch.variants import conditions
+from supple._torch.variants.conditions import Expression, Recording
 
 _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _NO_END = 2**63 - 1

@@ -14,13 +14,13 @@ import torch
 from onnx_ir.passes import common as passes
 from onnxscript import ir
 
-from supple._torch import conditions
 from supple._torch.axes import Axes, size_of
 from supple._torch.exporting import OPSET
-from supple._torch.fingerprint import assertions_of, weights_of
 from supple._torch.operators.for_export import NodeList
 from supple._torch.operators.values import Value
-from supple._torch.variants import Variant
+from supple._torch.variants import conditions
+from supple._torch.variants.fingerprint import assertions_of, weights_of
+from supple._torch.variants.search import Variant
 
 
 def join(variants: Sequence[Variant], axes: Axes) -> ir.Model:

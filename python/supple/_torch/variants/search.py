@@ -22,13 +22,14 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.onnx import OnnxExporterError
 
 from supple._runtime import Error
-from supple._torch import conditions, exporting, progress
+from supple._torch import exporting, progress
 from supple._torch.axes import Axes, Sizes, size_of
-from supple._torch.conditions import Expression, Recording
-from supple._torch.fingerprint import Fingerprint
 from supple._torch.flat_model import FlatModel, Tensors
 from supple._torch.probing import Prober, Sample
 from supple._torch.quiet import summary
+from supple._torch.variants import conditions
+from supple._torch.variants.conditions import Expression, Recording
+from supple._torch.variants.fingerprint import Fingerprint
 
 MOST_VARIANTS = 8
 MOST_EXPORTS = 32

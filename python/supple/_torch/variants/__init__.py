@@ -1,0 +1,1 @@
+"""The graphs that a model has at different sizes, and the conditions that choose between them."""
