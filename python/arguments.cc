@@ -51,7 +51,7 @@ InputOrder::InputOrder(std::span<const vm::Port> ports) : ports_(ports) {
 }
 
 std::vector<nb::object> InputOrder::of(const nb::args& positional, const nb::dict& named) const {
-  if (named.size() == 0) return of(nb::handle(positional));
+  if (named.empty()) return of(nb::handle(positional));
   if (positional.size() > ports_.size())
     vm::check_input_count(ports_, positional.size() + named.size());
   nb::dict all;

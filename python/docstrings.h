@@ -136,7 +136,7 @@ inline constexpr const char* reorder = R"(Reorders, repeats or drops the rows of
 Args:
     rows: For each new row, the index of the old row that it is a copy of.
     axis: The axis of the rows in every tensor. By default it is the one that has the batch's
-        symbol, and a tensor without that symbol stays as it is.
+        symbol, and a tensor of fixed sizes stays as it is. A batch of fixed size needs it.
 
 Raises:
     Error: An index is out of range, a fixed batch size would change, or the axis is ambiguous.)";

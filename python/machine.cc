@@ -75,6 +75,11 @@ class SharedVM {
         nb::del(named["state"]);
       }
     }
+    for (const char* keyword : {"out", "timeout"}) {
+      if (named.contains(keyword) &&
+          std::ranges::count(function.inputs(), keyword, &vm::Port::name) == 0)
+        fail("there is no input \"{0}\"\nnote: {0}= is a keyword of run", keyword);
+    }
     Objects arrays = order_of(function).of(positional, named);
     const nb::list results = run_data(arrays, {function, nb::cast<SharedState*>(state), {}});
     return results.size() == 1 ? nb::object(results[0]) : nb::tuple(results);
@@ -241,6 +246,15 @@ void define_machine(nb::module_& module) {
             return BoundFunction{vm, vm.program().function(name)};
           },
           "name"_a, nb::keep_alive<0, 1>(), doc::function)
+      .def(
+          "__iter__",
+          [](SharedVM& vm) {
+            nb::list names;
+            for (const vm::FunctionInfo& each : vm.program().functions)
+              names.append(to_str(each.name));
+            return nb::iter(names);
+          },
+          "Iterates over the names of its functions.")
       .def("new_state", &SharedVM::new_state, "initial"_a = nb::none(), doc::new_state)
       .def("cancel", &SharedVM::cancel,
            "Makes the call in progress, if any, raise `Error`. Any thread may call this.")

@@ -106,7 +106,7 @@ void define_state(nb::module_& module) {
       .def_prop_ro(
           "length", [](SharedState& shared) { return SharedState::Claim(shared).state().length(); },
           "The size of the axis along which its tensors grow. Raises `Error` if none grows in "
-          "place.")
+          "place, or if they differ in it.")
       .def(
           "truncate",
           [](SharedState& shared, int64_t length) {

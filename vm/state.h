@@ -33,14 +33,15 @@ class State {
   /// Goes back to what `VM::new_state` gave.
   void reset();
 
-  /// The size of the axis along which tensors grow, or the least if they differ. Throws Error if
-  /// none grows in place.
+  /// The size of the axis along which tensors grow. Throws Error if none grows in place, or if
+  /// those that have a value differ in it.
   int64_t length() const;
   /// Cuts the tensors that grow back to that length. Throws Error if another tensor depends on what
   /// would go, as a recurrent layer's does.
   void truncate(int64_t length);
   /// Makes each row `i` a copy of row `rows[i]`, which may change the batch size. By default a
-  /// tensor's rows lie along the axis that has the batch's symbol; one without it stays as it is.
+  /// tensor's rows lie along the axis that has the batch's symbol, and one of fixed sizes stays as
+  /// it is. Throws Error if the axis is needed, as for a batch of fixed size.
   void reorder(const std::vector<int64_t>& rows, std::optional<int64_t> axis = {});
 
  private:

@@ -13,29 +13,40 @@ const vm::Port* port_of_tensor(const std::vector<vm::Port>& ports, int32_t tenso
   return found != ports.end() ? &*found : nullptr;
 }
 
-/// Whether one of the first `axes` axes of some port has the symbol of `axis`.
-bool has_symbol_of(std::span<const vm::Port> ports, const vm::Axis& axis, size_t axes = SIZE_MAX) {
-  return std::ranges::any_of(ports, [&](const vm::Port& port) {
-    const auto first = std::span(port.axes).first(std::min(axes, port.axes.size()));
-    return !port.array && std::ranges::count(first, axis.text, &vm::Axis::text) > 0;
-  });
+bool has_symbol(const vm::Port& port, const vm::Axis& axis) {
+  return !port.array && std::ranges::count(port.axes, axis.text, &vm::Axis::text) > 0;
 }
 
-/// By its name, or else as an early axis both of the tensor and of the caller's inputs.
-int32_t find_batch_axis(const vm::Port& param, int32_t growing_axis,
+bool has_symbol_of(std::span<const vm::Port> ports, const vm::Axis& axis) {
+  return std::ranges::any_of(ports, [&](const vm::Port& port) { return has_symbol(port, axis); });
+}
+
+/// A batch runs through all the inputs, though a flag or a list of positions may lack it.
+bool is_in_all_inputs(const vm::Axis& axis, const vm::FunctionInfo& function) {
+  return axis.size < 0 && has_symbol_of(function.inputs(), axis) &&
+         std::ranges::all_of(
+             function.inputs(),
+             [&](const vm::Port& port) {
+               return port.array || port.axes.size() < 2 || has_symbol(port, axis);
+             });
+}
+
+/// The only axis that is called a batch, or else the only one that behaves as one; otherwise -1.
+int32_t find_batch_axis(const vm::Port& param, const vm::Port* result, int32_t growing_axis,
                         const vm::FunctionInfo& function) {
-  constexpr size_t early_axes = 2;
-  for (const bool by_name : {true, false}) {
-    for (int32_t i = 0; i < std::ssize(param.axes); ++i) {
-      const vm::Axis& axis = param.axes[i];
-      if (axis.size >= 0 || axis.derived || i == growing_axis) continue;
-      if (by_name ? strcasestr(axis.text.c_str(), "batch") != nullptr
-                  : i < early_axes && has_symbol_of(function.inputs(), axis, early_axes)) {
-        return i;
-      }
+  std::vector<int32_t> named;
+  std::vector<int32_t> shared;
+  for (int32_t i = 0; i < std::ssize(param.axes); ++i) {
+    const vm::Axis& axis = param.axes[i];
+    if (axis.size >= 0 || axis.derived || i == growing_axis) continue;
+    if (strcasestr(axis.text.c_str(), "batch") != nullptr) named.push_back(i);
+    if (is_in_all_inputs(axis, function) ||
+        (result != nullptr && is_in_all_inputs(result->axes[i], function))) {
+      shared.push_back(i);
     }
   }
-  return -1;
+  const std::vector<int32_t>& found = named.empty() ? shared : named;
+  return found.size() == 1 ? found[0] : -1;
 }
 
 /// From one call's `before` and `after`: the size that it is always given, or 0 if calls change it.
@@ -61,7 +72,8 @@ void add_reader(vm::StateInfo& info, const vm::Port& param, const vm::FunctionIn
     if (start < 0 && result != nullptr)
       start = starting_size(param.axes[i], result->axes[i], function);
   }
-  if (info.batch_axis < 0) info.batch_axis = find_batch_axis(param, info.growing_axis, function);
+  if (info.batch_axis < 0)
+    info.batch_axis = find_batch_axis(param, result, info.growing_axis, function);
 }
 
 }  // namespace

@@ -154,8 +154,14 @@ Module select_outputs(Module module, const std::vector<std::string>& wanted) {
     if (own.empty()) continue;
     std::set<std::string> chosen;
     for (const std::string& text : own) {
-      for (const size_t output : outputs_named(function.result_names, text))
-        chosen.insert(function.result_names[output]);
+      for (const size_t output : outputs_named(function.result_names, text)) {
+        const std::string& name = function.result_names[output];
+        if (bracket_in(text, function.result_names) < text.size() &&
+            std::ranges::count(module.state, name, &StateTensor::output) > 0) {
+          fail("output \"{}\" feeds the state, so \"{}\" can't choose a part of it", name, text);
+        }
+        chosen.insert(name);
+      }
     }
     for (const StateTensor& tensor : module.state) {
       if (result_named(function, tensor.output) && !chosen.contains(tensor.output))

@@ -43,6 +43,7 @@ void StateCall::start_from_zeros(const Port& port) {
     int64_t size = axis.size;
     if (size < 0 && position != info.growing_axis) size = registers_[axis.location];
     if (size < 0) size = info.start[position];
+    if (size < 0) size = size_of_next_value(port, position);
     if (size < 0) {
       fail("state \"{}\" has no value yet, and no input gives its size {}\nnote: {}", port.name,
            axis.text, "give it an initial value, or first call a function that computes it");
@@ -52,6 +53,18 @@ void StateCall::start_from_zeros(const Port& port) {
   bind_shape(function_->params, port, port.dtype, value.shape, registers_);
   value.bytes = bytes_of(port.dtype, value.shape);
   state_->store().zero(reserve(value.buffer, value.bytes, value.bytes), value.bytes);
+}
+
+int64_t StateCall::size_of_next_value(const Port& port, int64_t axis) const {
+  const std::span<const Port> results = function_->state_results();
+  const auto result = std::ranges::find(results, port.state, &Port::state);
+  if (result == results.end()) return -1;
+  for (const Port& input : function_->inputs()) {
+    const auto same = std::ranges::find(input.axes, result->axes[axis].text, &Axis::text);
+    if (!input.array && same != input.axes.end() && same->size < 0 && !same->derived)
+      return registers_[same->location];
+  }
+  return -1;
 }
 
 void StateCall::lend(size_t tensor, int64_t bytes) {
@@ -111,6 +124,7 @@ void StateCall::enlarge(size_t tensor, int64_t kept_bytes, int64_t bytes) {
 
   StateStore::Buffer& buffer = values_[tensor].buffer;
   auto fresh = std::make_unique<Lent>();
+  progress_[tensor].is_enlarged = true;
   retired_.push_back({allocate(state_->store().with_room(bytes))});
   memory_.copy(retired_.back().buffer.data(), buffer.data(), kept_bytes);
   std::swap(retired_.back().buffer, buffer);
@@ -150,7 +164,7 @@ void StateCall::commit() noexcept {
     // Only a function that also reads the tensor is likely to be called again at once.
     if (!progress.is_read) value.spare = {};
   }
-  const int64_t length = length_of(program_, values_).value_or(0);
+  const int64_t length = length_of(program_, values_);
   for (size_t i = 0; i < values_.size(); ++i) {
     if (progress_[i].is_replaced) values_[i].as_of = length;
   }
@@ -166,6 +180,8 @@ void StateCall::roll_back() {
         state_->store().copy(value.buffer.data() + *offset, value.undo.data(),
                              value.bytes - *offset);
     }
+    retired_.clear();
+    for (size_t i = 0; i < values_.size(); ++i) give_back_room(i);
   } catch (...) {
     end();
     throw;
@@ -173,10 +189,26 @@ void StateCall::roll_back() {
   end();
 }
 
+void StateCall::give_back_room(size_t tensor) {
+  StateValue& value = values_[tensor];
+  if (progress_[tensor].is_placed) value.spare = {};
+  value.undo = {};
+  if (!value.is_set) value.buffer = {};
+  if (!value.is_set || !progress_[tensor].is_enlarged) return;
+  StateStore::Buffer smaller;
+  try {
+    smaller = state_->store().allocate(state_->capacity_for(tensor, value.bytes));
+  } catch (const Error&) {
+    return;  // the larger buffer serves too
+  }
+  state_->store().copy(smaller.data(), value.buffer.data(), value.bytes);
+  value.buffer = std::move(smaller);
+}
+
 void StateCall::end() {
   for (Progress& progress : progress_) {
     progress.is_read = progress.is_written = false;
-    progress.is_extended = progress.is_placed = progress.is_replaced = false;
+    progress.is_extended = progress.is_enlarged = progress.is_placed = progress.is_replaced = false;
     progress.undo_offset.reset();
   }
   retired_.clear();

@@ -48,6 +48,7 @@ class StateCall {
     bool is_read = false;
     bool is_written = false;
     bool is_extended = false;
+    bool is_enlarged = false;
     bool is_placed = false;
     /// Whether the next value is in the spare buffer.
     bool is_replaced = false;
@@ -63,11 +64,15 @@ class StateCall {
   };
 
   void start_from_zeros(const Port& port);
+  /// Along that axis, if a caller's input gives it; otherwise -1.
+  int64_t size_of_next_value(const Port& port, int64_t axis) const;
   void lend(size_t tensor, int64_t bytes);
   void enlarge(size_t tensor, int64_t kept_bytes, int64_t bytes);
   /// What `buffer` held is lost if it is too small.
   std::byte* reserve(StateStore::Buffer& buffer, int64_t bytes, int64_t capacity);
   StateStore::Buffer allocate(int64_t bytes);
+  /// Frees what a failed call has made the state hold.
+  void give_back_room(size_t tensor);
   void end();
 
   const Program& program_;

@@ -41,6 +41,12 @@ cuda::RowGather gather_sizes(const StateInfo& info, const StateValue& value, int
   return {groups, value.shape[axis], rows, value.bytes / groups / value.shape[axis]};
 }
 
+std::vector<int64_t> unset_shape(const StateInfo& info) {
+  std::vector<int64_t> shape = info.start;
+  std::ranges::replace(shape, -1, 0);
+  return shape;
+}
+
 bool is_identity(std::span<const int64_t> rows, int64_t count) {
   int64_t next = 0;
   return std::ssize(rows) == count &&
@@ -60,13 +66,13 @@ bool is_recurrent(const Program& program, size_t tensor) {
 
 }  // namespace
 
-std::optional<int64_t> length_of(const Program& program, std::span<const StateValue> values) {
-  std::optional<int64_t> least;
+int64_t length_of(const Program& program, std::span<const StateValue> values) {
+  int64_t longest = 0;
   for (size_t i = 0; i < values.size(); ++i) {
-    if (const int64_t axis = program.state[i].growing_axis; axis >= 0)
-      least = std::min(least.value_or(INT64_MAX), values[i].is_set ? values[i].shape[axis] : 0);
+    if (const int64_t axis = program.state[i].growing_axis; axis >= 0 && values[i].is_set)
+      longest = std::max(longest, values[i].shape[axis]);
   }
-  return least;
+  return longest;
 }
 
 int64_t bytes_of(DType dtype, std::span<const int64_t> shape) {
@@ -110,6 +116,8 @@ void StateContents::set_initial(const std::string& name, const Tensor& tensor) {
   if (!info.port.admits(tensor))
     fail("state \"{}\" is {}, but the model takes {}", name, tensor, info.port.type_text());
   if (tensor.on_device()) fail("state \"{}\" must be given in host memory", name);
+  // That is how `read` gives a tensor that has no value yet.
+  if (std::ranges::count(info.start, -1) > 0 && tensor.shape() == unset_shape(info)) return;
   StateValue& value = initial_->values[position];
   value = {true, tensor.shape(), tensor.bytes(), initial_->store.allocate(tensor.bytes())};
   const auto [rows, length] = leading_sizes(info, value);
@@ -128,7 +136,7 @@ std::span<StateValue> StateContents::values() {
     StateStore::Buffer buffer = store_.allocate(capacity_for(i, given.bytes));
     store_.upload(buffer.data(), given.buffer.data(), given.bytes);
     values_[i] = {true, given.shape, given.bytes, std::move(buffer)};
-    values_[i].as_of = length_of(program(), initial_->values).value_or(0);
+    values_[i].as_of = length_of(program(), initial_->values);
   }
   return values_;
 }
@@ -156,11 +164,7 @@ Tensor StateContents::read(const std::string& name) {
   const size_t position = position_of(name);
   const StateInfo& info = program().state[position];
   const StateValue& value = values()[position];
-  if (!value.is_set) {
-    std::vector<int64_t> shape = info.start;
-    std::ranges::replace(shape, -1, 0);
-    return Tensor::zeros(info.port.dtype, shape);
-  }
+  if (!value.is_set) return Tensor::zeros(info.port.dtype, unset_shape(info));
   const std::byte* stored = value.buffer.data();
   std::shared_ptr<void> on_host;
   if (store_.device() != nullptr) {
@@ -175,13 +179,22 @@ Tensor StateContents::read(const std::string& name) {
 }
 
 int64_t StateContents::length() {
-  const std::optional<int64_t> least = length_of(program(), values());
-  if (!least) {
+  const std::vector<StateInfo>& infos = program().state;
+  if (std::ranges::all_of(infos, [](const StateInfo& info) { return info.growing_axis < 0; })) {
     fail(
         "no tensor of the state grows in place, so it has no length\nnote: compile with --explain "
         "to see why");
   }
-  return *least;
+  const int64_t longest = length_of(program(), values());
+  for (size_t i = 0; i < infos.size(); ++i) {
+    const int64_t axis = infos[i].growing_axis;
+    if (axis < 0 || !values_[i].is_set || values_[i].shape[axis] == longest) continue;
+    fail(
+        "the state has no single length: \"{}\" has {}, and another tensor {}\nnote: keep caches "
+        "that grow apart in separate states",
+        infos[i].port.name, values_[i].shape[axis], longest);
+  }
+  return longest;
 }
 
 void StateContents::truncate(int64_t length) {
@@ -189,6 +202,10 @@ void StateContents::truncate(int64_t length) {
     fail("a state of length {} can't be cut back to {}", most, length);
   for (size_t i = 0; i < values_.size(); ++i) {
     const StateInfo& info = program().state[i];
+    if (info.growing_axis >= 0 && info.port.axes[info.growing_axis].size >= 0) {
+      fail("state \"{}\" can't be cut back, since the model takes it as {}", info.port.name,
+           info.port.type_text());
+    }
     if (info.growing_axis < 0 && length < values_[i].as_of && is_recurrent(program(), i)) {
       fail(
           "the state can't be cut back to {}: \"{}\" does not grow in place, and holds only its "
@@ -205,27 +222,22 @@ void StateContents::truncate(int64_t length) {
   }
 }
 
-std::optional<int64_t> StateContents::axis_of_rows(size_t tensor, int64_t count,
+std::optional<int64_t> StateContents::axis_of_rows(size_t tensor,
                                                    std::optional<int64_t> given) const {
   const StateInfo& info = program().state[tensor];
-  const std::vector<Axis>& axes = info.port.axes;
   if (given) {
-    if (*given < 0 || *given >= std::ssize(axes))
+    if (*given < 0 || *given >= std::ssize(info.port.axes))
       fail("state \"{}\" is {}, which has no axis {}", info.port.name, info.port.type_text(),
            *given);
     return given;
   }
   if (info.batch_axis >= 0) return info.batch_axis;
-  const bool has_open_size = std::ranges::count(info.start, -1) > 0;
-  const bool is_batch_fixed = std::ranges::all_of(
-      program().state, [](const StateInfo& other) { return other.batch_axis < 0; });
-  if (!is_batch_fixed && !has_open_size) return std::nullopt;
-  if (!is_batch_fixed || std::ranges::count(axes, count, &Axis::size) != 1) {
-    fail(
-        "cannot tell which axis of state \"{}\", which is {}, has the {} rows\nnote: give the axis",
-        info.port.name, info.port.type_text(), count);
-  }
-  return std::ranges::find(axes, count, &Axis::size) - axes.begin();
+  // Where the batch varies, a tensor of fixed sizes has no rows.
+  const bool has_batch = std::ranges::any_of(
+      program().state, [](const StateInfo& other) { return other.batch_axis >= 0; });
+  if (has_batch && std::ranges::count(info.start, -1) == 0) return std::nullopt;
+  fail("cannot tell which axis of state \"{}\", which is {}, has the rows\nnote: give the axis",
+       info.port.name, info.port.type_text());
 }
 
 void StateContents::reorder(std::span<const int64_t> rows, std::optional<int64_t> axis) {
@@ -242,7 +254,7 @@ void StateContents::reorder(std::span<const int64_t> rows, std::optional<int64_t
     const StateInfo& info = program().state[i];
     StateValue& value = all[i];
     if (!value.is_set) continue;
-    const std::optional<int64_t> along = axis_of_rows(i, std::ssize(rows), axis);
+    const std::optional<int64_t> along = axis_of_rows(i, axis);
     if (!along) continue;
     const int64_t count = value.shape[*along];
     for (const int64_t row : rows) {

@@ -74,8 +74,7 @@ class StateContents {
 
   size_t position_of(const std::string& name) const;
   void set_initial(const std::string& name, const Tensor& tensor);
-  std::optional<int64_t> axis_of_rows(size_t tensor, int64_t count,
-                                      std::optional<int64_t> given) const;
+  std::optional<int64_t> axis_of_rows(size_t tensor, std::optional<int64_t> given) const;
 
   Executable executable_;
   StateStore store_;
@@ -84,8 +83,8 @@ class StateContents {
   std::atomic<bool> is_claimed_ = false;
 };
 
-/// The least length of the tensors that grow in place, if any does.
-std::optional<int64_t> length_of(const Program& program, std::span<const StateValue> values);
+/// That of the longest tensor that grows in place, or 0.
+int64_t length_of(const Program& program, std::span<const StateValue> values);
 
 /// Throws Error if the size overflows.
 int64_t bytes_of(DType dtype, std::span<const int64_t> shape);

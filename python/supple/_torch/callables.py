@@ -4,10 +4,14 @@ import contextlib
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Iterator
+import types
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
+
+# How far a module may lie from a function's variables, as in `self.stages[0].net`.
+MOST_INDIRECTIONS = 5
 
 
 class FunctionModule(torch.nn.Module):
@@ -66,6 +70,17 @@ def _modules_named_by(function: Any) -> Iterator[torch.nn.Module]:
         with contextlib.suppress(ValueError):  # a variable that has no value yet
             scope = inspect.getclosurevars(function)
             values += [*scope.nonlocals.values(), *scope.globals.values()]
-    for value in values:
-        within = value.values() if type(value) is dict else value if type(value) is list else ()
-        yield from (each for each in (value, *within) if isinstance(each, torch.nn.Module))
+    for _ in range(MOST_INDIRECTIONS):
+        yield from (each for each in values if isinstance(each, torch.nn.Module))
+        values = list({id(part): part for each in values for part in _parts_of(each)}.values())
+
+
+def _parts_of(value: object) -> Iterable[object]:
+    """The elements of a container, or the attributes of a plain object."""
+    if isinstance(value, dict):
+        return list(value.values())
+    if isinstance(value, list | tuple):
+        return value
+    if isinstance(value, torch.nn.Module | type | types.ModuleType):
+        return ()
+    return list(getattr(value, "__dict__", {}).values())

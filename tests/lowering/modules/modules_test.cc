@@ -11,14 +11,14 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
-Function layer(const std::string& rows, const std::string& activation) {
+Function wide_layer(const std::string& rows, const std::string& activation) {
   return model(fmt::format(R"(fn main(x: f32[{}, 512], const_w: f32[512, 4096]) {{
     p = matmul(x, const_w)  h = {}(p)  y = softmax(h)  return y }})",
                            rows, activation));
 }
 
 Module pair_of_layers() {
-  return Module().add("many", layer("n", "relu")).add("one", layer("1", "sin"));
+  return Module().add("many", wide_layer("n", "relu")).add("one", wide_layer("1", "sin"));
 }
 
 size_t file_size(const Executable& executable) {
@@ -63,7 +63,7 @@ TEST_P(Modules, PrintParseAndCompileOnceLowered) {
 INSTANTIATE_TEST_SUITE_P(On, Modules, ::testing::ValuesIn(devices()), device_name);
 
 TEST(Module, SharesOneArena) {
-  VM vm(compile(Module().add("a", layer("n", "relu")).add("b", layer("n", "sin"))));
+  VM vm(compile(Module().add("a", wide_layer("n", "relu")).add("b", wide_layer("n", "sin"))));
   const Tensor x = random_tensor(DType::F32, {64, 512});
   vm["a"](x);
   const int64_t held = vm.memory_usage().held_bytes;
@@ -74,7 +74,7 @@ TEST(Module, SharesOneArena) {
 
 TEST(Module, OfOneFunctionIsMainWhateverItsName) {
   const Tensor x = random_tensor(DType::F32, {1, 512});
-  VM vm(compile(Module().add("only", layer("1", "sin"))));
+  VM vm(compile(Module().add("only", wide_layer("1", "sin"))));
   EXPECT_TRUE(all_close(vm["main"](x), vm["only"](x), 0));
   EXPECT_TRUE(all_close(vm(x), vm["only"](x), 0));
   EXPECT_THAT(error_of([&] { VM(compile(pair_of_layers()))(x); }), HasSubstr("\"many\", \"one\""));

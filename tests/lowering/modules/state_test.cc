@@ -160,10 +160,12 @@ TEST_P(States, AFailedCallLeavesThemAsTheyWere) {
   State state = vm.new_state();
   vm.run(fallible_inputs(5, 0, 0), state);
   const Tensors before = read_all(state);
+  const int64_t bytes = vm.memory_usage().state_bytes;
   // These append, outgrow the buffer, overwrite, and do both.
   for (const auto& [rows, keep] : {std::pair(1, 5), {900, 5}, {2, 1}, {2000, 2}}) {
     EXPECT_THROW(vm.run(fallible_inputs(rows, 5000, keep), state), Error);
     EXPECT_TRUE(all_close(read_all(state), before, 0)) << rows;
+    EXPECT_LE(vm.memory_usage().state_bytes, bytes);
   }
   vm.set_time_limit(0.02);
   EXPECT_THAT(error_of([&] { vm.run(fallible_inputs(2, 0, 1, 1LL << 39), state); }),

@@ -241,9 +241,32 @@ def test_the_cache_as_a_state(steps):
     check_state(steps)
 
 
+def test_a_cache_of_fixed_capacity_is_not_cut_back():
+    vm, _ = engines(gqa(PACKED + PAST.replace(",p,", ",20,")), state={"past_*": "y*"})
+    with pytest.raises(supple.Error, match="can't be cut back, since the model takes it as"):
+        vm.new_state().truncate(0)
+
+
 @on_simulator
 def test_the_cache_as_a_state_on_a_gpu():
     check_state(RAGGED, target="cuda")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_cache_of_stacked_keys_and_values_grows_in_place():
+    model = microsoft(
+        "float[b,s,32] x, float[2,b,2,p,16] past",
+        'y, ykv = com.microsoft.Attention<num_heads=2, unidirectional=1>(x, w, c, "", past)',
+        w=(32, 96),
+        c=(96,),
+    )
+    vm, session = engines(model, state={"past": "ykv"})
+    x, state = normal(2, 9, 32), vm.new_state()
+    steps = [vm(part, state=state) for part in np.split(x, [6, 7], axis=1)]
+    y, present = session.run(None, {"x": x, "past": normal(2, 2, 2, 0, 16)})
+    models.assert_close(np.concatenate(steps, axis=1), y)
+    models.assert_close(state["past"], present)
+    assert state.length == 9
 
 
 def test_a_step_stores_neither_scores_nor_a_second_cache():

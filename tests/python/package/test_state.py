@@ -83,6 +83,65 @@ def test_a_state_outlives_its_machine_and_refuses_another_model():
         supple.VM(supple.compile(LOG)).new_state()
 
 
+def machine_of(inputs, past):
+    """Its state is never changed."""
+    signature = f"({inputs}, float[{past}] past) => (float[{past}] present)"
+    model = models.parse(signature, "present = Identity(past)")
+    return supple.VM(supple.compile(model, state={"past": "present"}))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "past", "axis"),
+    [
+        ("float[b,3] x", "3,3,b", 2),
+        ("float[b,3] x, float[b,s] mask", "s,b,3", 1),
+        ("float[3,3] x", "s,3,batch", 2),
+        ("float[b,s] x", "s,b,3", None),
+        ("float[3,1] x, float[3,s] mask", "3,s,1", None),
+        ("float[3,1] x", "3,1,1", None),
+    ],
+)
+def test_the_rows_axis_is_never_guessed(inputs, past, axis):
+    value = normal(*(1 if size == "1" else 3 for size in past.split(",")))
+    state = machine_of(inputs, past).new_state({"past": value})
+    if axis is None:
+        with pytest.raises(supple.Error, match="give the axis"):
+            state.reorder([2, 0, 0])
+        state.reorder([2, 0, 0], axis=(axis := 0))
+    else:
+        state.reorder([2, 0, 0])
+    np.testing.assert_array_equal(state["past"], value.take([2, 0, 0], axis))
+
+
+def test_a_batch_that_only_the_output_names_sizes_the_state():
+    model = models.parse(
+        "(float[n,3] x, float[2,m,3] past) => (float[2,n,3] present)",
+        "a = ReduceMax<axes=[1]>(past)  present = Add(a, x)",
+    )
+    vm = supple.VM(supple.compile(model, state={"past": "present"}))
+    state, x = vm.new_state(vm.new_state().read()), normal(2, 3)
+    vm(x, state=state)
+    state.reorder([1, 0])
+    np.testing.assert_array_equal(state["past"], [x[::-1], x[::-1]])
+
+
+def test_caches_of_different_lengths_are_not_cut_together():
+    other = models.renamed(LOG, {"log": "log2", "longer": "longer2"})
+    vm = supple.VM(supple.compile({"a": LOG, "b": other}, state={"log*": "longer*"}))
+    state = vm.new_state()
+    vm["a"](normal(1, 9), state=state)
+    state.truncate(8)
+    vm["b"](normal(1, 2), state=state)
+    with pytest.raises(supple.Error, match='no single length: "log2" has 2'):
+        state.truncate(2)
+    assert state["log"].shape == (1, 8)
+
+
+def test_no_part_of_a_states_output_can_be_chosen():
+    with pytest.raises(supple.Error, match='"longer" feeds the state'):
+        log_machine(output=["y", "longer[:, -1:]"])
+
+
 def test_growth_that_is_not_proved_is_right_and_warned_of():
     prepends = models.parse(
         "(float[s] x, float[t] log) => (float[u] longer)", "longer = Concat<axis=0>(x, log)"
@@ -100,6 +159,7 @@ def test_functions_are_found_by_name_and_called():
     assert list(executable.functions) == ["classify", "look"]
     assert [port.name for port in executable.functions["look"].inputs] == ["pixels", "ids"]
     vm = supple.VM(executable)
+    assert "look" in vm
     models.assert_matches_onnxruntime(vm["classify"], models.mlp(), {"x": normal(3, 37)})
     look = supple.VM(executable)["look"]  # keeps its VM
     total, rows = look(np.ones((1, 3), np.float32), ids=np.array([2]))
@@ -109,6 +169,7 @@ def test_functions_are_found_by_name_and_called():
         (lambda: vm(normal(3, 37)), '"classify", "look"'),
         (lambda: look(normal(1, 3), pixels=normal(1, 3)), '"pixels"'),
         (lambda: look(normal(1, 3), id=np.array([2])), '"id'),
+        (lambda: look(normal(1, 3), timeout=1), "a keyword of run"),
         (lambda: supple.compile({}), "one or more models"),
         (lambda: supple.compile({"bad": b"text", "look": models.lookup()}), '"bad"'),
     ]:

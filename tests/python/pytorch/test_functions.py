@@ -45,6 +45,26 @@ def test_methods_and_functions_share_their_weights(tmp_path):
     assert (tmp_path / "module").stat().st_size < 1.05 * (tmp_path / "one").stat().st_size
 
 
+def test_a_module_behind_a_plain_object_is_evaluated_and_left_unchanged():
+    class Norm(torch.nn.BatchNorm1d):
+        def apply_to(self, x):
+            statistics = self.running_mean, self.running_var
+            return torch.nn.functional.batch_norm(x, *statistics, training=self.training)
+
+    class Pipeline:
+        def __init__(self):
+            self.stages = [Norm(8)]
+
+        def run(self, x):
+            return self.stages[0].apply_to(x)
+
+    pipeline, x = Pipeline(), torch.randn(3, 8)
+    vm = supple.VM(supple.from_torch(pipeline.run, x))
+    assert pipeline.stages[0].training
+    assert not pipeline.stages[0].running_mean.any()
+    models.assert_close(vm(x), x.numpy())
+
+
 def test_a_failure_names_its_function():
     model = Autoencoder()
     with pytest.raises(supple.Error, match='function "decode": the model fails on the example'):

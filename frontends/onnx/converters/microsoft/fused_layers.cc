@@ -100,18 +100,19 @@ Values fused_attention(Node& node) {
   const Value& queries = parts[0];
   Value keys = parts[1];
   Value values = parts[2];
+  Value present = concat({keys.unsqueeze(0), values.unsqueeze(0)}, 0).cast(dtype);
   if (const auto past = node.optional_input(4)) {
     past->expect_shape("past", {2, keys.dim(0), keys.dim(1), past->dim(-2), keys.dim(3)});
-    keys = concat({past->take(0, 0).widened(), keys}, 2);
-    values = concat({past->take(0, 1).widened(), values}, 2);
+    // Stacked first, so that a state can grow in place.
+    present = concat({*past, present}, 3);
+    keys = present.take(0, 0).widened();
+    values = present.take(0, 1).widened();
   }
 
   const Value scores = masked_scores(node, attention_scores(queries, keys, node.real("scale", 0)),
                                      node.optional_input(3), node.optional_input(5));
   Values outputs{merge_heads(matmul(scores.apply(ops::Softmax{3}), values)).cast(dtype)};
-  if (node.has_output(1)) {
-    outputs.push_back(concat({keys.unsqueeze(0), values.unsqueeze(0)}, 0).cast(dtype));
-  }
+  if (node.has_output(1)) outputs.push_back(present);
   return outputs;
 }
 
