@@ -15,13 +15,14 @@ import onnxruntime
 from numpy.typing import NDArray
 
 import supple
-from harness.accuracy import relative_error
+from harness.accuracy import difference, excess_error
+from harness.arrays import Arrays
 from harness.cases import Case
 from pretrained import cache
 from reporting.tables import milliseconds, table, verdict
 
-# How far the logits may be from ONNX Runtime's. With int4, each engine rounds activations its way.
-MODELS = {"smollm2": 1e-4, "smollm2_int4": 0.1}
+# The quantized model is judged by its distance from the first.
+MODELS = "smollm2", "smollm2_int4"
 PROMPTS = 32, 500, 1500
 TURNS, STEPS_PER_TURN = 6, 10
 THREADS = 2
@@ -57,34 +58,33 @@ class BoundCache:
         return np.array(self.binding.get_outputs()[0].numpy())
 
 
-def measure(engines: list[Step], ids: NDArray[Any], prompt: int, tolerance: float) -> list[float]:
-    """The median seconds of a step of each engine. They take turns, on the same tokens."""
+def measure(engines: list[Step], ids: NDArray[Any], prompt: int) -> tuple[list[float], Arrays]:
+    """Each engine's median seconds for a step, and its logits. They take turns."""
 
     def feed(start: int, stop: int) -> Feed:
         return {"input_ids": ids[:, start:stop], "attention_mask": np.ones((1, stop), np.int64)}
 
     times: list[list[float]] = [[] for _ in engines]
+    logits: list[Arrays] = [[] for _ in engines]
     for step in engines:
         step(feed(0, prompt))
     for first in range(prompt, ids.size, STEPS_PER_TURN):
-        last_logits = []
-        for step, own in zip(engines, times, strict=True):
+        for step, own_times, own_logits in zip(engines, times, logits, strict=True):
             time.sleep(0.2)  # until the other's threads have stopped spinning
             for position in range(first, first + STEPS_PER_TURN):
                 inputs, start = feed(position, position + 1), time.perf_counter()
-                logits = step(inputs)
-                own.append(time.perf_counter() - start)
-            last_logits.append(logits)
-        if not (error := relative_error(*last_logits)) <= tolerance:
-            raise SystemExit(f"after {first} tokens, the logits differ by {error:.2g}")
-    return [statistics.median(each) for each in times]
+                result = step(inputs)
+                own_times.append(time.perf_counter() - start)
+                own_logits.append(result.copy())
+    return [statistics.median(each) for each in times], [np.stack(each) for each in logits]
 
 
 def main() -> int:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
     rows, missed = [], []
-    for name, tolerance in MODELS.items():
+    originals: dict[int, Arrays] = {}
+    for name in MODELS:
         case = cache.load(name)
         session = onnxruntime.InferenceSession(case.model, options, ["CPUExecutionProvider"])
         executable = supple.compile(case.model, state={"past_key_values.*": "present.*"})
@@ -92,7 +92,13 @@ def main() -> int:
         for prompt in PROMPTS:
             ids = np.resize(case.rows[0][0], (1, prompt + TURNS * STEPS_PER_TURN))
             engines = [with_state(vm), BoundCache(session, case, ids.size).step]
-            ours, theirs = measure(engines, ids, prompt, tolerance)
+            (ours, theirs), (got, expected) = measure(engines, ids, prompt)
+            if case.original:
+                fault = excess_error([got], [expected], originals[prompt])
+            else:
+                fault, originals[prompt] = difference([got], [expected]), [expected]
+            if fault:
+                raise SystemExit(f"{name} after {prompt} tokens: {fault}")
             gain = theirs / ours
             rows.append(
                 [name, str(prompt), milliseconds(ours), milliseconds(theirs), f"{gain:.2f}"]
