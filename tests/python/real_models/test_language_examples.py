@@ -17,7 +17,7 @@ EXAMPLES = Path(__file__).resolve().parents[3] / "examples/language"
 
 def load(name):
     """The example's names, with a `convert` that converts once, and a VM for what that gives."""
-    names = runpy.run_path(EXAMPLES / name)["main"].__globals__
+    names = runpy.run_path(str(EXAMPLES / name))["main"].__globals__
     executable = names["convert"]()
     names["convert"] = lambda: executable
     return SimpleNamespace(**names), supple.VM(executable)
