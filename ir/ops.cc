@@ -30,7 +30,7 @@ const std::vector<Op>& builtin_operators() {
       AveragePool, BatchNorm, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh, Expm1, Log1p,
       ShiftLeft, ShiftRight, Lambda, Invoke, AppendRange, Extend, RunBuiltin, Scan, Scatter,
       SortRows, SuppressBoxes, DrawUniform, RoomFor, ToHost, ToDevice, CallLibrary, LaunchLibrary,
-      Staged, Narrow, Fits, Dequantize, QuantizeRows, QuantizeTensor>();
+      Staged, Narrow, Fits, Dequantize, QuantizeRows, QuantizeTensor, Overwrite>();
   return operators;
 }
 

@@ -92,10 +92,10 @@ std::unordered_set<Var> find_stored_arrays(const Block& body) {
   return stored;
 }
 
-/// The 16-bit results of Extends, and of the branches that may give one.
+/// The 16-bit results of updates in place, and of the branches that may give one.
 void find_grown(const Block& block, std::unordered_set<Var>& grown) {
   for (const Binding& binding : block.bindings) {
-    if (binding.op.is<ops::Extend>() && has_halves(binding)) grown.insert(binding.results[0]);
+    if (ops::updates_in_place(binding.op) && has_halves(binding)) grown.insert(binding.results[0]);
     if (!binding.op.is<ops::If>()) continue;
     for (const auto& arm : binding.blocks) {
       find_grown(*arm, grown);
@@ -217,7 +217,7 @@ class Widening {
 
     const bool has_stages = !definition->result_sources().empty();
     // A tensor that grows in 16 bits, such as a state, would have to be copied to be widened.
-    const bool extends_wide = op.is<ops::Extend>() && !is_half(call.args[0].tensor().dtype);
+    const bool extends_wide = ops::updates_in_place(op) && !is_half(call.args[0].tensor().dtype);
     if (!has_stages && !op.is<ops::Scan>() && !op.is<ops::Scatter>() && !op.is<ops::SortRows>() &&
         !extends_wide) {
       return rewriter.copy({call.original, op, as_declared(call.original.args, call.args)});

@@ -65,7 +65,7 @@ LoweredModule lower_module(const Module& model, const CompileOptions& options,
           {own, target, Remarks(log), hints_for(function, own), count > 1 ? &module : nullptr});
     });
   }
-  module = share_weights(with_growing_state(model, contexts[0]));
+  module = share_weights(with_state_in_place(model, contexts[0]));
 
   std::deque<PassRunner> runners;
   for (size_t i = 0; i < count; ++i) {
@@ -155,14 +155,16 @@ std::vector<Pass> passes_for(const PassContext& context) {
   return passes;
 }
 
-Module with_growing_state(const Module& module, const PassContext& context) {
+Module with_state_in_place(const Module& module, const PassContext& context) {
   const std::string pass = "grow-in-place";
   const auto is_lowered = [](const Function& each) { return level_of(each) > Level::Values; };
   if (module.state.empty() || std::ranges::count(passes_for(context), pass, &Pass::name) == 0 ||
       std::ranges::any_of(module.functions, is_lowered)) {
     return module;
   }
-  return grow_state(module, context.remarks.for_pass(pass));
+  const Remarks remarks = context.remarks.for_pass(pass);
+  const Module grown = grow_state(module, remarks);
+  return context.target.has_gpu() ? grown : overwrite_state(grown, remarks);
 }
 
 Function run_passes(const Function& function, const std::vector<Pass>& passes,

@@ -16,7 +16,7 @@ SizeHints hints_for(const Function& function, const CompileOptions& options);
 /// The passes of the options' pipeline that apply, and are not disabled.
 std::vector<Pass> passes_for(const PassContext& context);
 /// The part of `grow-in-place` that changes signatures, and so comes before all passes.
-Module with_growing_state(const Module& module, const PassContext& context);
+Module with_state_in_place(const Module& module, const PassContext& context);
 /// It times, checks and reports each, as the options ask.
 Function run_passes(const Function& function, const std::vector<Pass>& passes,
                     const PassContext& context);

@@ -26,7 +26,7 @@ bool has_bytecode(const Op& op) {
   using namespace ops;
   return op.effect() == Effect::Mutates ||
          is_one_of<Constant, Check, Fits, ReadInteger, If, Loop, Lambda, Invoke, EmptyArray, Append,
-                   AppendRange, ReadArray, View, Extend, RoomFor, ToHost>(op);
+                   AppendRange, ReadArray, View, Extend, Overwrite, RoomFor, ToHost>(op);
 }
 
 bool shows_placement(const Op& op) {

@@ -27,8 +27,9 @@ constexpr auto opcode_names = std::to_array<std::string_view>(
      "extend",       "builtin",      "closure",       "invoke",
      "enter",        "leave",        "device_weight", "allocate_host",
      "to_host",      "to_device",    "launch_device", "begin_graph",
-     "end_graph",    "call_library", "thread_memory", "extend_last"});
-static_assert(opcode_names.size() == static_cast<size_t>(vm::Opcode::ExtendLast) + 1);
+     "end_graph",    "call_library", "thread_memory", "extend_last",
+     "overwrite"});
+static_assert(opcode_names.size() == static_cast<size_t>(vm::Opcode::Overwrite) + 1);
 
 std::string operand_text(const vm::Program& program, char kind, int32_t operand) {
   switch (kind) {

@@ -72,6 +72,8 @@ Function skip_ended_rows(const Function& function, const SizeHints& hints);
 /// Gives each state tensor that is appended to its growing axis, and makes that take amortised time
 /// for what is added alone. It changes the order of that tensor's axes in the signatures.
 Module grow_state(const Module& module, const Remarks& remarks = {});
+/// For a CPU: makes a scatter into a state tensor change that where it lies.
+Module overwrite_state(Module module, const Remarks& remarks = {});
 /// Makes equal constants of several functions share their memory.
 Module share_weights(Module module);
 

@@ -67,6 +67,7 @@ void run_on(Builtin builtin, const Tensors& tensors, const Shape& integers, Buil
 std::optional<Tensors> run_ordered(const Op& op, const Tensors& args, BuiltinState& state) {
   if (const auto* running = op.as<ops::Scan>()) return {{scan(*running, args[0])}};
   if (const auto* placing = op.as<ops::Scatter>()) return {{scatter(*placing, args)}};
+  if (op.is<ops::Overwrite>()) return {{scatter({}, args)}};
   if (op.is<ops::Extend>()) return evaluate(ops::Concat{0}, args);
   if (const auto* lowered = op.as<ops::RunBuiltin>()) {
     run_on(static_cast<Builtin>(lowered->builtin), args, lowered->integers, state);

@@ -2,6 +2,7 @@
 
 #include "ir/kernel.h"
 #include "ir/ops/indexing.h"
+#include "ir/ops/ordered.h"
 #include "support/builtins.h"
 
 namespace supple::ops {
@@ -78,6 +79,8 @@ std::vector<Type> Extend::infer(Definition& d) const {
   const TensorType joined = Concat{0}.define(d, d.operands(2));
   return {joined};
 }
+
+std::vector<Type> Overwrite::infer(Definition& d) const { return Scatter{}.infer(d); }
 
 std::vector<Type> RunBuiltin::infer(Definition& d) const {
   if (builtin < 0 || builtin >= builtin_count ||

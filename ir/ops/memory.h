@@ -83,6 +83,17 @@ struct Extend {
   std::vector<Type> infer(Definition& d) const;
 };
 
+/// (base, offsets, updates): as a Scatter that replaces. The VM runs it, on a CPU alone, and
+/// changes a state's tensor where it lies if nothing else needs the old value.
+struct Overwrite {
+  static constexpr auto name = "overwrite";
+
+  std::vector<Type> infer(Definition& d) const;
+};
+
+/// Whether the VM finds the memory of the operator's result, which may be its first argument's.
+inline bool updates_in_place(const Op& op) { return op.is<Extend>() || op.is<Overwrite>(); }
+
 /// (inputs..., outputs...): runs host code, which fills the outputs.
 struct RunBuiltin {
   static constexpr auto name = "run_builtin";

@@ -297,13 +297,7 @@ class BytecodeEmitter {
       return a_.compute(Opcode::ArrayAppendRange,
                         joined(args, a_.values({range->start, range->count})));
     }
-    if (op.is<ops::Extend>()) {
-      // The VM then counts the other registers that hold it.
-      const bool is_last_use =
-          args[0] != args[1] && std::ranges::count(releases_.after(binding), binding.args[0]) > 0;
-      return a_.compute(is_last_use ? Opcode::ExtendLast : Opcode::Extend,
-                        {args[0], bytes_of(binding.args[0]), args[1], bytes_of(binding.args[1])});
-    }
+    if (ops::updates_in_place(op)) return emit_update(binding, args);
     if (const auto* heap = op.as<ops::Allocate>()) {
       if (heap->on_host) return a_.compute(Opcode::AllocateHost, {bytes_of(result)});
       if (heap->output < 0) return a_.compute(Opcode::Allocate, {bytes_of(result)});
@@ -312,6 +306,22 @@ class BytecodeEmitter {
     }
     if (op.is<ops::EmptyArray>()) return a_.compute(Opcode::ArrayEmpty, {});
     fail_unlowered(op);
+  }
+
+  Register emit_update(const Binding& binding, const Registers& args) {
+    // The VM then counts the other registers that hold it.
+    const bool is_last_use = std::ranges::count(args, args[0]) == 1 &&
+                             std::ranges::count(releases_.after(binding), binding.args[0]) > 0;
+    const Register bytes = bytes_of(binding.args[0]);
+    if (binding.op.is<ops::Extend>()) {
+      return a_.compute(is_last_use ? Opcode::ExtendLast : Opcode::Extend,
+                        {args[0], bytes, args[1], bytes_of(binding.args[1])});
+    }
+    if (has_device_) fail("overwrite is for a CPU\nnote: use scatter");
+    const TensorType& updates = binding.args[2].tensor();
+    return a_.compute(Opcode::Overwrite,
+                      {args[0], bytes, args[1], args[2], a_.value(element_count(updates.shape)),
+                       a_.value(size_of(updates.dtype)), a_.value(is_last_use ? 1 : 0)});
   }
 
   Register emit_room(const Dim& name, const ops::RoomFor& room) {

@@ -15,7 +15,7 @@ namespace {
 
 bool makes_owner(const Binding& binding) {
   if (const auto* allocation = binding.op.as<ops::Allocate>()) return allocation->output < 0;
-  return binding.op.is<ops::Extend>() || binding.op.is<ops::ToHost>() ||
+  return ops::updates_in_place(binding.op) || binding.op.is<ops::ToHost>() ||
          !std::ranges::all_of(binding.results, &Var::is_tensor);
 }
 
@@ -45,8 +45,9 @@ void Releases::find_owners(const Block& block) {
   }
 }
 
-void Releases::plan(const Block& block) {
+void Releases::plan(const Block& block, const Vars& dying) {
   std::unordered_set<Var> pending(block.params.begin(), block.params.end());
+  pending.insert(dying.begin(), dying.end());
   for (const Binding& binding : block.bindings) {
     pending.insert(binding.results.begin(), binding.results.end());
   }
@@ -61,7 +62,9 @@ void Releases::plan(const Block& block) {
   for (auto binding = block.bindings.rbegin(); binding != block.bindings.rend(); ++binding) {
     for (const Var& result : binding->results) release(&*binding, result);
     for_each_use(*binding, [&](const Var& used) { release(&*binding, used); });
-    for (const auto& inner : binding->blocks) plan(*inner);
+    // An arm can then tell a last use, which a state needs to be changed in place.
+    const Vars last_used = binding->op.is<ops::If>() ? find(&*binding) : Vars();
+    for (const auto& inner : binding->blocks) plan(*inner, last_used);
   }
 }
 

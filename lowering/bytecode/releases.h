@@ -21,7 +21,8 @@ class Releases {
  private:
   const Vars& find(const void* place) const;
   void find_owners(const Block& block);
-  void plan(const Block& block);
+  /// `dying` are values from outside that nothing uses after the block.
+  void plan(const Block& block, const Vars& dying = {});
 
   std::unordered_set<Var> owners_;
   std::unordered_map<const void*, Vars> released_;

@@ -77,7 +77,7 @@ void execute(const TuneCommand& command) {
       options_for(module[name], module, options_of(command.compile, module));
   const tuning::Samples samples = samples_of(command, module, module[name], options);
   // With a state as its inputs and outputs, the function has the same kernels.
-  const Function model = with_growing_state(module, {options, target_for(options), {}})[name];
+  const Function model = with_state_in_place(module, {options, target_for(options), {}})[name];
   catch_interruptions();
   tuning::tune(model, {.compile = options,
                        .samples = samples,

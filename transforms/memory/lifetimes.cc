@@ -91,7 +91,7 @@ void Lifetimes::link_results(const Binding& binding) {
       refer(body.params[i], body.results[i]);
       refer(results[i], body.params[i]);
     }
-  } else if (!binding.op.is<ops::Extend>()) {
+  } else if (!ops::updates_in_place(binding.op)) {
     for (const Var& result : results) {
       for_each_use(binding, [&](const Var& used) { refer(result, used); });
     }

@@ -41,7 +41,7 @@ bool needs_real_data(const Binding& binding) {
   const Op& op = binding.op;
   if (op.is<ops::ReadInteger>()) return binding.args[0].tensor().dtype != DType::Bool;
   if (const auto* loop = op.as<ops::Loop>()) return loop->conditional;
-  return op.effect() != Effect::None || op.is<ops::Scatter>();
+  return op.effect() != Effect::None || op.is<ops::Scatter>() || op.is<ops::Overwrite>();
 }
 
 struct Place {

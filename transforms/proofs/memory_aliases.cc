@@ -280,7 +280,7 @@ void Aliases::visit(const Binding& binding) {
         {op.is<ops::Arena>() ? Kind::Arena : Kind::Heap, binding.results[0].tensor().bytes()});
   } else if (op.is<ops::Constant>()) {
     places = {somewhere_in(read_only_root)};
-  } else if (op.is<ops::Extend>()) {
+  } else if (ops::updates_in_place(op)) {
     places = {somewhere_in(foreign_root)};
   } else if (op.is<ops::Lambda>()) {
     for (const Var& param : binding.blocks[0]->params)

@@ -12,7 +12,7 @@ namespace supple::proofs {
 struct Root {
   enum class Kind : uint8_t {
     ReadOnly,  ///< any input or constant
-    Foreign,   ///< any memory on the heap that another call or iteration made, or Extend
+    Foreign,   ///< any memory on the heap that another call or iteration made, or the VM
     Heap,
     Arena,
     Buffer,   ///< a View of an arena

@@ -99,6 +99,10 @@ enum class Opcode : uint8_t {
   /// As Extend, and the last use of `tensor`. If that is the start of a tensor of the state, which
   /// no other register holds, `more` overwrites the rest of that.
   ExtendLast,
+  /// result, tensor, its bytes, i64 offsets, updates, their count, the bytes of each, whether it is
+  /// the last use of `tensor`. The result is `tensor` with each update at its offset. It is for the
+  /// host.
+  Overwrite,
 };
 
 struct Instruction {

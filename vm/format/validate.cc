@@ -39,6 +39,8 @@ void check_place(const Program& program, const Instruction& instruction) {
   if (needs_device(opcode) && program.device_architecture.empty()) {
     fail("opcode {} needs a device", static_cast<int>(opcode));
   }
+  if (opcode == Opcode::Overwrite && !program.device_architecture.empty())
+    fail("opcode {} is for the host", static_cast<int>(opcode));
   if (opcode != Opcode::Launch && opcode != Opcode::LaunchDevice && opcode != Opcode::CallLibrary)
     return;
   const KernelInfo& kernel = program.kernels[instruction.operands[0]];
@@ -209,6 +211,7 @@ std::string_view operand_kinds(Opcode opcode) {
     case Opcode::ArrayAppendRange:
     case Opcode::ExtendLast:
     case Opcode::Extend: return "rrrrr";
+    case Opcode::Overwrite: return "rrrrrrrr";
     case Opcode::Builtin: return "b*";
     case Opcode::Closure: return "rt*";
     case Opcode::Invoke: return "rn*";

@@ -166,6 +166,7 @@ void Machine::execute(const FunctionInfo& function) {
       case Opcode::ExtendLast:
         extend_tensor(operands, current->opcode == Opcode::ExtendLast);
         break;
+      case Opcode::Overwrite: overwrite_tensor(operands); break;
       case Opcode::Builtin: call_builtin(operands); break;
 
       case Opcode::Closure: make_closure(operands); break;
@@ -289,6 +290,22 @@ void Machine::extend_tensor(Operands operands, bool is_last_use) {
       state_.extend(values_[tensor], owners_[tensor], bytes, more, more_bytes, is_last_use);
   set(operands[0],
       in_state ? std::move(*in_state) : extend(memory_, held(tensor), bytes, more, more_bytes));
+}
+
+void Machine::overwrite_tensor(Operands operands) {
+  const auto at = [&](int operand) { return values_[operands[operand]]; };
+  const int64_t bytes = at(2);
+  const Updates updates{
+      {reinterpret_cast<const int64_t*>(as_pointer(at(3))), static_cast<size_t>(at(5))},
+      as_pointer(at(4)),
+      at(6)};
+  updates.check(bytes);
+  if (at(7) != 0 && state_.overwrite(at(1), owners_[operands[1]], bytes, updates))
+    return set(operands[0], held(operands[1]));
+  const Owner copy = memory_.allocate(Use::Temporary, bytes);
+  memory_.copy(copy->data, as_pointer(at(1)), bytes);
+  updates.apply(copy->data);
+  set(operands[0], {as_address(copy->data), copy});
 }
 
 void Machine::append_to_array(Operands operands) {

@@ -77,6 +77,7 @@ class Machine {
 
   void execute(const FunctionInfo& function);
   void extend_tensor(Operands operands, bool is_last_use);
+  void overwrite_tensor(Operands operands);
   const Instruction* jump(const Instruction* from, int32_t target) const;
   void poll_cancellation() const;
   [[noreturn]] void fail_check(Operands operands) const;

@@ -90,14 +90,33 @@ Held StateCall::place(size_t tensor, int64_t bytes) {
   return {as_address(reserve(spare, bytes, capacity))};
 }
 
+const StateCall::Lent* StateCall::loan_at(int64_t address, const Owner& owner) const {
+  if (!owner || owner->use != Use::State || as_pointer(address) != owner->data) return nullptr;
+  const auto* lent = static_cast<const Lent*>(owner.operator->());
+  return lent == progress_[lent->tensor].lent.get() ? lent : nullptr;
+}
+
+bool StateCall::overwrite(int64_t address, const Owner& owner, int64_t bytes,
+                          const Updates& updates) {
+  const Lent* lent = loan_at(address, owner);
+  if (lent == nullptr || lent->used != bytes || lent->owners > 2) return false;
+  Progress& progress = progress_[lent->tensor];
+  if (!progress.is_written || progress.is_extended || progress.log_bytes) return false;
+  const int64_t log_bytes = updates.log_bytes();
+  updates.save(lent->data, reserve(values_[lent->tensor].undo, log_bytes, log_bytes));
+  progress.log_bytes = log_bytes;
+  updates.apply(lent->data);
+  return true;
+}
+
 std::optional<Held> StateCall::extend(int64_t address, const Owner& owner, int64_t bytes,
                                       const std::byte* more, int64_t more_bytes, bool is_last_use) {
-  if (!owner || owner->use != Use::State || as_pointer(address) != owner->data) return std::nullopt;
-  const auto* lent = static_cast<const Lent*>(owner.operator->());
+  const Lent* lent = loan_at(address, owner);
+  if (lent == nullptr) return std::nullopt;
   const size_t tensor = lent->tensor;
   Progress& progress = progress_[tensor];
   StateValue& value = values_[tensor];
-  if (lent != progress.lent.get()) return std::nullopt;
+  if (progress.log_bytes) return std::nullopt;
   if (bytes != lent->used) {
     // The two shares are this object's and the operand's.
     if (!is_last_use || lent->owners > 2 || progress.is_extended || !progress.is_written ||
@@ -166,7 +185,7 @@ void StateCall::commit() noexcept {
   }
   const int64_t length = length_of(program_, values_);
   for (size_t i = 0; i < values_.size(); ++i) {
-    if (progress_[i].is_replaced) values_[i].as_of = length;
+    if (progress_[i].is_replaced || progress_[i].log_bytes) values_[i].as_of = length;
   }
   end();
 }
@@ -179,6 +198,8 @@ void StateCall::roll_back() {
       if (const std::optional<int64_t> offset = progress_[i].undo_offset)
         state_->store().copy(value.buffer.data() + *offset, value.undo.data(),
                              value.bytes - *offset);
+      if (const std::optional<int64_t> bytes = progress_[i].log_bytes)
+        Updates::restore(value.buffer.data(), {value.undo.data(), static_cast<size_t>(*bytes)});
     }
     retired_.clear();
     for (size_t i = 0; i < values_.size(); ++i) give_back_room(i);
@@ -210,6 +231,7 @@ void StateCall::end() {
     progress.is_read = progress.is_written = false;
     progress.is_extended = progress.is_enlarged = progress.is_placed = progress.is_replaced = false;
     progress.undo_offset.reset();
+    progress.log_bytes.reset();
   }
   retired_.clear();
   state_ = nullptr;

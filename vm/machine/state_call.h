@@ -7,6 +7,7 @@
 
 #include "vm/cuda/queue.h"
 #include "vm/memory/memory.h"
+#include "vm/memory/updates.h"
 #include "vm/state/contents.h"
 
 namespace supple::vm {
@@ -30,6 +31,9 @@ class StateCall {
   /// the register that `tensor` is in may be its only holder.
   std::optional<Held> extend(int64_t address, const Owner& owner, int64_t bytes,
                              const std::byte* more, int64_t more_bytes, bool is_last_use);
+  /// Applies `updates` where `tensor` lies, if all of it is the state's and only its one register
+  /// holds it. Returns whether it did.
+  bool overwrite(int64_t address, const Owner& owner, int64_t bytes, const Updates& updates);
   /// Moves each result that is not in place yet to the state's memory.
   void collect();
 
@@ -54,6 +58,8 @@ class StateCall {
     bool is_replaced = false;
     /// Where the bytes that `undo` holds belong.
     std::optional<int64_t> undo_offset;
+    /// Or else the size of the log of Updates that it holds.
+    std::optional<int64_t> log_bytes;
     std::vector<int64_t> next_shape;
     int64_t next_bytes = 0;
   };
@@ -63,6 +69,8 @@ class StateCall {
     std::unique_ptr<Lent> lent;
   };
 
+  /// The loan that a tensor starts at, if any.
+  const Lent* loan_at(int64_t address, const Owner& owner) const;
   void start_from_zeros(const Port& port);
   /// Along that axis, if a caller's input gives it; otherwise -1.
   int64_t size_of_next_value(const Port& port, int64_t axis) const;
