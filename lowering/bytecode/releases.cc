@@ -21,7 +21,8 @@ bool makes_owner(const Binding& binding) {
 
 }  // namespace
 
-Releases::Releases(const Block& body, const Vars& state) : owners_(state.begin(), state.end()) {
+Releases::Releases(const Block& body, const Vars& state)
+    : owners_(state.begin(), state.end()), from_state_(owners_) {
   find_owners(body);
   plan(body);
 }
@@ -36,10 +37,18 @@ void Releases::find_owners(const Block& block) {
   for (const Binding& binding : block.bindings) {
     bool owns = false;
     for_each_within(binding, [&](const Binding& each) { owns = owns || makes_owner(each); });
-    for_each_use(binding, [&](const Var& used) { owns = owns || owners_.contains(used); });
-    if (owns) owners_.insert(binding.results.begin(), binding.results.end());
+    bool reads_state = false;
+    for_each_use(binding, [&](const Var& used) {
+      owns = owns || owners_.contains(used);
+      reads_state = reads_state || from_state_.contains(used);
+    });
+    auto note = [&](const Vars& values) {
+      if (owns) owners_.insert(values.begin(), values.end());
+      if (reads_state) from_state_.insert(values.begin(), values.end());
+    };
+    note(binding.results);
     for (const auto& inner : binding.blocks) {
-      if (owns) owners_.insert(inner->params.begin(), inner->params.end());
+      note(inner->params);
       find_owners(*inner);
     }
   }
@@ -63,7 +72,8 @@ void Releases::plan(const Block& block, const Vars& dying) {
     for (const Var& result : binding->results) release(&*binding, result);
     for_each_use(*binding, [&](const Var& used) { release(&*binding, used); });
     // An arm can then tell a last use, which a state needs to be changed in place.
-    const Vars last_used = binding->op.is<ops::If>() ? find(&*binding) : Vars();
+    Vars last_used = binding->op.is<ops::If>() ? find(&*binding) : Vars();
+    std::erase_if(last_used, [&](const Var& value) { return !from_state_.contains(value); });
     for (const auto& inner : binding->blocks) plan(*inner, last_used);
   }
 }

@@ -25,6 +25,8 @@ class Releases {
   void plan(const Block& block, const Vars& dying = {});
 
   std::unordered_set<Var> owners_;
+  /// The owners that may hold a part of the state.
+  std::unordered_set<Var> from_state_;
   std::unordered_map<const void*, Vars> released_;
 };
 
