@@ -66,7 +66,7 @@ nb::dict read_all(SharedState& shared) {
   return arrays;
 }
 
-SharedState copy_of(SharedState& shared) {
+SharedState fork_of(SharedState& shared) {
   return SharedState(with_state(shared, [](State& state) { return state.copy(); }));
 }
 
@@ -96,9 +96,9 @@ void define_state(nb::module_& module) {
       .def(
           "__iter__", [](const SharedState& shared) { return nb::iter(names_of(shared)); },
           "Iterates over the names.")
-      .def("copy", copy_of, "Makes a state that goes on from here on its own.")
-      .def("__copy__", copy_of)
-      .def("__deepcopy__", [](SharedState& shared, nb::handle /*memo*/) { return copy_of(shared); })
+      .def("copy", fork_of, "Makes a state that goes on from here on its own.")
+      .def("__copy__", fork_of)
+      .def("__deepcopy__", [](SharedState& shared, nb::handle /*memo*/) { return fork_of(shared); })
       .def(
           "reset",
           [](SharedState& shared) { with_state(shared, [](State& state) { state.reset(); }); },
