@@ -66,11 +66,14 @@ class BlockBuilder {
   Vars if_else(const Cond& condition, const BranchBody& if_true, const BranchBody& if_false);
   /// Emits a counted loop. It gives the last carried values, and then each stacked value with a new
   /// first axis of size `trips`.
-  /// A carried size that changes becomes a fresh symbol.
-  Vars loop(const Dim& trips, const Vars& initial, const LoopBody& body);
+  /// A carried size that changes becomes a fresh symbol. `later`, if given, has a type that each
+  /// carried value is known to take, so that the body is never typed for the initial one alone.
+  Vars loop(const Dim& trips, const Vars& initial, const LoopBody& body,
+            const std::vector<Type>& later = {});
   /// Emits a loop that runs while its first carried value, a bool scalar, is true, and at most
   /// `most_trips` times. It stacks nothing.
-  Vars loop_while(const Vars& initial, const LoopBody& body, const Dim& most_trips = INT64_MAX);
+  Vars loop_while(const Vars& initial, const LoopBody& body, const Dim& most_trips = INT64_MAX,
+                  const std::vector<Type>& later = {});
 
   /// Emits a closure, whose body may use whatever is in scope. A new symbol in `params` takes its
   /// value from each call's arguments. One that is only in `results` is a size that is not known
@@ -155,7 +158,8 @@ class BlockBuilder {
             Shape& binds);
   ArrayType join_elements(const ArrayType& a, const ArrayType& b, const Analyzer& facts) const;
   bool widen(Type& carried, const Type& next, const Analyzer& facts, Shape& binds);
-  Vars build_loop(const Dim& trips, bool conditional, const Vars& initial, const LoopBody& body);
+  Vars build_loop(const Dim& trips, bool conditional, const Vars& initial, const LoopBody& body,
+                  const std::vector<Type>& later);
 
   std::string name_;
   std::string origin_;

@@ -135,21 +135,25 @@ bool BlockBuilder::widen(Type& carried, const Type& next, const Analyzer& facts,
   return std::exchange(carried, widened) != widened;
 }
 
-Vars BlockBuilder::loop(const Dim& trips, const Vars& initial, const LoopBody& body) {
-  return build_loop(trips, false, initial, body);
+Vars BlockBuilder::loop(const Dim& trips, const Vars& initial, const LoopBody& body,
+                        const std::vector<Type>& later) {
+  return build_loop(trips, false, initial, body, later);
 }
 
-Vars BlockBuilder::loop_while(const Vars& initial, const LoopBody& body, const Dim& most_trips) {
+Vars BlockBuilder::loop_while(const Vars& initial, const LoopBody& body, const Dim& most_trips,
+                              const std::vector<Type>& later) {
   expect_in_scope(initial);
   if (initial.empty() || initial[0].type() != Type(TensorType{DType::Bool, {}})) {
     fail("the first carried value of a while loop must be a bool scalar");
   }
-  return build_loop(most_trips, true, initial, body);
+  return build_loop(most_trips, true, initial, body, later);
 }
 
 Vars BlockBuilder::build_loop(const Dim& requested_trips, bool conditional, const Vars& initial,
-                              const LoopBody& body) {
+                              const LoopBody& body, const std::vector<Type>& later) {
   expect_in_scope(initial);
+  if (!later.empty() && later.size() != initial.size())
+    fail("the loop carries {} values, but has {} later types", initial.size(), later.size());
   const Dim trips = facts().simplify(max(resolve(requested_trips), 0));
   const Dim index = fresh_symbol("_t");
   const std::string origin = origin_;
@@ -157,6 +161,7 @@ Vars BlockBuilder::build_loop(const Dim& requested_trips, bool conditional, cons
   for (const Var& value : initial) types.push_back(simplify(value.type()));
 
   Shape changing;
+  for (size_t i = 0; i < later.size(); ++i) widen(types[i], later[i], facts(), changing);
   Scope scope;
   for (bool settled = false; !settled;) {
     Nested nested(*this);

@@ -8,6 +8,24 @@
 namespace supple::text {
 namespace {
 
+Shape with_varying_sizes(Shape sizes, const Shape& written) {
+  for (size_t axis = 0; axis < std::min(sizes.size(), written.size()); ++axis) {
+    if (written[axis] == varying_size()) sizes[axis] = varying_size();
+  }
+  return sizes;
+}
+
+Type with_varying_sizes(const Type& type, const Type& written) {
+  Type result = with_sizes(type, with_varying_sizes(sizes_of(type), sizes_of(written)));
+  auto* array = std::get_if<ArrayType>(&result);
+  const auto* other = std::get_if<ArrayType>(&written);
+  if (array != nullptr && other != nullptr && other->element &&
+      std::ranges::count(other->element->shape, varying_size()) > 0) {
+    array->element = other->element;
+  }
+  return result;
+}
+
 class FunctionParser {
  public:
   FunctionParser(Scanner& in, GraphNames names) : in_(in), names_(std::move(names)) {}
@@ -172,6 +190,9 @@ class FunctionParser {
     });
     origin();
     const size_t start = in_.position();
+    std::vector<Type> later;
+    for (size_t i = 0; i < targets.size(); ++i)
+      later.push_back(carried_type(targets[i], initial[i].type()));
     const std::optional<Mismatch> earlier = mismatch_;
     auto body = [&](const Dim& iteration, const Vars& carried) {
       mismatch_ = earlier;
@@ -180,8 +201,24 @@ class FunctionParser {
         define(targets, carried);
       });
     };
-    return conditional ? builder_.loop_while(initial, body, trips)
-                       : builder_.loop(trips, initial, body);
+    return conditional ? builder_.loop_while(initial, body, trips, later)
+                       : builder_.loop(trips, initial, body, later);
+  }
+
+  /// `initial`, with the sizes marked that the written type shows to change. What only later
+  /// iterations run may be certain to fail at the first sizes.
+  Type carried_type(const Target& target, const Type& initial) {
+    if (!target.type_position) return initial;
+    const Substitution known = names_.symbols;
+    const Type unknown = map_own_dims(initial, [](const Dim&) { return varying_size(); });
+    in_.seek(*target.type_position);
+    const Type written = type(&unknown);
+    // A name of the user's own stands for a size whether it changes or not.
+    const bool is_printed = std::ranges::all_of(names_.symbols, [&](const auto& entry) {
+      return known.contains(entry.first) || is_reserved_name(entry.first);
+    });
+    names_.symbols = known;
+    return is_printed ? with_varying_sizes(initial, written) : initial;
   }
 
   /// The last parameter is the function itself, and its type is the signature.

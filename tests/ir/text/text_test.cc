@@ -8,6 +8,7 @@
 
 #include "ir/block_builder.h"
 #include "ir/expr_rewrite.h"
+#include "ir/interpreter.h"
 #include "ir/ops.h"
 #include "ir/verifier.h"
 #include "tests/harness/harness.h"
@@ -141,6 +142,39 @@ TEST(Text, InputMayBeBrief) {
   return v0
 }
 )");
+}
+
+TEST(Text, ALoopStartsFromTheTypesThatAreWritten) {
+  // At the first sizes the sum can't be typed, but the first iteration never takes it.
+  const Function tensors = parse_function(R"(fn main(x: f32[2], w: f32[4]) {
+    y = loop t in 2 (s: f32[_s0] = x) {
+      next = if t == 0 { twice = concat(s, s)  yield twice } else { sum = add(s, w)  yield sum }
+      yield next
+    }
+    return y })");
+  const Tensor x = Tensor::of({2}, std::vector<float>{1, 2});
+  const Tensor w = Tensor::of({4}, std::vector<float>{10, 20, 30, 40});
+  const Tensor sum = Tensor::of({4}, std::vector<float>{11, 22, 31, 42});
+  EXPECT_TRUE(interpret(read_back(tensors), {x, w})[0].identical(sum));
+
+  const Function arrays = parse_function(R"(fn main(x: f32[2], w: f32[4]) {
+    none = empty_array()  first = append(none, x)
+    all = loop t in 2 (so_far: array(f32[_any], _s0) = first) {
+      s = read_array(so_far, index=t)
+      next = if t == 0 { twice = concat(s, s)  yield twice } else { sum = add(s, w)  yield sum }
+      longer = append(so_far, next)
+      yield longer
+    }
+    y = read_array(all, index=2)
+    return y })");
+  EXPECT_TRUE(interpret(read_back(arrays), {x, w})[0].identical(sum));
+}
+
+TEST(Text, ANameOfOnesOwnDoesNotMakeACarriedSizeChange) {
+  const Function function = parse_function(R"(fn main(x: f32[n]) {
+    y = loop t in 3 (s: f32[k] = x) { next = exp(s)  yield next }
+    return y })");
+  EXPECT_THAT(to_text(function), ::testing::Not(HasSubstr("_s")));
 }
 
 TEST(Text, AnIntegerFromDataMayBeNegativeWhateverItsName) {
