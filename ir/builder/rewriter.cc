@@ -1,5 +1,7 @@
 #include "ir/rewriter.h"
 
+#include <algorithm>
+
 #include "ir/ops/core.h"
 
 namespace supple {
@@ -35,7 +37,7 @@ Vars copy_branches(Rewriter& rewriter, const Cond& condition, const Block& if_tr
   try {
     return builder.if_else(
         condition, [&] { return copy(if_true); }, [&] { return copy(if_false); });
-  } catch (const Error& error) {
+  } catch (const CertainFailure& error) {
     if (unfinished == nullptr) throw;
     const bool true_fails = unfinished == &if_true;
     emit_copy(builder, ops::Check{true_fails ? !condition : condition, escape_braces(error.what())},
@@ -59,25 +61,48 @@ Vars skip_loop(Rewriter& rewriter, const Call& call) {
   return results;
 }
 
+Cond has_no_trips(const Call& call) { return le(call.op.as<ops::Loop>()->trips, 0); }
+
 /// The sizes at which a loop does not run may be ones at which its body can't be typed. A check
 /// that it does not run then takes its place.
+Vars forbid_loop(Rewriter& rewriter, const Call& call, const CertainFailure& failure) {
+  BlockBuilder& builder = rewriter.builder();
+  builder.set_origin(call.original.origin);
+  Cond is_skipped = has_no_trips(call);
+  if (call.op.as<ops::Loop>()->conditional)
+    is_skipped = is_skipped || eq(builder.read_integer(call.args[0]), 0);
+  emit_copy(builder, ops::Check{is_skipped, escape_braces(failure.what())}, {});
+  return skip_loop(rewriter, call);
+}
+
 Vars copy_loop(Rewriter& rewriter, const ops::Loop& loop, const Call& call) {
   const auto body = [&](const Dim& index, const Vars& carried) {
     rewriter.bind_symbol(loop.index, index);
     return rewriter.inline_block(*call.original.blocks[0], carried);
   };
-  BlockBuilder& builder = rewriter.builder();
-  Cond is_skipped = le(loop.trips, 0);
   try {
-    return rebuild_loop(builder, loop, call.args, body);
+    return rebuild_loop(rewriter.builder(), loop, call.args, body);
   } catch (const CertainFailure& failure) {
-    builder.set_origin(call.original.origin);
-    if (loop.conditional) is_skipped = is_skipped || eq(builder.read_integer(call.args[0]), 0);
-    emit_copy(builder, ops::Check{is_skipped, escape_braces(failure.what())}, {});
+    return forbid_loop(rewriter, call, failure);
   } catch (const Error&) {
-    if (!builder.facts().proves(is_skipped)) throw;
+    if (!rewriter.builder().facts().proves(has_no_trips(call))) throw;
   }
   return skip_loop(rewriter, call);
+}
+
+/// A rule may be the first to find that its binding, or the body of its loop, is certain to fail.
+/// That has the same outcome as in a copy.
+Replacement apply_rule(const Rewriter::Rule& rule, Rewriter& rewriter, const Call& call) {
+  const auto has_args = [&] { return std::ranges::count(call.args, Var()) == 0; };
+  try {
+    return rule(rewriter, call);
+  } catch (const CertainFailure& failure) {
+    if (!call.op.is<ops::Loop>() || !has_args()) throw;
+    return forbid_loop(rewriter, call, failure);
+  } catch (const Error&) {
+    if (call.original.blocks.empty() && has_args()) rewriter.copy(call);
+    throw;
+  }
 }
 
 }  // namespace
@@ -109,7 +134,7 @@ void Rewriter::enter(const Block& block, const Vars& args) {
 void Rewriter::visit(const Binding& binding) {
   builder_.set_origin(binding.origin);
   const Call call{binding, map(binding.op), map(binding.args)};
-  Replacement results = rule_ ? rule_(*this, call) : unchanged;
+  Replacement results = rule_ ? apply_rule(rule_, *this, call) : unchanged;
   if (!results) results = copy(call);
   if (results->size() != binding.results.size()) {
     internal_error("{} has {} results, but its replacement has {}", binding.op.name(),

@@ -112,5 +112,20 @@ TEST(CompiledBuckets, ARangeIsCheckedAndLeavesTheSignatureAlone) {
   }
 }
 
+TEST(CompiledBuckets, ALoopMayBeUnableToRunAtTheFirstSizes) {
+  // In the bucket the sum can't be typed for the first `s`, but the inner loop then has no trips.
+  const Function function = model(R"(fn main(x: f32[n], w: f32[4], steps: f32[m]) {
+    y = loop t in m (s = x) {
+      sum = loop u in t (so_far = w) { next = add(so_far, s)  yield next }
+      yield sum
+    }
+    return y })");
+  VM vm(compile(function, {.buckets = {{{"n", {2}}}}}));
+  for (const int64_t trips : {0, 1, 3}) {
+    const Tensors inputs = random_inputs(function, {{"n", 2}, {"m", trips}});
+    EXPECT_TRUE(vm.run(inputs)[0].identical(interpret(function, inputs)[0])) << trips;
+  }
+}
+
 }  // namespace
 }  // namespace supple::testing
