@@ -23,6 +23,11 @@ class BlockBuilder {
   using LoopBody = std::function<Vars(const Dim& index, const Vars& carried)>;
 
   explicit BlockBuilder(std::string name = "main");
+  BlockBuilder(const BlockBuilder&) = default;
+  BlockBuilder(BlockBuilder&&) = default;
+  BlockBuilder& operator=(const BlockBuilder&) = default;
+  BlockBuilder& operator=(BlockBuilder&&) = default;
+  virtual ~BlockBuilder() = default;
 
   /// Adds an input. Each symbol must be the whole size of some input's axis, as `n` is and `2*n` is
   /// not, since that is where a call gets its value.
@@ -94,6 +99,11 @@ class BlockBuilder {
 
   /// What is known about sizes here, from checks, branch conditions and loop ranges.
   const Analyzer& facts() const { return scopes_.back().facts; }
+  /// `dim` without the names that `match_shape` gave, and simplified. Throws Error if it uses a
+  /// symbol that has no value here.
+  Dim resolve(const Dim& dim) const;
+  /// Throws Error unless each value is of this block, or of one around it.
+  void expect_in_scope(const Vars& values) const;
   /// The tensor's type, with its sizes simplified by the facts so far.
   TensorType type_of(const Var& tensor) const;
   Shape shape_of(const Var& tensor) const { return type_of(tensor).shape; }
@@ -144,10 +154,7 @@ class BlockBuilder {
   Dim read(const Var& value, const Dim& part_of);
   void declare(const Dim& symbol);
   bool in_scope(const Dim& dim) const;
-  /// `dim` without aliases, simplified. Throws Error if it uses a symbol that has no value here.
-  Dim resolve(const Dim& dim) const;
   Op resolve(const Op& op) const;
-  void expect_in_scope(const Vars& values) const;
   Type simplify(const Type& type) const;
   Definition define(const Op& op, const Vars& args, std::function<Dim()> fresh_size) const;
   Vars append(Binding binding, const std::vector<Type>& types);

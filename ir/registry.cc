@@ -42,4 +42,11 @@ std::optional<Op> find_operator(std::string_view name) {
   return found == registry().operators.end() ? std::nullopt : std::optional(found->second);
 }
 
+std::vector<Op> registered_operators() {
+  const std::scoped_lock lock(registry().mutex);
+  std::vector<Op> operators;
+  for (const auto& [name, op] : registry().operators) operators.push_back(op);
+  return operators;
+}
+
 }  // namespace supple

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "ir/op.h"
 
@@ -13,5 +14,7 @@ void register_operator(const Op& op);
 
 /// The built-in or registered operator of that name, with its default attributes.
 std::optional<Op> find_operator(std::string_view name);
+/// All of them, in the order of their names.
+std::vector<Op> registered_operators();
 
 }  // namespace supple
