@@ -28,6 +28,7 @@ if(SUPPLE_COMPILER)
   install(TARGETS supple_compiler EXPORT Supple)
   list(APPEND public_headers
     frontends/nn/nn.h frontends/onnx/custom.h frontends/onnx/import.h frontends/text_file.h
+    frontends/value.h
     ir/block_builder.h ir/interpreter.h ir/ops.h ir/registry.h ir/rewriter.h ir/text.h ir/verifier.h
     lowering/compile.h lowering/plugin.h lowering/schedule_rule.h transforms/dataflow.h
     transforms/offload.h transforms/outputs.h transforms/schedule.h transforms/state.h

@@ -1,6 +1,5 @@
 #include "frontends/nn/activations.h"
 
-#include "frontends/activations.h"
 #include "frontends/nn/building.h"
 #include "ir/ops/pointwise.h"
 #include "ir/ops/reduction.h"

@@ -6,9 +6,6 @@
 /// What the standard layers are written with.
 namespace supple::nn {
 
-using frontends::Value;
-using frontends::Values;
-
 Value only_input(Tracer& tracer, const Vars& inputs);
 inline Value value_of(Tracer& tracer, const Parameter& parameter) {
   return {tracer, tracer.weight(parameter)};

@@ -10,8 +10,6 @@
 
 namespace supple::onnx {
 
-using frontends::Value;
-using frontends::Values;
 using Integers = std::vector<int64_t>;
 using OptionalValues = std::vector<std::optional<Value>>;
 

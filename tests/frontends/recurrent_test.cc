@@ -14,7 +14,6 @@ namespace supple::testing {
 namespace {
 
 using frontends::Recurrent;
-using frontends::Value;
 using ::testing::HasSubstr;
 using Cell = Recurrent::Cell;
 using Direction = Recurrent::Direction;

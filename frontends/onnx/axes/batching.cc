@@ -12,7 +12,6 @@
 namespace supple::onnx {
 namespace {
 
-using frontends::Value;
 using VarSet = std::unordered_set<Var>;
 
 /// A value of the new function. A stacked one has a new first axis, with one entry for each row.

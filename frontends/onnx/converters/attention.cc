@@ -241,7 +241,7 @@ Values linear_attention(Node& node) {
   const DType state_dtype = past ? past->dtype() : dtype;
   const double scale = node.real("scale", 0);
   const Value factor =
-      scale != 0 ? queries.scalar(scale) : inverse_root(number_like(queries, queries.dim(3)), 0);
+      scale != 0 ? queries.scalar(scale) : inverse_root(queries.scalar(queries.dim(3)), 0);
 
   const Values run = run_steps(updates, queries * factor, first, node.has_output(2));
   Values outputs{merge_heads(run[1].transpose({1, 2, 0, 3})).cast(dtype), run[0].cast(state_dtype)};

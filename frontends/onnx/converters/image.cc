@@ -12,7 +12,7 @@ namespace {
 Value at_least(const Value& x, double low) { return x.apply(ops::Maximum{}, x.scalar(low)); }
 
 Value within(const Value& x, const Dim& high) {
-  return at_least(x.apply(ops::Minimum{}, number_like(x, high)), 0);
+  return at_least(x.apply(ops::Minimum{}, x.scalar(high)), 0);
 }
 
 /// The samples of RoiAlign along one axis.
@@ -29,14 +29,14 @@ BinSamples sample_bins(const Value& start, const Value& length, int64_t bins, in
                        const Dim& size) {
   BlockBuilder& builder = start.builder();
   const Value bin_size = length / static_cast<double>(bins);
-  const Value counts = ratio > 0 ? number_like(start, ratio).expand(start.shape())
+  const Value counts = ratio > 0 ? start.scalar(ratio).expand(start.shape())
                                  : at_least(bin_size.apply(ops::Ceil{}), 0);
   const Dim most = ratio > 0 ? Dim(ratio) : upper_bound_of(counts.cast(DType::I64));
-  const Value bin = positions_below(builder, bins).cast(start.dtype());
-  const Value sample = positions_below(builder, most).cast(start.dtype());
+  const Value bin = arange(builder, bins).cast(start.dtype());
+  const Value sample = arange(builder, most).cast(start.dtype());
   const Value x =
       (start + bin * bin_size).unsqueeze(2) + ((sample + 0.5) * bin_size / counts).unsqueeze(1);
-  const Value outside = (x < -1).apply(ops::Or{}, number_like(x, size) < x);
+  const Value outside = (x < -1).apply(ops::Or{}, x.scalar(size) < x);
   const Taps taps = taps_around(within(x, size - 1), 2, linear_filter);
   return {clamped_positions(taps.positions, size),
           where(outside.unsqueeze(3), x.scalar(0), taps.weights),
@@ -116,7 +116,7 @@ Value max_roi_pool(Node& node) {
     const Value start = corners.slice(1, 1 - axis, 1);
     const Value length = at_least(corners.slice(1, 3 - axis, 1) - start + 1, 1);
     const Value bin_size = length / static_cast<double>(bins[axis]);
-    const Value bin = positions_below(node.builder(), bins[axis]).cast(start.dtype());
+    const Value bin = arange(node.builder(), bins[axis]).cast(start.dtype());
     const auto edge = [&](const Value& number, const Op& rounding) {
       return within(((number * bin_size).apply(rounding) + start).cast(DType::I64),
                     x.dim(2 + axis));
@@ -179,7 +179,7 @@ Value blend(const Value& image, const std::vector<Taps>& taps, const Shape& shap
 /// Mirrors positions into an axis, at the centres of its end pixels or at their outer edges.
 Value reflected(const Value& positions, const Dim& size, bool at_centres) {
   const double low = at_centres ? 0 : -0.5;
-  const Value period = number_like(positions, 2 * (at_centres ? max(size - 1, 1) : size));
+  const Value period = positions.scalar(2 * (at_centres ? max(size - 1, 1) : size));
   const Value phase = (positions - low).apply(ops::Abs{}).apply(ops::Remainder{}, period);
   return phase.apply(ops::Minimum{}, period - phase) + low;
 }
@@ -202,7 +202,7 @@ Value grid_sample(Node& node) {
   for (int64_t axis = 0; axis < axes; ++axis) {
     const Dim size = x.dim(2 + axis);
     const Value shifted = grid.take(-1, axes - 1 - axis) + 1;
-    const Value length = number_like(shifted, size);
+    const Value length = shifted.scalar(size);
     Value at = aligned ? shifted / 2 * (length - 1) : (shifted * length - 1) / 2;
     const bool cubic = mode.ends_with("cubic");
     if (padding == "border" && !cubic) at = within(at, size - 1);

@@ -28,7 +28,7 @@ Value concatenate(Node& node) {
   if (std::ranges::any_of(parts, [](const Value& part) { return part.rank() > 1; })) {
     std::erase_if(parts, [](const Value& part) { return part.shape() == Shape{0}; });
   }
-  return frontends::concat(parts, required(node.attribute<int64_t>("axis"), "axis"));
+  return concat(parts, required(node.attribute<int64_t>("axis"), "axis"));
 }
 
 Shape split_sizes(Node& node, const Dim& total) {
@@ -50,21 +50,7 @@ Shape split_sizes(Node& node, const Dim& total) {
 Values split(Node& node) {
   const Value x = node.input(0);
   const int64_t axis = node.integer("axis", 0);
-  const Shape sizes = split_sizes(node, x.dim(axis));
-  Dim total = 0;
-  for (const Dim& size : sizes) {
-    node.builder().check(ge(size, 0), "a part would have the size {}", {size});
-    total = total + size;
-  }
-  node.builder().check(eq(total, x.dim(axis)), "the parts add up to {}, but the axis has size {}",
-                       {total, x.dim(axis)});
-  Values parts;
-  Dim start = 0;
-  for (const Dim& size : sizes) {
-    parts.push_back(x.slice(axis, start, size));
-    start = start + size;
-  }
-  return parts;
+  return split(x, split_sizes(node, x.dim(axis)), axis);
 }
 
 /// The axes that an operator's lists apply to. Where only the run will show them, they are all the
@@ -73,7 +59,7 @@ class ListedAxes {
  public:
   /// Without `listed`, they are the first `count` axes.
   ListedAxes(const Value& x, const std::optional<Value>& listed, const Dim& count) {
-    const Value list = listed ? *listed : positions_below(x.builder(), count);
+    const Value list = listed ? *listed : arange(x.builder(), count);
     if (list.rank() > 1) fail("the axes {} are not a list", list.type());
     count_ = element_count(list.shape());
     const std::optional<Shape> known = x.builder().contents(list.var());
@@ -95,7 +81,7 @@ class ListedAxes {
     vector.expect_shape(name, {count_});
     if (!chosen_) return vector;
     const Value wide = vector.cast(DType::I64);
-    return scatter_along(number_like(wide, usual).expand({std::ssize(axes_)}), *chosen_, wide, 0);
+    return scatter_along(wide.scalar(usual).expand({std::ssize(axes_)}), *chosen_, wide, 0);
   }
 
  private:
@@ -285,8 +271,7 @@ Value center_crop_pad(Node& node) {
 
 /// For each element of the matrices in the last two axes of `x`, its column less its row.
 Value diagonal_numbers(const Value& x) {
-  return positions_below(x.builder(), x.dim(-1)) -
-         positions_below(x.builder(), x.dim(-2)).unsqueeze(1);
+  return arange(x.builder(), x.dim(-1)) - arange(x.builder(), x.dim(-2)).unsqueeze(1);
 }
 
 Value trilu(Node& node) {
@@ -301,7 +286,7 @@ Value eye_like(Node& node) {
   if (x.rank() != 2) fail("{} is not a matrix", x.type());
   const auto dtype = node.attribute<int64_t>("dtype");
   const Value diagonal = diagonal_numbers(x);
-  return diagonal.apply(ops::Equal{}, number_like(diagonal, node.integer("k", 0)))
+  return diagonal.apply(ops::Equal{}, diagonal.scalar(node.integer("k", 0)))
       .cast(dtype ? dtype_numbered(*dtype) : x.dtype());
 }
 
@@ -313,10 +298,10 @@ Value one_hot(Node& node) {
   const int64_t rank = indices.rank() + 1;
   const int64_t axis = checked_axes({node.integer("axis", -1)}, rank)[0];
   if (node.opset() >= 11) {
-    indices = where(indices < 0, indices + number_like(indices, depth), indices);
+    indices = where(indices < 0, indices + indices.scalar(depth), indices);
   }
   const Value classes =
-      positions_below(node.builder(), depth).reshape(with_axis(Shape(rank, 1), axis, depth));
+      arange(node.builder(), depth).reshape(with_axis(Shape(rank, 1), axis, depth));
   return where(indices.unsqueeze(axis).apply(ops::Equal{}, classes), values.take(0, 1),
                values.take(0, 0));
 }

@@ -18,11 +18,11 @@ Value einsum(Node& node) {
 /// Column `k` of Gaussian elimination with partial pivoting, on (batch, n, n). Gives the next
 /// matrices, and the factors that this step adds to their determinants.
 Values eliminate(const Value& matrices, const Dim& k) {
-  const Value row = positions_below(matrices.builder(), matrices.dim(1));
-  const Value here = number_like(row, k);
+  const Value row = arange(matrices.builder(), matrices.dim(1));
+  const Value here = row.scalar(k);
   const Value sizes = where(row < here, matrices.scalar(-1), matrices.take(2, k).apply(ops::Abs{}));
   const Value best = sizes.apply(ops::ArgExtreme{1}).unsqueeze(1);
-  const Value order = where(is_equal(row, here), best, where(is_equal(row, best), here, row));
+  const Value order = where(row == here, best, where(row == best, here, row));
   const Value swapped = tabulated(
       {matrices, order}, matrices.shape(), [&](Definition& d, const Operands& in, const Index& at) {
         return d.lookup(in[1]({at[0], at[1]}), in[0].dim(1),
@@ -30,10 +30,9 @@ Values eliminate(const Value& matrices, const Dim& k) {
       });
   const Value pivot_row = swapped.take(1, k);
   const Value pivot = pivot_row.take(1, k).unsqueeze(1);
-  const Value multiples =
-      swapped.take(2, k) / where(is_equal(pivot, pivot.scalar(0)), pivot.scalar(1), pivot);
+  const Value multiples = swapped.take(2, k) / where(pivot == 0, pivot.scalar(1), pivot);
   return {swapped - multiples.unsqueeze(2) * pivot_row.unsqueeze(1),
-          where(is_equal(best, here), pivot, -pivot).take(1, 0)};
+          where(best == here, pivot, -pivot).take(1, 0)};
 }
 
 Value determinant(Node& node) {

@@ -28,7 +28,7 @@ Value loss_of(Node& node, const Value& log_probabilities) {
 
   Value ignored = node.constant(Tensor::scalar(false));
   if (const auto label = node.attribute<int64_t>("ignore_index")) {
-    ignored = is_equal(labels, node.constant(Tensor::scalar(*label)));
+    ignored = labels == node.constant(Tensor::scalar(*label));
     labels = where(ignored, labels.scalar(0), labels);
   }
   Value weights = x.scalar(1).expand(labels.shape());

@@ -40,7 +40,7 @@ Value lp_norm(Node& node) {
   const Value scaled = x / where(is_finite(peak), peak, x.scalar(1));
   const Value norm = p == 1 ? sum_over(scaled.apply(ops::Abs{}), axes)
                             : sum_over(scaled * scaled, axes).apply(ops::Sqrt{});
-  return where(is_equal(peak, x.scalar(0)), x.scalar(0), scaled / norm).cast(node.input(0).dtype());
+  return where(peak == 0, x.scalar(0), scaled / norm).cast(node.input(0).dtype());
 }
 
 Value mean_variance_norm(Node& node) {

@@ -1,7 +1,6 @@
 #include <cfloat>
 #include <limits>
 
-#include "frontends/activations.h"
 #include "frontends/onnx/converters.h"
 #include "frontends/onnx/converters/formulas/formulas.h"
 #include "ir/ops.h"
@@ -50,8 +49,6 @@ Value composed(Node& node) {
   return Formula(x.widened()).cast(x.dtype());
 }
 
-Value unequal(const Value& a, const Value& b) { return is_equal(a, b).apply(ops::Not{}); }
-
 Value cast_to(Node& node, DType to) {
   // These concern the 8-bit floats alone.
   node.ignore("saturate");
@@ -95,49 +92,19 @@ Value mean(Node& node) {
 }
 
 Value mod(Node& node) {
-  const Value divisor = node.input(1);
-  Value rest = binary<ops::Remainder>(node);
-  if (node.flag("fmod")) return rest;
-  const Value negative = divisor < 0;
-  const Value moved = where((rest < 0).apply(ops::Xor{}, negative), rest + divisor, rest);
-  const Value signed_zero = where(negative, rest.scalar(-0.0), rest.scalar(0));
-  return where(is_equal(rest, rest.scalar(0)), signed_zero, moved);
-}
-
-/// Exact, by squaring. A negative exponent gives the truncated reciprocal.
-Expr integer_power(const std::vector<Expr>& operands) {
-  const Expr& base = operands[0];
-  const Expr& exponent = operands[1];
-  const auto number = [&](int64_t value) { return integer_literal(exponent.dtype(), value); };
-  const auto has_bits = [&](int64_t bits) {
-    return supple::cast(DType::Bool, call(Fn::And, {exponent, number(bits)}));
-  };
-  // From 64 on, all bases overflow but -1, 0 and 1, for which the lowest bit decides.
-  constexpr int64_t large = 64;
-  const Expr one = integer_literal(base.dtype(), 1);
-  Expr result = where(has_bits(-large), base * base, one);
-  Expr square = base;
-  for (int64_t bit = 1; bit < large; bit *= 2) {
-    result = result * where(has_bits(bit), square, one);
-    square = square * square;
-  }
-  const Expr reciprocal = where(has_bits(1), one / base, (one / base) * (one / base));
-  return where(call(Fn::Less, {exponent, number(0)}), reciprocal, result);
+  const Value dividend = node.input(0);
+  return node.flag("fmod") ? dividend % node.input(1) : floor_mod(dividend, node.input(1));
 }
 
 Value power(Node& node, const Value& base) {
   const Value exponent = node.input(1);
+  if (!is_float(exponent.dtype())) return pow(base, exponent);
   const std::optional<Tensor> known = node.builder().constant_value(exponent.var());
   if (known && known->size() == 1 && known->rank() <= base.rank()) {
-    if (known->float_at(0) == 2) return base * base;
-    if (known->float_at(0) == 3) return base * base * base;
+    if (known->float_at(0) == 2 || known->float_at(0) == 3) return pow(base, known->float_at(0));
   }
-  if (is_float(base.dtype())) return base.apply(ops::Power{}, exponent.cast(base.dtype()));
-  if (is_float(exponent.dtype())) {
-    return base.cast(DType::F64).apply(ops::Power{}, exponent.cast(DType::F64));
-  }
-  const auto define = [](Definition& d, const Operands&) { return d.pointwise(2, integer_power); };
-  return {node.builder(), node.builder().compute({base.var(), exponent.var()}, define)};
+  const DType dtype = is_float(base.dtype()) ? base.dtype() : DType::F64;
+  return pow(base.cast(dtype), exponent.cast(dtype));
 }
 
 /// What a missing bound of Clip stands for, among floats.
@@ -154,8 +121,8 @@ Value clip(Node& node) {
   const double most = largest_finite(x.dtype(), node.opset());
   if (is_half(x.dtype())) {
     // An intermediate may be finite beyond its type's range, and must keep its value.
-    if (!low) x = where(is_equal(x, x.scalar(-infinity)), x.scalar(-most), x);
-    if (!high) x = where(is_equal(x, x.scalar(infinity)), x.scalar(most), x);
+    if (!low) x = where(x == -infinity, x.scalar(-most), x);
+    if (!high) x = where(x == infinity, x.scalar(most), x);
   } else if (is_float(x.dtype())) {
     if (!low) low = x.scalar(-most);
     if (!high) high = x.scalar(most);
@@ -166,14 +133,14 @@ Value clip(Node& node) {
 
 Value choose(Node& node) { return where(node.input(0), node.input(1), node.input(2)); }
 
-Value is_nan(Node& node) { return unequal(node.input(0), node.input(0)); }
+Value is_nan(Node& node) { return node.input(0) != node.input(0); }
 
 Value is_inf(Node& node) {
   const Value x = node.input(0);
   Value found = node.constant(Tensor::scalar(false)).expand(x.shape());
-  if (node.flag("detect_positive", true)) found = is_equal(x, x.scalar(infinity));
+  if (node.flag("detect_positive", true)) found = x == infinity;
   if (!node.flag("detect_negative", true)) return found;
-  return found.apply(ops::Or{}, is_equal(x, x.scalar(-infinity)));
+  return found.apply(ops::Or{}, x == -infinity);
 }
 
 Value reciprocal(const Value& x) { return x.scalar(1) / x; }
@@ -215,13 +182,9 @@ Value hard_sigmoid(Node& node, const Value& x) {
   return frontends::hard_sigmoid(x, node.real("alpha", 0.2), node.real("beta", 0.5));
 }
 
-Value hard_swish(const Value& x) { return x * frontends::hard_sigmoid(x, 1.0 / 6, 0.5); }
-
 Value swish(Node& node, const Value& x) {
   return x * (x * node.real("alpha", 1)).apply(ops::Sigmoid{});
 }
-
-Value mish(const Value& x) { return x * frontends::softplus(x).apply(ops::Tanh{}); }
 
 Value shrink(Node& node, const Value& numbers) {
   const Value x = is_float(numbers.dtype()) ? numbers : numbers.cast(DType::F64);
@@ -272,7 +235,7 @@ const Converter pointwise_table[] = {
     {"Greater", 7, swapped<ops::Less>},
     {"GreaterOrEqual", 12, swapped<ops::LessEqual>},
     {"HardSigmoid", 6, composed<hard_sigmoid>},
-    {"HardSwish", 14, composed<hard_swish>},
+    {"HardSwish", 14, composed<frontends::hard_swish>},
     {"Identity", 1, identity},
     {"IsInf", 10, is_inf},
     {"IsNaN", 9, is_nan},
@@ -284,7 +247,7 @@ const Converter pointwise_table[] = {
     {"Max", 6, variadic<ops::Maximum>},
     {"Mean", 6, mean},
     {"Min", 6, variadic<ops::Minimum>},
-    {"Mish", 18, composed<mish>},
+    {"Mish", 18, composed<frontends::mish>},
     {"Mod", 10, mod},
     {"Mul", 7, binary<ops::Multiply>},
     {"Neg", 6, unary<ops::Negate>},

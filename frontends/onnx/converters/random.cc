@@ -27,7 +27,7 @@ Value uniform(Node& node, const TensorType& type) {
   const double high = node.real("high", 1);
   const Value x = (draw(node, type.shape) * (high - low) + low).rounded(type.dtype);
   // Rounding may reach the upper end, which the range lacks.
-  return where(is_equal(x, x.scalar(high).rounded(type.dtype)), x.scalar(low), x);
+  return where(x == x.scalar(high).rounded(type.dtype), x.scalar(low), x);
 }
 
 /// By the Box-Muller transform.

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cctype>
 
-#include "frontends/activations.h"
 #include "frontends/onnx/converters.h"
 #include "frontends/onnx/converters/formulas/codes.h"
 #include "frontends/recurrent.h"

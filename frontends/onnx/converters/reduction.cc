@@ -72,11 +72,10 @@ Value along(const Value& x, int64_t axis) {
 
 /// 1 at the first of the largest elements. A NaN is the largest, as for ArgMax.
 Value hardmax(const Value& x, int64_t axis) {
-  const Value position = laid_along(positions_below(x.builder(), x.dim(axis)), axis, x.rank());
-  const Value none = number_like(position, x.dim(axis));
-  const Value candidates =
-      where(is_equal(x, x), where(is_equal(x, max_over(x, {axis})), position, none), position);
-  return is_equal(position, min_over(candidates, {axis}));
+  const Value position = laid_along(arange(x.builder(), x.dim(axis)), axis, x.rank());
+  const Value none = position.scalar(x.dim(axis));
+  const Value candidates = where(x == x, where(x == max_over(x, {axis}), position, none), position);
+  return position == min_over(candidates, {axis});
 }
 
 template <Value (*Formula)(const Value&, int64_t)>

@@ -13,7 +13,7 @@ using std::numbers::pi;
 
 Value real_counting(Node& node, const Dim& count) {
   node.builder().check(ge(count, 0), "a size is {}", {count});
-  return positions_below(node.builder(), count).cast(DType::F64);
+  return arange(node.builder(), count).cast(DType::F64);
 }
 
 Value dft_along(Node& node, int64_t axis) {
@@ -63,7 +63,7 @@ Value cosine_window(Node& node, const std::vector<double>& coefficients) {
   const Dim size = only_integer(node.input(0));
   const Value steps = real_counting(node, size);
   const Value phase =
-      steps * (2 * pi) / number_like(steps, node.flag("periodic", true) ? size : size - 1);
+      steps * (2 * pi) / steps.scalar(node.flag("periodic", true) ? size : size - 1);
   Value window = phase.scalar(coefficients[0]);
   for (size_t i = 1; i < coefficients.size(); ++i) {
     window = window + (phase * static_cast<double>(i)).apply(ops::Cos{}) * coefficients[i];
@@ -86,17 +86,16 @@ Value mel_weights(Node& node) {
   const auto real = [&](size_t input) { return node.input(input).reshape({}).cast(DType::F64); };
   const Value low = (real(3) / corner_hertz).apply(ops::Log1p{});
   const Value high = (real(4) / corner_hertz).apply(ops::Log1p{});
-  const Value mels =
-      real_counting(node, bands + 2) * (high - low) / number_like(low, bands + 2) + low;
+  const Value mels = real_counting(node, bands + 2) * (high - low) / low.scalar(bands + 2) + low;
   const Value hertz = mels.apply(ops::Expm1{}) * corner_hertz;
-  const Value edges = (hertz * number_like(low, length + 1) / real(2)).apply(ops::Floor{});
+  const Value edges = (hertz * low.scalar(length + 1) / real(2)).apply(ops::Floor{});
 
   const Value bin = real_counting(node, length / 2 + 1).unsqueeze(1);
   const Value start = edges.slice(0, 0, bands);
   const Value peak = edges.slice(0, 1, bands);
   const Value end = edges.slice(0, 2, bands);
   const Value slope = where(bin < peak, (bin - start) / (peak - start), (end - bin) / (end - peak));
-  const Value weights = where(is_equal(bin, peak), bin.scalar(1), slope.apply(ops::Relu{}));
+  const Value weights = where(bin == peak, bin.scalar(1), slope.apply(ops::Relu{}));
   return weights.cast(dtype_attribute(node, "output_datatype", DType::F32));
 }
 

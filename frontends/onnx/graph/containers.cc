@@ -68,16 +68,4 @@ Value unwrap_optional(const Value& value) {
   return value.apply(ops::ReadArray{0});
 }
 
-Vars vars_of(const Values& values) {
-  Vars vars;
-  for (const Value& value : values) vars.push_back(value.var());
-  return vars;
-}
-
-Values values_of(BlockBuilder& builder, const Vars& vars) {
-  Values values;
-  for (const Var& var : vars) values.emplace_back(builder, var);
-  return values;
-}
-
 }  // namespace supple::onnx

@@ -20,7 +20,4 @@ Value make_optional(const Value& value);
 /// What an optional holds, which is checked. Anything else stands for itself.
 Value unwrap_optional(const Value& value);
 
-Vars vars_of(const Values& values);
-Values values_of(BlockBuilder& builder, const Vars& vars);
-
 }  // namespace supple::onnx

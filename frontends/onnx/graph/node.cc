@@ -77,7 +77,10 @@ std::string Node::choice(const std::string& name, const std::vector<std::string>
 }
 
 std::optional<Value> Node::scalar(const std::string& name, size_t position, const Value& like) {
-  if (const auto number = attribute<double>(name)) return like.scalar(*number);
+  if (const auto number = attribute<double>(name)) {
+    return is_float(like.dtype()) ? like.scalar(*number)
+                                  : constant(Tensor::scalar(*number)).cast(like.dtype());
+  }
   const std::optional<Value> value = optional_input(position);
   if (!value) return std::nullopt;
   return with_context(name, [&] { return value->reshape({}); });

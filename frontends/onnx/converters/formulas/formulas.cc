@@ -39,12 +39,7 @@ Value laid_along(const Value& vector, int64_t axis, int64_t rank) {
 
 Dim only_integer(const Value& x) { return elements_of(x.reshape({})).front(); }
 
-Value is_equal(const Value& a, const Value& b) { return a.apply(ops::Equal{}, b); }
-Value is_at_most(const Value& a, const Value& b) { return a.apply(ops::LessEqual{}, b); }
-
-Value is_finite(const Value& x) {
-  return x.apply(ops::Abs{}) < std::numeric_limits<double>::infinity();
-}
+Value is_finite(const Value& x) { return abs(x) < std::numeric_limits<double>::infinity(); }
 
 Value sum_over(const Value& x, const Integers& axes) {
   return x.apply(ops::ReduceSum{{{axes, true}}});
@@ -68,9 +63,7 @@ Moments moments_over(const Value& x, const Integers& axes) {
   return {mean, centred, mean_over(centred * centred, axes)};
 }
 
-Value inverse_root(const Value& x, double epsilon) {
-  return x.scalar(1) / (x + epsilon).apply(ops::Sqrt{});
-}
+Value inverse_root(const Value& x, double epsilon) { return rsqrt(x + epsilon); }
 
 Value split_heads(const Value& x, int64_t heads) {
   if (heads < 1) fail("there are {} heads", heads);
@@ -90,7 +83,7 @@ Value matmul_in(DType dtype, const Value& a, const Value& b) {
 
 Value attention_scores(DType dtype, const Value& queries, const Value& keys, double scale) {
   const Value factor =
-      scale != 0 ? queries.scalar(scale) : inverse_root(number_like(queries, queries.dim(-1)), 0);
+      scale != 0 ? queries.scalar(scale) : inverse_root(queries.scalar(queries.dim(-1)), 0);
   return matmul_in(dtype, queries * factor, keys.transpose({0, 1, 3, 2}));
 }
 

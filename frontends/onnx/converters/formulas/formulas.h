@@ -8,8 +8,6 @@
 /// What the converters of mathematical operators are composed of.
 namespace supple::onnx::formulas {
 
-using frontends::concat;
-
 /// `what` names the value in errors.
 Value with_rank(const Value& x, int64_t rank, const std::string& what);
 /// Broadcasts `x` to just that shape, which it may not enlarge.
@@ -19,8 +17,6 @@ Value laid_along(const Value& vector, int64_t axis, int64_t rank);
 /// The only element of an integer tensor.
 Dim only_integer(const Value& x);
 
-Value is_equal(const Value& a, const Value& b);
-Value is_at_most(const Value& a, const Value& b);
 Value is_finite(const Value& x);
 
 /// These keep the axes, with size 1.

@@ -356,7 +356,7 @@ Value fourier(const Value& x, FourierTransform how) {
     return [&, transform] {
       const Value y = transform(samples_of(x, how), how, shape);
       // Adding zero turns -0, which has another phase, into +0.
-      return Vars{((how.inverse ? y / number_like(y, how.length) : y) + 0.0).cast(x.dtype()).var()};
+      return Vars{((how.inverse ? y / y.scalar(how.length) : y) + 0.0).cast(x.dtype()).var()};
     };
   };
   return {builder, builder.if_else(le(how.length, longest_by_matrix), branch(by_matrix),

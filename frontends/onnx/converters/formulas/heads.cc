@@ -61,7 +61,7 @@ Value attention_weights(const Value& scores, DType precision, const std::optiona
 
 Value rows_at(const Value& table, const Value& positions) {
   // A gather would count a negative position from the end. Shifted like this, it is out of range.
-  const Value shifted = positions - number_like(positions, table.dim(0));
+  const Value shifted = positions - positions.scalar(table.dim(0));
   return table.apply(ops::Gather{0}, where(positions < 0, shifted, positions));
 }
 

@@ -58,14 +58,6 @@ Shape with_axis(Shape dims, int64_t axis, const Dim& value) {
   return dims;
 }
 
-Value number_like(const Value& like, const Dim& size) {
-  return Value(like.builder(), like.builder().integer(size)).cast(like.dtype());
-}
-
-Value positions_below(BlockBuilder& builder, const Dim& count) {
-  return {builder, builder.emit(ops::Iota{count})};
-}
-
 Dim upper_bound_of(const Value& sizes) {
   const Value largest = sizes.apply(ops::ReduceMax{{axes_between(0, sizes.rank())}});
   const Dim bound =

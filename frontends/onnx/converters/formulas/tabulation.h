@@ -23,10 +23,6 @@ Shape joined(const std::vector<Shape>& parts);
 Shape axes_from(const Shape& dims, int64_t begin, int64_t end = INT64_MAX);
 Shape with_axis(Shape dims, int64_t axis, const Dim& value);
 
-/// `size` as a scalar of the element type of `like`, and in its builder.
-Value number_like(const Value& like, const Dim& size);
-/// The i64 vector 0, 1, ..., `count - 1`.
-Value positions_below(BlockBuilder& builder, const Dim& count);
 /// The least size that no element of an integer tensor exceeds, read at run time.
 Dim upper_bound_of(const Value& sizes);
 

@@ -110,7 +110,7 @@ Value matmul_nbits(Node& node) {
 Value gather_dequantized(const Value& codes, const Value& scales, const Value& zero_points,
                          ops::Dequantize blocking, int64_t axis, const Value& indices) {
   const Value given = indices.cast(DType::I64);
-  const Value size = number_like(given, codes.dim(axis));
+  const Value size = given.scalar(codes.dim(axis));
   const Value from_front = where(given < 0, given + size, given);
   const Value exists = (from_front > -1).apply(ops::And{}, from_front < size);
   const Value rows = where(exists, from_front, given.scalar(0));

@@ -1,6 +1,5 @@
 // The com.microsoft operators that ONNX Runtime's optimizer leaves in BERT and its relatives.
 
-#include "frontends/activations.h"
 #include "frontends/onnx/converters.h"
 #include "frontends/onnx/converters/formulas/formulas.h"
 #include "frontends/onnx/converters/formulas/norms.h"
@@ -55,15 +54,14 @@ Values embed_layer_norm(Node& node) {
         .apply(ops::Gather{0}, stretched(rows, ids.shape(), name))
         .widened();
   };
-  const Value positions =
-      node.optional_input(8).value_or(positions_below(node.builder(), ids.dim(1)));
+  const Value positions = node.optional_input(8).value_or(arange(node.builder(), ids.dim(1)));
   Value sum = embed(2, ids, "input_ids") + embed(3, positions, "position_ids");
   if (const auto segments = node.optional_input(1)) sum = sum + embed(4, *segments, "segment_ids");
 
   Value lengths = ids.scalar(0).expand({ids.dim(0)});
   if (const auto mask = node.optional_input(7)) {
     mask->expect_shape("mask", ids.shape());
-    lengths = sum_over(is_equal(*mask, mask->scalar(1)).cast(DType::I32), {1}).take(1, 0);
+    lengths = sum_over((*mask == mask->scalar(1)).cast(DType::I32), {1}).take(1, 0);
   }
   return {normalize_rows(node, sum, 5).value.cast(dtype), lengths, sum.cast(dtype)};
 }

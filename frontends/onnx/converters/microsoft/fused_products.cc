@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "frontends/activations.h"
 #include "frontends/onnx/converters.h"
 
 namespace supple::onnx {

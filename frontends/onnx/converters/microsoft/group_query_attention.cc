@@ -59,18 +59,18 @@ DecoderStep decoder_step(Node& node, const StepHeads& heads) {
   node.builder().check(ge(total, 0), "total_sequence_length is {}", {total});
   const Value last = with_context("seqlens_k", [&] { return node.input(5).reshape({batch}); });
   const Value lengths = last.cast(DType::I64) + 1;
-  check_between(lengths, 1, number_like(lengths, total),
+  check_between(lengths, 1, lengths.scalar(total),
                 "seqlens_k must be at least 0, and less than the total_sequence_length of {}",
                 {total});
 
   // A sequence that is shorter than the step is a prompt with padding on its right.
   const auto before = [&](const Dim& count) {
-    return (lengths - number_like(lengths, count)).apply(ops::Maximum{}, lengths.scalar(0));
+    return (lengths - lengths.scalar(count)).apply(ops::Maximum{}, lengths.scalar(0));
   };
   const std::optional<Value> given = node.optional_input(16);
   if (!given) {
     const Value earlier = before(keys);
-    return {total, lengths, before(queries), earlier, number_like(lengths, keys).expand({batch})};
+    return {total, lengths, before(queries), earlier, lengths.scalar(keys).expand({batch})};
   }
   given->expect_shape("query_seqlens", {batch});
   node.builder().check(eq(keys, queries), "query_seqlens needs a new key for each query");
@@ -83,7 +83,7 @@ DecoderStep decoder_step(Node& node, const StepHeads& heads) {
 
 /// The position of each query in its sequence, as (batch, time).
 Value query_positions(const DecoderStep& step, const Dim& queries) {
-  return step.first_query.unsqueeze(1) + positions_below(step.lengths.builder(), queries);
+  return step.first_query.unsqueeze(1) + arange(step.lengths.builder(), queries);
 }
 
 /// The positions that select the angles, as (batch, time).

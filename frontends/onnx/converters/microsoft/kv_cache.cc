@@ -56,11 +56,11 @@ void check_between(const Value& numbers, int64_t least, const Value& most,
 
 KvCache appended(const KvCache& past, const KvCache& fresh, const DecoderStep& step) {
   const Dim held = past.keys.dim(2);
-  check_between(step.earlier, 0, number_like(step.earlier, held),
+  check_between(step.earlier, 0, step.earlier.scalar(held),
                 "seqlens_k counts more earlier tokens than the {} that past_key holds", {held});
   // The slots that every sequence has filled stay as they are, and so can a state's.
   const Dim kept = step.earlier.builder().read_part(min_over(step.earlier, {0}).var(), held);
-  const Value first = number_like(step.earlier, kept).expand(step.earlier.shape());
+  const Value first = step.earlier.scalar(kept).expand(step.earlier.shape());
   const KvCache rest = joined_runs({{past, step.earlier - first, first}, {fresh, step.added}},
                                    max(held, step.total) - kept);
   return {concat({past.keys.slice(2, 0, kept), rest.keys}, 2),
@@ -78,8 +78,8 @@ SlidingWindow::SlidingWindow(const KvCache& past, const KvCache& fresh, const De
 
 Value SlidingWindow::evicted_at(const Value& lengths) const {
   const Dim slots = past_.keys.dim(2);
-  const Value at_once = number_like(lengths, slots - window_ + 1);
-  const Value excess = at_least_zero(lengths - number_like(lengths, slots));
+  const Value at_once = lengths.scalar(slots - window_ + 1);
+  const Value excess = at_least_zero(lengths - lengths.scalar(slots));
   return (excess + at_once - 1) / at_once * at_once;
 }
 

@@ -1,7 +1,6 @@
 // Operators that ONNX Runtime keeps for older files: the experimental ones that ONNX withdrew at
 // opset 10, and its own forerunners of standard ones.
 
-#include "frontends/activations.h"
 #include "frontends/onnx/converters.h"
 #include "frontends/onnx/converters/formulas/formulas.h"
 #include "ir/ops.h"

@@ -5,14 +5,13 @@
 namespace supple::onnx {
 
 Taps Taps::without_outside(const Dim& size) const {
-  const Value inside = (positions > -1).apply(ops::And{}, positions < number_like(positions, size));
+  const Value inside = (positions > -1).apply(ops::And{}, positions < positions.scalar(size));
   return {positions, where(inside, weights, weights.scalar(0))};
 }
 
 Value clamped_positions(const Value& positions, const Dim& size) {
   const Value whole = positions.cast(DType::I64);
-  return whole.apply(ops::Minimum{}, number_like(whole, size - 1))
-      .apply(ops::Maximum{}, whole.scalar(0));
+  return whole.apply(ops::Minimum{}, whole.scalar(size - 1)).apply(ops::Maximum{}, whole.scalar(0));
 }
 
 Value linear_filter(const Value& distance) {
@@ -29,8 +28,7 @@ Filter cubic_filter(double coefficient) {
 
 Taps taps_around(const Value& coordinates, const Dim& count, const Filter& filter) {
   const Value x = coordinates.unsqueeze(coordinates.rank());
-  const Value steps =
-      positions_below(x.builder(), count).cast(x.dtype()) - number_like(x, (count - 1) / 2);
+  const Value steps = arange(x.builder(), count).cast(x.dtype()) - x.scalar((count - 1) / 2);
   const Value positions = x.apply(ops::Floor{}) + steps;
   return {positions, filter((positions - x).apply(ops::Abs{}))};
 }

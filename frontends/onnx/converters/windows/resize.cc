@@ -85,7 +85,7 @@ std::vector<Stretch> stretches_by_scales(const Value& x, const Integers& axes, c
     x.builder().check(x.builder().read_condition(is_valid.var()),
                       "the scale of axis {} must be finite and above 0", {axes[i]});
     const std::optional<int64_t> factor = whole_constant(scales[i]);
-    const Dim size = factor ? old * *factor : read_size(scales[i] * number_like(scales[i], old));
+    const Dim size = factor ? old * *factor : read_size(scales[i] * scales[i].scalar(old));
     stretches.push_back({axes[i], size, scales[i]});
   }
   return stretches;
@@ -99,7 +99,7 @@ std::vector<Stretch> stretches_by_sizes(const Value& x, const Integers& axes, co
   for (size_t i = 0; i < axes.size(); ++i) {
     const Dim old = x.dim(axes[i]);
     const Dim size = read_size(sizes[i]);
-    const Value scale = size == old ? one : number_like(one, size) / number_like(one, max(old, 1));
+    const Value scale = size == old ? one : one.scalar(size) / one.scalar(max(old, 1));
     stretches.push_back({axes[i], size, scale});
   }
   if (policy == "stretch" || axes.empty()) return stretches;
@@ -109,7 +109,7 @@ std::vector<Stretch> stretches_by_sizes(const Value& x, const Integers& axes, co
   for (const Stretch& stretch : stretches) scale = scale.apply(choose, stretch.scale);
   for (Stretch& stretch : stretches) {
     stretch.scale = scale;
-    stretch.size = read_size(scale * number_like(scale, x.dim(stretch.axis)) + 0.5);
+    stretch.size = read_size(scale * scale.scalar(x.dim(stretch.axis)) + 0.5);
   }
   return stretches;
 }
@@ -118,9 +118,9 @@ std::vector<Stretch> stretches_by_sizes(const Value& x, const Integers& axes, co
 /// specification's, since it decides which pixel is the nearest.
 Value coordinates_of(const Method& method, const Stretch& stretch, const Dim& old, DType dtype) {
   const Value scale = stretch.scale.cast(dtype);
-  const Value x = positions_below(scale.builder(), stretch.size).cast(dtype);
-  const Value length = number_like(x, stretch.size);
-  const Value old_length = number_like(x, old);
+  const Value x = arange(scale.builder(), stretch.size).cast(dtype);
+  const Value length = x.scalar(stretch.size);
+  const Value old_length = x.scalar(old);
   const std::string& name = method.transformation;
   if (name == "asymmetric") return x / scale;
   if (name == "align_corners") {
@@ -215,9 +215,11 @@ Value resize_axis(const Value& x, const Method& method, const Stretch& stretch) 
           : interpolate_along(x, axis, taps_of(method, coordinates, stretch.scale, old));
   if (!method.crops()) return y;
   const Value outside =
-      (coordinates < 0).apply(ops::Or{}, number_like(coordinates, old - 1) < coordinates);
-  return where(outside.reshape(with_axis(Shape(x.rank(), 1), axis, stretch.size)),
-               y.scalar(method.extrapolation), y);
+      (coordinates < 0).apply(ops::Or{}, coordinates.scalar(old - 1) < coordinates);
+  const Value fill = is_float(y.dtype())
+                         ? y.scalar(method.extrapolation)
+                         : full(y.builder(), {}, method.extrapolation).cast(y.dtype());
+  return where(outside.reshape(with_axis(Shape(x.rank(), 1), axis, stretch.size)), fill, y);
 }
 
 Value resize_axes(const Value& x, const Method& method, const std::vector<Stretch>& stretches) {
