@@ -14,6 +14,9 @@
 #include "lowering/plugin.h"
 #include "python/arrays.h"
 #include "python/interrupts.h"
+#include "python/ir/bindings.h"
+#include "python/ir/convert.h"
+#include "python/ir/functions.h"
 #include "python/module.h"
 #include "tools/model_file.h"
 
@@ -39,20 +42,27 @@ struct Job {
   std::vector<std::string> remarks;
   std::optional<ProofReport> proof;
 
-  Executable run(const std::vector<tools::ModelSource>& sources) {
+  Module read(const std::vector<tools::ModelSource>& sources) {
+    import.warn = [this](const std::string& message) { warnings.push_back(message); };
+    return tools::read_models(sources, import, signature);
+  }
+
+  /// `finish` is `compile` or `optimize`.
+  template <class Result>
+  Result run(const std::vector<tools::ModelSource>& sources,
+             Result (*finish)(const Module&, const CompileOptions&)) {
     // Python's threads may run meanwhile, but the compiler makes no promise about two at once.
     static Turns compiling;
     const Turns::Held turn(compiling, "the compiler");
-    import.warn = [this](const std::string& message) { warnings.push_back(message); };
     options.on_proof = [this](const ProofReport& report) { proof = report; };
     options.warn = [this](const std::string& message) { performance_warnings.push_back(message); };
     if (explains)
       options.on_remark = [this](const Remark& remark) { remarks.push_back(remark.to_string()); };
-    const Module model = tools::read_models(sources, import, signature);
+    const Module model = read(sources);
     if (hint_log) tools::add_hints_from(*hint_log, model, options.ranges, options.size_hints);
     if (shape_log)
       tools::choose_buckets_from(*shape_log, bucket_count, model, options.ranges, options.buckets);
-    return compile(model, options);
+    return finish(model, options);
   }
 };
 
@@ -62,9 +72,44 @@ nb::list to_strs(const std::vector<std::string>& texts) {
   return list;
 }
 
-/// `edit` takes text IR, and gives other text or None. The caller keeps it alive: a pass is copied
-/// without the GIL.
-Pass pass_calling(const std::string& name, nb::handle edit) {
+/// They refer to the bytes in `models`.
+std::vector<tools::ModelSource> sources_of(const nb::dict& models) {
+  std::vector<tools::ModelSource> sources;
+  for (const auto [name, model] : models) {
+    tools::ModelSource& source = sources.emplace_back();
+    source.function = nb::cast<std::string>(name);
+    source.built = as_module(model);
+    if (nb::isinstance<nb::bytes>(model)) {
+      const auto content = nb::borrow<nb::bytes>(model);
+      source.bytes = {content.c_str(), content.size()};
+    } else if (!source.built && !nb::try_cast(model, source.path)) {
+      refuse("the model", "a path, bytes, an onnx.ModelProto, or a function of ir or nn.trace",
+             model);
+    }
+  }
+  return sources;
+}
+
+// The caller keeps the Python side of these passes alive, since a pass is copied without the GIL.
+
+/// `edit` is an `ir.Pass`.
+Pass pass_on_functions(const std::string& name, nb::handle edit) {
+  const auto run = [edit](const Function& function, const PassContext& context) {
+    const WithGil gil;
+    const nb::list declined;
+    const nb::object given =
+        sleeping_at_exit([&] { return edit.attr("_apply")(FunctionHandle(function), declined); });
+    for (const nb::handle remark : declined)
+      context.remarks.declined(to_text(remark[0], "the node"), to_text(remark[1], "the reason"));
+    return nb::cast<const FunctionHandle&>(given).function();
+  };
+  Pass pass(name, run);
+  pass.changes_results = nb::cast<bool>(edit.attr("changes_results"));
+  return pass;
+}
+
+/// `edit` takes text IR, and gives other text or None.
+Pass pass_on_text(const std::string& name, nb::handle edit) {
   const auto run = [name, edit](const Function& function) {
     TextAndWeights parts = to_text_and_weights(function);
     {
@@ -88,13 +133,22 @@ Pass pass_calling(const std::string& name, nb::handle edit) {
 void define_pipeline(nb::module_& module) {
   const auto add = [](Pipeline& pipeline, const std::string& how, const std::string& place,
                       const std::string& name, nb::handle edit) {
-    const Pass pass = edit.is_none() ? Pass(Pipeline::standard()[name]) : pass_calling(name, edit);
+    const Pass pass = edit.is_none()                ? Pass(Pipeline::standard()[name])
+                      : nb::hasattr(edit, "_apply") ? pass_on_functions(name, edit)
+                                                    : pass_on_text(name, edit);
+    if (how == "last") {
+      std::vector<Pass> passes = pipeline.passes();
+      passes.push_back(pass);
+      pipeline = Pipeline(std::move(passes));
+    }
     if (how == "before") pipeline.insert_before(place, pass);
     if (how == "after") pipeline.insert_after(place, pass);
     if (how == "instead") pipeline.replace(place, pass);
   };
   nb::class_<Pipeline>(module, "Pipeline")
+      .def(nb::init())
       .def_static("standard", &Pipeline::standard)
+      .def("until", &Pipeline::until)
       .def("copy", [](const Pipeline& pipeline) { return pipeline; })
       .def("add", add, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("remove", [](Pipeline& pipeline, const std::string& name) { pipeline.remove(name); })
@@ -175,19 +229,20 @@ void define_job(nb::module_& module) {
       .def_prop_ro("performance_warnings",
                    [](const Job& job) { return to_strs(job.performance_warnings); })
       .def_prop_ro("warnings", [](const Job& job) { return to_strs(job.warnings); })
+      .def("read",
+           [](Job& job, const nb::dict& models) {
+             const std::vector<tools::ModelSource> sources = sources_of(models);
+             return from_module([&] {
+               const InterruptibleWork work;
+               return job.read(sources);
+             }());
+           })
+      .def("optimize",
+           [](Job& job, const nb::dict& models) {
+             return from_module(job.run<Module>(sources_of(models), optimize));
+           })
       .def("compile", [](Job& job, const nb::dict& models) {
-        std::vector<tools::ModelSource> sources;
-        for (const auto [name, model] : models) {
-          tools::ModelSource& source = sources.emplace_back();
-          source.function = nb::cast<std::string>(name);
-          if (nb::isinstance<nb::bytes>(model)) {
-            const auto content = nb::borrow<nb::bytes>(model);
-            source.bytes = {content.c_str(), content.size()};
-          } else {
-            source.path = nb::cast<fs::path>(model);
-          }
-        }
-        Compiled compiled{job.run(sources)};
+        Compiled compiled{job.run<Executable>(sources_of(models), compile)};
         if (job.proof) compiled.proof = nb::cast(*job.proof, nb::rv_policy::copy);
         return compiled;
       });
@@ -198,6 +253,7 @@ void define_module(nb::module_& module) {
   import_numpy();
   InterruptibleWork::find_main_thread();
   WithoutGil::watch_process();
+  define_ir(module.def_submodule("ir"));
   define_pipeline(module);
   define_job(module);
   static bool has_plugins = false;

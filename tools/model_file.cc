@@ -19,20 +19,24 @@ bool has_extension(const std::filesystem::path& path, const char* extension) {
 Module read_source(const ModelSource& source, const ImportOptions& options) {
   if (source.bytes) return Module().add("main", import_onnx_bytes(*source.bytes, options));
   const std::filesystem::path& path = source.path;
-  if (!has_extension(path, ".sir")) return Module().add("main", import_onnx(path, options));
+  if (!source.built && !has_extension(path, ".sir"))
+    return Module().add("main", import_onnx(path, options));
   const bool is_alone = options.matched_names == nullptr;
   if (is_alone && !options.shapes.empty()) {
+    if (source.built) fail("shape applies only to ONNX, and not to a function that is built");
     fail("--shape applies only to ONNX: edit the parameters' types in \"{}\"", path.string());
   }
   if (is_alone && !options.constants.empty())
     fail("constants can replace the inputs of ONNX models only");
-  return load_module(path);
+  return source.built ? *source.built : load_module(path);
 }
 
 void add_source(Module& module, const ModelSource& source, const ImportOptions& options) {
   const Module read = read_source(source, options);
+  const std::string called =
+      source.built ? "the module" : fmt::format("\"{}\"", source.path.string());
   if (!source.function.empty() && read.functions.size() > 1)
-    fail("\"{}\" has several functions, so it can't take one name", source.path.string());
+    fail("{} has several functions, so it can't take one name", called);
   for (const Function& function : read.functions) {
     const std::string& name = source.function.empty() ? function.name : source.function;
     if (std::ranges::count(module.functions, name, &Function::name) > 0)
@@ -43,7 +47,7 @@ void add_source(Module& module, const ModelSource& source, const ImportOptions& 
   for (const StateTensor& tensor : read.state) {
     // Only the functions of its own text have the axes of such a tensor in their stored order.
     if (tensor.growing_axis >= 0 && options.matched_names != nullptr)
-      fail("the state of \"{}\" is lowered too far to join other models", source.path.string());
+      fail("the state of {} is lowered too far to join other models", called);
     const auto is_same = [&](const StateTensor& known) {
       return known.input == tensor.input && known.output == tensor.output;
     };

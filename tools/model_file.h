@@ -20,6 +20,8 @@ struct ModelSource {
   std::filesystem::path path;
   /// The content of an ONNX file, in place of `path`.
   std::optional<std::string_view> bytes = {};
+  /// A model that is in memory already, in place of both.
+  std::optional<Module> built = {};
 };
 
 /// What changes a module's signatures between reading and compiling it.

@@ -15,14 +15,15 @@ from pathlib import Path
 
 import supple
 
-MODULES = ["supple", "supple.onnxruntime", "supple.backend"]
+MODULES = ["supple", "supple.ir", "supple.onnxruntime", "supple.backend"]
 SPECIAL_METHODS = {"__iter__"}
 
 INTRODUCTION = """\
 # Python reference
 
 Every public name of the `supple` package. For an introduction, see the guides to
-[Python](../guides/python.md), [PyTorch](../guides/pytorch.md) and
+[Python](../guides/python.md), [building models](../guides/building.md),
+[passes in Python](../guides/python-passes.md), [PyTorch](../guides/pytorch.md) and
 [replacing ONNX Runtime](../guides/onnxruntime.md).
 
 This page is generated from the docstrings. To change it, edit them and run
@@ -45,23 +46,29 @@ class Source:
     """A module's source, or its stub if the module is native."""
 
     def __init__(self, module: str) -> None:
-        stem = module.partition(".")[2] or "__init__"
-        (file,) = Path(supple.__file__).parent.glob(f"{stem}.py*")
+        path = Path(supple.__file__).parent.joinpath(*module.split(".")[1:])
+        stem = path / "__init__" if path.is_dir() else path
+        (file,) = stem.parent.glob(f"{stem.name}.py*")
         self.module = importlib.import_module(module)
         self.lines = file.read_text().splitlines()
-        self.body = ast.parse("\n".join(self.lines)).body
+        self.body = [
+            statement
+            for node in ast.parse("\n".join(self.lines)).body
+            for statement in (node.body if isinstance(node, ast.With) else [node])
+        ]
 
     def entries(self, name: str, title: str) -> Iterator[Entry]:
         """Those for a name that the module defines, imports, or takes from one of its classes."""
         for node in self.body:
             match node:
                 case ast.ImportFrom(str(origin), names) if name in [each.name for each in names]:
-                    yield from Source(origin).entries(name, title)
+                    if not inspect.ismodule(getattr(self.module, name)):
+                        yield from Source(origin).entries(name, title)
                 case ast.Assign([ast.Name(alias)], ast.Attribute(ast.Name(owner))) if alias == name:
                     for entry in self.entries(owner, owner):
                         if entry.name == f"{owner}.{name}":
                             yield Entry(title, "", f"The same as `{entry.name}`.")
-                case ast.FunctionDef() if node.name == name:
+                case ast.FunctionDef() if node.name == name and not is_overload(node):
                     yield Entry(title, self._header(node), docstring(getattr(self.module, name)))
                 case ast.ClassDef() if node.name == name:
                     yield from self._class_entries(node, title)
@@ -92,6 +99,10 @@ class Source:
         return re.split(r":(?: \.\.\.)?$", text.removeprefix("@final\n"), flags=re.MULTILINE)[0]
 
 
+def is_overload(node: ast.FunctionDef) -> bool:
+    return "overload" in map(ast.unparse, node.decorator_list)
+
+
 def docstring(value: object) -> str:
     """Without the signature that nanobind, or a dataclass with no docstring, puts first."""
     return inspect.cleandoc(re.sub(r"\A\w*\(.*", "", value.__doc__ or ""))
@@ -114,7 +125,9 @@ def as_markdown(text: str) -> Iterator[str]:
         rest = textwrap.dedent(rest)
         if heading in ("Args:", "Attributes:", "Raises:"):
             yield f"**{heading}**"
-            yield re.sub(r"^([\w.]+):", r"- `\1`:", rest, flags=re.MULTILINE).replace("\n  ", "\n")
+            yield re.sub(r"^(\w[\w., ]*):", r"- `\1`:", rest, flags=re.MULTILINE).replace(
+                "\n  ", "\n"
+            )
         elif heading == "Returns:":
             yield f"**{heading}** {rest}"
         elif heading.startswith(">>>"):

@@ -37,6 +37,8 @@ class Node {
   /// One or more.
   Values inputs();
 
+  /// An attribute of any type, or null.
+  const AttributeValue* find_attribute(const std::string& name);
   template <class T>
   std::optional<T> attribute(const std::string& name) {
     const AttributeValue* value = find_attribute(name);
@@ -72,8 +74,6 @@ class Node {
   void refuse_unread() const;
 
  private:
-  const AttributeValue* find_attribute(const std::string& name);
-
   GraphConverter& graph_;
   BlockBuilder& builder_;
   const NodeRecord& record_;

@@ -7,18 +7,30 @@ Attributes:
     __version__: Supple's version, as a string.
 """
 
+import importlib
 import operator
 import os
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from numpy.typing import ArrayLike
 
-from supple import _fork
+from supple import _fork, _jobs
+from supple._jobs import PerformanceWarning
 from supple._pipeline import Pipeline
 from supple._runtime import VM, Error, Executable, Function, Port, Signature, State, load
 from supple._runtime import version as __version__
+
+if TYPE_CHECKING:
+    from supple._jobs import Model
+else:
+
+    def __getattr__(name: str) -> object:
+        """These are imported on demand, since they load the compiler."""
+        if name not in ("ir", "nn"):
+            raise AttributeError(f"module 'supple' has no attribute {name!r}")
+        return importlib.import_module(f"supple.{name}")
+
 
 __all__ = [
     "VM",
@@ -39,12 +51,8 @@ __all__ = [
 ]
 
 
-class PerformanceWarning(UserWarning):
-    """The model compiles, but a part of it, such as an integer GEMM, will run slowly."""
-
-
 def compile(
-    model: str | os.PathLike[str] | bytes | Mapping[str, str | os.PathLike[str] | bytes],
+    model: "Model | Mapping[str, Model]",
     *,
     state: Mapping[str, str] | None = None,
     shape: Mapping[str, Sequence[int | str] | str] | None = None,
@@ -78,9 +86,10 @@ def compile(
     """Compiles a model once, for all values of the symbols (named sizes) in its input shapes.
 
     Args:
-        model: The path of an ONNX or text IR (.sir) file, or the bytes of an ONNX file. A
-            dict of those makes a module, with a function of each name. An option that names an
-            input, an output or a symbol then applies to each function that has it.
+        model: The path of an ONNX or text IR (.sir) file, the bytes of an ONNX file, an
+            `onnx.ModelProto`, an `ir.Function` or an `ir.Module`. A dict of those makes a module,
+            with a function of each name. An option that names an input, an output or a symbol then
+            applies to each function that has it.
         state: For each input to keep in a `State`, the output that feeds it, as in
             `{"past_key_values.*": "present.*"}`. Both leave the signature.
         shape: Replaces the declared shapes of inputs, as in `{"image": ["batch", 3, "h", "w"]}`
@@ -153,23 +162,11 @@ def compile(
         raise Error("pad needs buckets or buckets_from")
     if (pad_value or trust_padding) and not pad:
         raise Error("pad_value and trust_padding need pad=True")
-    if trust_shape and not shape:
-        raise Error("trust_shape needs shape")
 
-    # Only here, since it loads LLVM, Z3 and protobuf, which running a model does not need.
-    with _fork.importing:
-        from supple._compiler import Job
-
-    job = Job()
+    job = _jobs.new_job(shape, trust_shape, constants)
     job.set_target(target, arch)
     job.set_offload(libraries, bool(tf32))
     job.set_quantize(quantize or "")
-    for name, dims in (shape or {}).items():
-        job.set_shape(name, _dims_as_text(dims))
-    if trust_shape:
-        job.trust_shapes()
-    for name, value in (constants or {}).items():
-        job.set_constant(name, value)
     job.set_signature(_as_state(state), _as_names("output", output), bool(zero_masked))
     for name, sizes in (dim or {}).items():
         job.set_range(name, _as_range(name, sizes))
@@ -192,18 +189,7 @@ def compile(
         job.add_tuning(file)
     job.set_passes(cpu or "", bool(prove), _as_names("disable_pass", disable_pass))
     job.set_pipeline(None if pipeline is None else pipeline._native, bool(verify_each))
-    sources = {
-        name: bytes(each) if isinstance(each, bytes | bytearray) else os.fsdecode(each)
-        for name, each in _by_function(model).items()
-    }
-    try:
-        return job.compile(sources)
-    finally:
-        for message in job.warnings:
-            warnings.warn(message, stacklevel=2)
-        _report(job.remarks, explain)
-        for message in job.performance_warnings:
-            warnings.warn(message, PerformanceWarning, stacklevel=2)
+    return _jobs.run(job, job.compile, model, explain)
 
 
 def from_torch(
@@ -289,15 +275,6 @@ def save(executable: Executable, path: str | os.PathLike[str]) -> None:
     executable.save(path)
 
 
-def _by_function(model: Any) -> Mapping[str, Any]:
-    """A single model has the name ""."""
-    if not isinstance(model, Mapping):
-        return {"": model}
-    if not model or not all(isinstance(name, str) and name for name in model):
-        raise Error(f"a module takes one or more models, each under a name, not {list(model)!r}")
-    return model
-
-
 def _as_state(state: object) -> dict[str, str]:
     if state is None:
         return {}
@@ -354,14 +331,6 @@ def _as_range(name: str, sizes: object) -> tuple[int | None, int | None]:
     raise Error(f'dim takes one size or (low, high) for "{name}", not {sizes!r}')
 
 
-def _report(remarks: Iterable[str], explain: bool | Callable[[str], object]) -> None:
-    for remark in remarks:
-        if callable(explain):
-            explain(remark)
-        else:
-            print(remark)
-
-
 def _as_hint(name: str, hint: Any) -> list[int]:
     sizes = _as_sizes("size_hint", name, hint if isinstance(hint, Iterable) else [hint])
     if not all(0 <= size < 2**63 for size in sizes):
@@ -374,9 +343,3 @@ def _as_sizes(keyword: str, name: str, sizes: Iterable[int]) -> list[int]:
         return [operator.index(size) for size in sizes]
     except TypeError:
         raise Error(f'{keyword} takes a list of integers for "{name}", not {sizes!r}') from None
-
-
-def _dims_as_text(dims: Sequence[int | str] | str) -> list[str]:
-    if isinstance(dims, str):
-        return dims.split(",") if dims else []
-    return [str(dim) for dim in dims]

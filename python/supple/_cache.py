@@ -86,7 +86,8 @@ def _data_locations(model: str | os.PathLike[str] | bytes) -> list[str]:
 def _has_plugins() -> bool:
     """They change what a compile gives, in ways that no key covers."""
     compiler = sys.modules.get("supple._compiler")
-    return compiler is not None and compiler.has_plugins()
+    converters = sys.modules.get("supple.ir._importing")
+    return bool(compiler and compiler.has_plugins()) or bool(converters and converters.registered)
 
 
 def _folder() -> Path | None:

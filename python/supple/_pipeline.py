@@ -1,8 +1,15 @@
 """The compiler's passes, as a value to edit."""
 
-from collections.abc import Callable, Iterator
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from supple import _fork
+
+if TYPE_CHECKING:
+    from supple.ir import Pass
 
 TextPass = Callable[[str], str | None]
 
@@ -14,17 +21,26 @@ class Pipeline:
     pass may occur several times. Each method that edits the pipeline returns it, so that calls can
     be combined, and raises `Error` if it is given the name of a pass that does not exist.
 
-    A pass written in Python (a `TextPass`) is a function that takes the model as text IR, and
-    returns new text, or None to change nothing. Large constants appear in the text by name only.
+    A pass written in Python is an `ir.Pass`, as `ir.rewrite` makes. It may also be a plain function
+    (a `TextPass`) that takes the model as text IR, and returns new text, or None to change nothing.
+    Large constants appear in the text by name only.
+
+    Args:
+        passes: Just these passes, as for `ir.optimize`: standard ones by name, and `ir.Pass`es.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, passes: Iterable[str | Pass] | None = None) -> None:
         with _fork.importing:
             from supple import _compiler
 
-        self._native = _compiler.Pipeline.standard()
+        self._native = _compiler.Pipeline.standard() if passes is None else _compiler.Pipeline()
         # The native passes only borrow these.
-        self._functions: list[TextPass] = []
+        self._functions: list[Pass | TextPass] = []
+        for each in [passes] if isinstance(passes, str) or callable(passes) else passes or ():
+            if isinstance(each, str):
+                self._add("last", "", each, None)
+            else:
+                self._add("last", "", getattr(each, "__name__", "unnamed"), each)
 
     def __iter__(self) -> Iterator[str]:
         """Iterates over the names of the passes, in order."""
@@ -33,15 +49,15 @@ class Pipeline:
     def __repr__(self) -> str:
         return f"<supple.Pipeline: {', '.join(self)}>"
 
-    def __copy__(self) -> "Pipeline":
+    def __copy__(self) -> Pipeline:
         twin = Pipeline()
         twin._native, twin._functions = self._native.copy(), list(self._functions)
         return twin
 
-    def __deepcopy__(self, memo: object) -> "Pipeline":
+    def __deepcopy__(self, memo: object) -> Pipeline:
         return self.__copy__()
 
-    def insert_before(self, place: str, name: str, run: TextPass | None = None) -> "Pipeline":
+    def insert_before(self, place: str, name: str, run: Pass | TextPass | None = None) -> Pipeline:
         """Inserts a pass before the first occurrence of another.
 
         Args:
@@ -51,7 +67,7 @@ class Pipeline:
         """
         return self._add("before", place, name, run)
 
-    def insert_after(self, place: str, name: str, run: TextPass | None = None) -> "Pipeline":
+    def insert_after(self, place: str, name: str, run: Pass | TextPass | None = None) -> Pipeline:
         """Inserts a pass after the first occurrence of another.
 
         Args:
@@ -61,7 +77,7 @@ class Pipeline:
         """
         return self._add("after", place, name, run)
 
-    def replace(self, place: str, name: str, run: TextPass | None = None) -> "Pipeline":
+    def replace(self, place: str, name: str, run: Pass | TextPass | None = None) -> Pipeline:
         """Replaces every occurrence of a pass, which may be a required one.
 
         Args:
@@ -71,7 +87,7 @@ class Pipeline:
         """
         return self._add("instead", place, name, run)
 
-    def remove(self, name: str) -> "Pipeline":
+    def remove(self, name: str) -> Pipeline:
         """Removes every occurrence of an optional pass.
 
         Args:
@@ -83,7 +99,17 @@ class Pipeline:
         self._native.remove(name)
         return self
 
-    def _add(self, how: str, place: str, name: str, run: TextPass | None) -> "Pipeline":
+    def until(self, name: str) -> Pipeline:
+        """A copy that ends with the first occurrence of a pass, for `ir.optimize`.
+
+        Args:
+            name: The name of its last pass.
+        """
+        start = copy.copy(self)
+        start._native = self._native.until(name)
+        return start
+
+    def _add(self, how: str, place: str, name: str, run: Pass | TextPass | None) -> Pipeline:
         if not isinstance(name, str) or not (run is None or callable(run)):
             raise TypeError("a pass is a name, or a name and a function")
         if run is not None:

@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("command", "operator_cases", "simulator")
+pytest.register_assert_rewrite("built", "command", "operator_cases", "simulator")
 
 
 @pytest.fixture

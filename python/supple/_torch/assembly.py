@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import supple
+from supple import _jobs
 from supple._runtime import Error, Executable
 from supple._torch import progress
 from supple._torch.axes import Range
@@ -37,7 +38,7 @@ def assemble(
             for message in functions[name].warnings:
                 warnings.warn(f'function "{name}": {message}' if name else message, stacklevel=3)
         executable, slow = _compile_all(functions, dims, options, remarks)
-    supple._report(remarks, options.get("explain", False))
+    _jobs.report(remarks, options.get("explain", False))
     for message in slow:
         warnings.warn(message, supple.PerformanceWarning, stacklevel=3)
     return executable
@@ -46,7 +47,7 @@ def assemble(
 def _requests(source: Any, examples: Any, keywords: Any, shapes: Any) -> dict[str, Request]:
     if not isinstance(source, Mapping):
         return {"": Request(source, examples, keywords, shapes)}
-    supple._by_function(source)
+    _jobs.by_function(source)
     given = {"example_inputs": examples, "example_kwargs": keywords, "dynamic_shapes": shapes}
     for keyword, value in given.items():
         if value is not None and not (isinstance(value, Mapping) and value.keys() <= source.keys()):

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 import runpy
 
 import pytest
@@ -25,7 +26,7 @@ def test_every_public_name_has_a_docstring(module_name):
     # These names come from the imported objects, so a method that its stub lacks is caught too.
     names = []
     for name in module.__all__:
-        if f"\n    {name}: " not in module.__doc__:
+        if not re.search(rf"\n    (\w+, )*{name}(, \w+)*: ", module.__doc__):
             names.append(f"{module_name}.{name}")
         if inspect.isclass(value := getattr(module, name)):
             names += [f"{module_name}.{name}.{member}" for member in public_members(value)]

@@ -37,7 +37,8 @@ def test_the_command_and_the_package_need_only_numpy(home):
     assert "scores: f32[batch, 10]" in run(home, "supple", "compile", "model.onnx", "-o", "m")
     script = "import supple; print(supple.compile('model.onnx').outputs[0].name, supple.__file__)"
     assert run(home, "python", "-c", script).startswith(f"scores {home}")
-    assert len(list(home.glob("env/lib/*/site-packages/supple/*.pyi"))) == 2
+    stubs = list(home.glob("env/lib/*/site-packages/supple/**/*.pyi"))
+    assert len(stubs) == len(list(ROOT.glob("python/supple/**/*.pyi")))
     assert list(home.glob("env/lib/*/site-packages/supple/py.typed"))
 
 
