@@ -135,6 +135,7 @@ Vars emit_safely(BlockBuilder& builder, const Op& op, const Vars& args) {
   if (const auto* view = op.as<ops::View>(); view != nullptr && args.size() == 1) {
     const Dim& start = view->byte_offset;
     const Dim end = start + TensorType{view->dtype, view->shape}.bytes();
+    for (const Dim& size : view->shape) builder.check(ge(size, 0), "a view's size is {}", {size});
     const Dim bytes = builder.type_of(args[0]).bytes();
     builder.check(ge(start, 0) && eq(start % size_of(view->dtype), 0) && le(end, bytes),
                   "a view of bytes {} to {} is misaligned, or lies outside a tensor of {} bytes",

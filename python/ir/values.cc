@@ -340,7 +340,7 @@ ask whether two are the same value.)");
   define_reductions(type);
   define_arrays_and_closures(type);
   type.def("__getitem__", subscripted, nb::arg().none())
-      .def("__iter__", iterate)
+      .def("__iter__", iterate, "Iterates over the first axis, which must have a fixed size.")
       .def("__setitem__", [](const Handle& /*self*/, const nb::args& /*entry*/) {
         fail("a value never changes\nnote: make a new one, as with ir.where or ir.ops.scatter");
       });
