@@ -418,22 +418,37 @@ void add_inspect(CLI::App& parent, InspectCommand& command) {
   app.footer(
       "Examples:\n"
       "  supple inspect model.supple --size batch=8\n"
-      "  supple inspect model.onnx --html -o model.html");
+      "  supple inspect model.onnx --html -o model.html --profile --size batch=8");
   add_file(app, command.model, "");
-  add_map(
-      app, "--size", "SYMBOL=SIZE", "Print the arena's bytes at this size", command.ranges,
-      [](const std::string& text) { return parse_size(text) ? parse_range(text) : std::nullopt; });
+  add_map(app, "--size", "SYMBOL=SIZE", "Evaluate the formulas, or profile, at this size",
+          command.ranges, [](const std::string& text) {
+            return parse_size(text) ? parse_range(text) : std::nullopt;
+          });
   add_ranges(app, "Print the arena's most bytes over a range", command.ranges);
   CLI::Option* json = app.add_flag("--json", command.json, "Print JSON");
-  CLI::Option* html =
-      app.add_flag("--html", command.html, "Make a page of the graph and the memory plan")
-          ->excludes(json);
+  CLI::Option* html = app.add_flag("--html", command.html,
+                                   "Make a page of the graph, the remarks and the memory plan")
+                          ->excludes(json);
   app.add_option("-o,PAGE", command.model.output, "Where to write that page")
       ->needs(html)
       ->check([](const std::string& path) {
         const bool is_model = is_model_name(path) || path.ends_with(".supple");
         return is_model ? "the page would take the place of a model" : unless_empty(path);
       });
+  CLI::Option* profile = app.add_flag("--profile", command.call.profile,
+                                      "Time the kernels, and colour them on the page")
+                             ->needs(html);
+  app.add_option("--profile-from", command.profile_from,
+                 "Colour them by a --trace of `run` or `bench`")
+      ->type_name("TRACE.json")
+      ->check(unless_empty)
+      ->needs(html)
+      ->excludes(profile);
+  const size_t before = app.get_options().size();
+  add_inputs_and_threads(app, command.call);
+  add_device(app, command.call);
+  const std::vector<CLI::Option*> options = app.get_options();
+  for (CLI::Option* option : std::span(options).subspan(before)) option->needs(profile);
 }
 
 int parse_and_execute(int argc, char** argv) {

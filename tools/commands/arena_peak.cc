@@ -119,6 +119,17 @@ Ranges within_declared(const vm::FunctionInfo& function, Ranges ranges) {
 
 }  // namespace
 
+std::optional<int64_t> value_of(const std::vector<vm::Formula>& formulas, SymbolValues& sizes) {
+  const ArenaFormula formula(formulas);
+  std::erase_if(sizes, [&](const auto& size) { return !formula.symbols().contains(size.first); });
+  if (sizes.size() < formula.symbols().size()) return std::nullopt;
+  try {
+    return formula.value_at(sizes);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 ArenaPeak find_arena_peak(const vm::FunctionInfo& function, const Ranges& ranges) {
   ArenaPeak peak{.over = within_declared(function, ranges)};
   const ArenaFormula formula(function.arena);

@@ -22,6 +22,10 @@ struct ArenaPeak {
   bool depends_on_data = false;
 };
 
+/// Of the last formula. There is none if it overflows, or has a symbol without a size. Sizes that
+/// it does not use are removed.
+std::optional<int64_t> value_of(const std::vector<vm::Formula>& formulas, SymbolValues& sizes);
+
 /// Throws Error for a symbol that no input has, or a range that the function refuses wholly.
 ArenaPeak find_arena_peak(const vm::FunctionInfo& function, const Ranges& ranges);
 

@@ -93,12 +93,14 @@ struct TuneCommand {
 };
 
 struct InspectCommand {
-  /// Which may be an executable. Its output gets the page. Without a function, the text describes
-  /// all, and the other forms the first.
+  /// Which may be an executable. Its output gets the page. Without a function, the JSON describes
+  /// the first, and the other forms all.
   CompileCommand model{.function = ""};
   Ranges ranges;  ///< a size is a range of one value
   bool json = false;
   bool html = false;
+  CallOptions call;  ///< only whether to profile, the inputs, the threads and the device
+  std::string profile_from;
 };
 
 struct OperatorsCommand {};

@@ -1,12 +1,11 @@
 #include <fmt/format.h>
 
-#include <map>
-
 #include "support/host/file.h"
 #include "tools/commands/arena_peak.h"
 #include "tools/commands/compile.h"
-#include "tools/commands/flag_values.h"
+#include "tools/commands/description.h"
 #include "tools/commands/inputs.h"
+#include "tools/commands/run.h"
 #include "tools/html/page.h"
 #include "tools/json.h"
 #include "vm/executable.h"
@@ -14,33 +13,6 @@
 
 namespace supple::tools {
 namespace {
-
-int64_t weight_bytes(const vm::Program& program) {
-  int64_t bytes = 0;
-  for (const Tensor& weight : program.weights) bytes += weight.bytes();
-  return bytes;
-}
-
-size_t ptx_bytes(const vm::Program& program) {
-  size_t bytes = 0;
-  for (const std::string& module : program.device_modules) bytes += module.size();
-  return bytes;
-}
-
-std::string formula_text(const vm::Formula& formula) {
-  if (formula.choices.size() > 1) return fmt::format("max({})", fmt::join(formula.choices, ", "));
-  return formula.choices.empty() ? "0" : formula.choices[0];
-}
-
-std::string arena_text(const vm::FunctionInfo& function) {
-  return function.arena.empty() ? "0" : formula_text(function.arena.back());
-}
-
-Ranges declared_ranges(const vm::FunctionInfo& function) {
-  Ranges ranges;
-  for (const auto& [name, low, high] : function.ranges) ranges[name] = {low, high};
-  return ranges;
-}
 
 Json or_null(std::optional<int64_t> number) { return number ? Json(*number) : Json(); }
 
@@ -135,156 +107,88 @@ Json function_as_json(const Executable& executable, const vm::FunctionInfo& func
           {"tf32", program.allows_tf32}};
 }
 
-void print_ports(std::string_view heading, std::span<const vm::Port> ports) {
-  fmt::print("{}:\n", heading);
-  for (const vm::Port& port : ports) fmt::print("  {}: {}\n", port.name, port.type_text());
+/// Each function of a module has only some of its symbols.
+Ranges own_ranges(const vm::FunctionInfo& function, const Ranges& ranges) {
+  Ranges own;
+  for (const vm::InputSymbol& symbol : vm::input_symbols(function.params)) {
+    if (ranges.contains(symbol.name)) own[symbol.name] = ranges.at(symbol.name);
+  }
+  return own;
 }
 
-void print_state(const vm::Program& program, const vm::FunctionInfo& function) {
-  if (function.uses_state()) fmt::print("state:\n");
-  for (int32_t i = 0; i < std::ssize(program.state); ++i) {
-    const vm::StateInfo& tensor = program.state[i];
-    const bool reads = std::ranges::count(function.params, i, &vm::Port::state) > 0;
-    const bool writes = std::ranges::count(function.results, i, &vm::Port::state) > 0;
-    if (!reads && !writes) continue;
-    fmt::print("  {}: {}, {}{}\n", tensor.port.name, tensor.port.type_text(),
-               !writes ? "read"
-               : reads ? "read and written"
-                       : "written",
-               tensor.growing_axis < 0
-                   ? ""
-                   : fmt::format(", grows in place along axis {}", tensor.growing_axis));
+std::vector<const vm::FunctionInfo*> chosen_functions(const vm::Program& program,
+                                                      const InspectCommand& command) {
+  std::vector<const vm::FunctionInfo*> chosen;
+  if (!command.model.function.empty()) {
+    chosen.push_back(&program.function(command.model.function));
+  } else {
+    for (const vm::FunctionInfo& function : program.functions) chosen.push_back(&function);
+    if (command.json) chosen.resize(1);
   }
-}
-
-std::string ranges_text(const Ranges& ranges) {
-  std::string text;
-  for (const auto& [name, range] : ranges) {
-    text += fmt::format("{}{}={}", text.empty() ? "" : " ", name, range_text(range));
-  }
-  return text;
-}
-
-std::string peak_text(const ArenaPeak& peak) {
-  if (peak.bytes) return fmt::format("{}{} bytes", peak.reached ? "" : "at most ", *peak.bytes);
-  std::string text = "no bound is known";
-  if (!peak.unbounded.empty()) {
-    text += fmt::format("; it needs a --size or a --dim for {}", fmt::join(peak.unbounded, ", "));
-  }
-  return text + (peak.depends_on_data ? "; it depends on data" : "");
-}
-
-void print_arena(const vm::Program& program, const vm::FunctionInfo& function,
-                 const ArenaPeak& peak) {
-  fmt::print("arena bytes: {}\n", arena_text(function));
-  for (size_t i = 0; i + 1 < function.arena.size(); ++i) {
-    fmt::print("  where {} = {}\n", symbol(function.arena[i].name),
-               formula_text(function.arena[i]));
-  }
-  fmt::print("arena peak{}{}: {}\n", peak.over.empty() ? "" : " for ", ranges_text(peak.over),
-             peak_text(peak));
-  const auto uses_heap = [&](const vm::Instruction& instruction) {
-    const vm::Opcode opcode = instruction.opcode;
-    const bool extends = opcode == vm::Opcode::Extend || opcode == vm::Opcode::ExtendLast;
-    return opcode == vm::Opcode::Allocate || (extends && !function.uses_state());
-  };
-  fmt::print("  besides the outputs{}{}\n", function.uses_state() ? " and the state" : "",
-             std::ranges::any_of(program.code_of(function), uses_heap)
-                 ? ", and temporaries on the heap whose number or size only a run can tell"
-                 : "");
-}
-
-void print_offloading(const vm::Program& program, const vm::FunctionInfo& function) {
-  std::map<std::string, int64_t> calls;
-  for (const vm::KernelInfo& kernel : program.kernels_of(function)) {
-    if (!kernel.library.empty()) ++calls[kernel.library + " " + kernel.symbol];
-  }
-  if (!calls.empty()) fmt::print("offloaded{}:\n", program.allows_tf32 ? ", with TF32" : "");
-  for (const auto& [function, count] : calls) {
-    fmt::print("  {}: {} call{}\n", function, count, count == 1 ? "" : "s");
-  }
-
-  constexpr size_t most_shown = 4;
-  std::map<std::string, std::vector<std::string>> stayed;
-  for (const auto& [origin, reason] : function.not_offloaded) stayed[reason].push_back(origin);
-  if (!stayed.empty()) fmt::print("not offloaded:\n");
-  for (const auto& [reason, origins] : stayed) {
-    fmt::print("  {}\n", reason);
-    const size_t shown = origins.size() > most_shown ? most_shown - 1 : origins.size();
-    for (size_t i = 0; i < shown; ++i) fmt::print("    {}\n", origins[i]);
-    if (shown < origins.size())
-      fmt::print("    and {} more, which --json lists\n", origins.size() - shown);
-  }
-}
-
-std::string place_of(const vm::KernelInfo& kernel) {
-  if (!kernel.library.empty()) return "device";
-  return kernel.module < 0 ? "host" : fmt::format("{} threads", kernel.threads);
-}
-
-void print_text(const vm::Program& program, const vm::FunctionInfo& function,
-                const ArenaPeak& peak) {
-  if (program.functions.size() > 1) fmt::print("function {}\n", function.name);
-  print_ports("inputs", function.inputs());
-  print_ports("outputs", function.outputs());
-  print_state(program, function);
-  if (!function.ranges.empty()) fmt::print("ranges: {}\n", ranges_text(declared_ranges(function)));
-  for (const auto& [name, sizes] : function.buckets) {
-    fmt::print("buckets: {}={}{}\n", name, fmt::join(sizes, ","), function.pads ? " (padded)" : "");
-  }
-  fmt::print("cpu: {} ({}", program.cpu, program.architecture);
-  for (const std::string& feature : program.cpu_features) fmt::print(" {}", feature);
-  fmt::print(")\nweights: {} bytes in {} tensors\n", weight_bytes(program), program.weights.size());
-  fmt::print("code: {} bytes, and {} instructions of bytecode\n", program.native_code.size(),
-             program.code.size());
-  if (!program.device_architecture.empty()) {
-    fmt::print("device: cuda {}, with {} bytes of PTX in {} modules\n", program.device_architecture,
-               ptx_bytes(program), program.device_modules.size());
-  }
-  print_arena(program, function, peak);
-  print_offloading(program, function);
-  if (const auto& [operations, bytes] = function.outline.cost; !bytes.empty())
-    fmt::print("operations: {}\nbytes moved: {}\n", operations, bytes);
-  fmt::print("kernels:\n");
-  for (const vm::KernelInfo& kernel : program.kernels_of(function)) {
-    std::string place;
-    if (!program.device_architecture.empty()) place = fmt::format("{:>12}  ", place_of(kernel));
-    fmt::print("  {:20} {:24} {}{}\n", kernel.symbol, kernel.schedule, place, kernel.origin);
-  }
-}
-
-/// Each function has only some of the module's symbols.
-void print_each(const vm::Program& program, const Ranges& ranges) {
   std::vector<vm::Port> params;
-  for (const vm::FunctionInfo& function : program.functions)
-    params.insert(params.end(), function.params.begin(), function.params.end());
-  for (const auto& [name, range] : ranges) check_symbol(params, name);
-  for (const vm::FunctionInfo& function : program.functions) {
-    Ranges own;
-    for (const vm::InputSymbol& symbol : vm::input_symbols(function.params)) {
-      if (ranges.contains(symbol.name)) own[symbol.name] = ranges.at(symbol.name);
+  for (const vm::FunctionInfo* function : chosen)
+    params.insert(params.end(), function->params.begin(), function->params.end());
+  for (const auto& [name, range] : command.ranges) check_symbol(params, name);
+  return chosen;
+}
+
+Executable executable_and_remarks(const CompileCommand& command, PageContent& content) {
+  if (!is_model_name(command.models[0])) return executable_of(command);
+  const Module model = model_of(command);
+  CompileOptions options = options_of(command, model, stderr);
+  content.remarks.emplace();
+  options.on_remark = [&](const Remark& remark) { content.remarks->push_back(remark); };
+  return compile_showing_progress(model, options);
+}
+
+std::optional<CallProfile> profile_for(const Executable& executable, const InspectCommand& command,
+                                       const vm::FunctionInfo& first) {
+  if (!command.profile_from.empty()) {
+    CallProfile profile = read_chrome_trace(command.profile_from, executable.program());
+    if (!command.model.function.empty() && profile.call.function != first.name) {
+      fail("\"{}\" is a trace of function \"{}\", not of \"{}\"", command.profile_from,
+           profile.call.function, first.name);
     }
-    if (&function != program.functions.data()) fmt::print("\n");
-    print_text(program, function, find_arena_peak(function, own));
+    return profile;
   }
+  if (!command.call.profile) return std::nullopt;
+  CallOptions options = command.call;
+  options.model.function = first.name;
+  for (const auto& [name, range] : own_ranges(first, command.ranges))
+    options.sizes[name] = range.high.value_or(range.low.value_or(1));
+  return measure_kernels(executable, options);
+}
+
+void write_page(const InspectCommand& command) {
+  const std::string& path = command.model.output;
+  std::error_code missing;
+  if (std::filesystem::equivalent(command.profile_from, path, missing))
+    fail("writing \"{}\" would replace the trace", path);
+  PageContent content{.title = std::filesystem::path(command.model.models[0]).filename().string(),
+                      .sizes = command.ranges};
+  const Executable executable = executable_and_remarks(command.model, content);
+  content.functions = chosen_functions(executable.program(), command);
+  // This refuses sizes that the model was not compiled for.
+  for (const vm::FunctionInfo* function : content.functions)
+    find_arena_peak(*function, own_ranges(*function, command.ranges));
+  content.profile = profile_for(executable, command, *content.functions[0]);
+  const std::string page = html_page(executable.program(), content);
+  path.empty() ? fmt::print("{}", page) : write_file(path, page);
 }
 
 }  // namespace
 
 void execute(const InspectCommand& command) {
+  if (command.html) return write_page(command);
   const Executable executable = executable_of(command.model, stderr);
   const vm::Program& program = executable.program();
-  const std::string& name = command.model.function;
-  if (name.empty() && !command.json && !command.html) return print_each(program, command.ranges);
-  const vm::FunctionInfo& function = name.empty() ? program.functions[0] : program.function(name);
-  const ArenaPeak peak = find_arena_peak(function, command.ranges);
-  if (command.json)
-    return fmt::print("{}\n", json_text(function_as_json(executable, function, peak), 2));
-  if (!command.html) return print_text(program, function, peak);
-
-  const std::string title = std::filesystem::path(command.model.models[0]).filename().string();
-  const std::string page = html_page(function, title, command.ranges);
-  command.model.output.empty() ? fmt::print("{}", page) : write_file(command.model.output, page);
+  const std::vector<const vm::FunctionInfo*> functions = chosen_functions(program, command);
+  for (const vm::FunctionInfo* function : functions) {
+    const ArenaPeak peak = find_arena_peak(*function, own_ranges(*function, command.ranges));
+    if (function != functions[0]) fmt::print("\n");
+    command.json ? fmt::print("{}\n", json_text(function_as_json(executable, *function, peak), 2))
+                 : print_description(program, *function, peak);
+  }
 }
 
 }  // namespace supple::tools

@@ -4,8 +4,9 @@
 #include <set>
 
 #include "ir/text.h"
-#include "tools/html/graph.h"
+#include "tools/html/steps.h"
 #include "tools/json.h"
+#include "transforms/offload/partition.h"
 
 namespace supple::tools {
 namespace {
@@ -76,15 +77,12 @@ Json slider_for(const std::string& name, bool is_input, const vm::FunctionInfo& 
           {"value", value}};
 }
 
-Json data_of(const vm::FunctionInfo& function, const std::string& title, const Ranges& sizes) {
+Json memory_plan_of(const vm::FunctionInfo& function, const Ranges& sizes) {
   const vm::Outline& outline = function.outline;
   Trees trees;
-  Json data{{"title", title},
-            {"operations", trees.of(outline.cost.operations)},
+  Json data{{"operations", trees.of(outline.cost.operations)},
             {"bytes", trees.of(outline.cost.bytes)}};
-  for (const char* list : {"steps", "maxima", "buffers", "symbols"}) data[list] = Json::array();
-  for (const vm::Step& step : outline.steps)
-    data["steps"].push_back(step.origin.empty() ? step.name : step.name + ": " + step.origin);
+  for (const char* list : {"maxima", "buffers", "symbols"}) data[list] = Json::array();
   std::set<std::string> settled;
   for (const auto& [name, choices] : outline.maxima) {
     Json tree = Json::array({"max", 0});
@@ -111,6 +109,96 @@ Json data_of(const vm::FunctionInfo& function, const std::string& title, const R
   return data;
 }
 
+Json steps_of(const vm::Program& program, const vm::FunctionInfo& function,
+              const CallProfile* profile) {
+  constexpr std::array kinds{"input", "output", "work", "block"};
+  const vm::Outline& outline = function.outline;
+  const std::vector<std::vector<int32_t>> kernels = kernels_by_step(program, function);
+  Json steps = Json::array();
+  for (const vm::Step& step : outline.steps) {
+    Json inputs = Json::array();
+    for (const auto& [from, type] : step.inputs) inputs.push_back({{"step", from}, {"type", type}});
+    std::vector<std::string> symbols;
+    KernelProfile total;
+    for (const int32_t kernel : kernels[steps.size()]) {
+      symbols.push_back(program.kernels[kernel].symbol);
+      if (profile == nullptr) continue;
+      total.calls += profile->kernels[kernel].calls;
+      total.seconds += profile->kernels[kernel].seconds;
+    }
+    steps.push_back({{"kind", kinds.at(static_cast<size_t>(step.kind))},
+                     {"name", step.name},
+                     {"detail", step.detail},
+                     {"block", step.parent},
+                     {"origins", nodes_in(step.origin, outline.nodes)},
+                     {"inputs", inputs},
+                     {"kernels", symbols},
+                     {"calls", total.calls},
+                     {"seconds", total.seconds}});
+  }
+  return steps;
+}
+
+std::vector<Remark> stored_remarks(const vm::FunctionInfo& function) {
+  RemarkLog log;
+  for (const auto& [origin, reason] : function.not_offloaded)
+    log.add({"offload", {origin}, std::string(not_offloaded_outcome), reason});
+  return log.grouped();
+}
+
+bool has_any_of(const vm::FunctionInfo& function, const std::string& origin) {
+  return std::ranges::any_of(function.outline.nodes, [&](const vm::ModelNode& node) {
+    return origin == node.origin || origin.starts_with(node.origin + ", ");
+  });
+}
+
+/// A remark does not name its function, so those on the nodes of other functions are left out.
+Json remarks_on(const vm::Program& program, const vm::FunctionInfo& function,
+                const std::vector<Remark>& remarks) {
+  RemarkLog own;
+  for (const Remark& remark : remarks) {
+    for (const std::string& origin : remark.nodes) {
+      const auto has_it = [&](const vm::FunctionInfo& each) { return has_any_of(each, origin); };
+      if (has_it(function) || std::ranges::none_of(program.functions, has_it))
+        own.add({remark.pass, {origin}, remark.outcome, remark.reason, remark.is_warning});
+    }
+  }
+  Json list = Json::array();
+  for (const Remark& remark : own.grouped()) {
+    Json subjects = Json::array();
+    for (const std::string& origin : remark.nodes)
+      subjects.push_back(nodes_in(origin, function.outline.nodes));
+    list.push_back({{"pass", remark.pass},
+                    {"outcome", remark.outcome},
+                    {"reason", remark.reason},
+                    {"isWarning", remark.is_warning},
+                    {"subjects", subjects}});
+  }
+  return list;
+}
+
+Json data_of(const vm::Program& program, const vm::FunctionInfo& function,
+             const PageContent& content) {
+  if (function.outline.steps.empty())
+    fail("a file of format 1 does not hold its graph\nnote: compile the model again");
+  const bool is_profiled = content.profile && content.profile->call.function == function.name;
+  const CallProfile* profile = is_profiled ? &*content.profile : nullptr;
+  Ranges sizes = content.sizes;
+  if (is_profiled) {
+    for (const auto& [name, size] : profile->call.sizes) sizes.emplace(name, Interval{size, size});
+  }
+  Json types = Json::array();
+  for (const vm::ModelNode& node : function.outline.nodes)
+    types.push_back(Json::array({node.origin, node.types}));
+  return {{"name", function.name},
+          {"types", types},
+          {"steps", steps_of(program, function, profile)},
+          {"remarks",
+           remarks_on(program, function, content.remarks.value_or(stored_remarks(function)))},
+          {"profiledAt", is_profiled ? Json(profile->call.sizes) : Json()},
+          {"memory", memory_plan_of(function, sizes)}};
+}
+
 /// No name can then end the script element that holds it.
 std::string without_angles(const std::string& json) {
   std::string text;
@@ -121,21 +209,13 @@ std::string without_angles(const std::string& json) {
 
 }  // namespace
 
-std::string html_page(const vm::FunctionInfo& function, const std::string& title,
-                      const Ranges& sizes) {
-  if (function.outline.steps.empty())
-    fail("a file of format 1 does not hold its graph\nnote: compile the model again");
-  const std::pair<std::string_view, std::string> parts[] = {
-      {"<!-- graph -->", graph_as_svg(function.outline)},
-      {"\"data goes here\"", without_angles(json_text(data_of(function, title, sizes)))}};
-  std::string page;
-  std::string_view rest = page_template;
-  for (const auto& [mark, content] : parts) {
-    const size_t at = rest.find(mark);
-    (page += rest.substr(0, at)) += content;
-    rest.remove_prefix(at + mark.size());
-  }
-  return page += rest;
+std::string html_page(const vm::Program& program, const PageContent& content) {
+  Json data{{"title", content.title}, {"hasAllRemarks", content.remarks.has_value()}};
+  for (const vm::FunctionInfo* function : content.functions)
+    data["functions"].push_back(data_of(program, *function, content));
+  constexpr std::string_view mark = "\"data goes here\"";
+  std::string page(page_template);
+  return page.replace(page.find(mark), mark.size(), without_angles(json_text(data)));
 }
 
 }  // namespace supple::tools

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "ir/text.h"
+#include "support/checksum.h"
 #include "support/host/file.h"
 #include "tools/json.h"
 #include "vm/format/program.h"
@@ -51,6 +52,34 @@ struct Totals {
   }
 };
 
+/// Equal for programs with the same kernels, whatever their weights.
+std::string fingerprint_of(const vm::Program& program) {
+  return fmt::format("{:016x}", checksum_of([&](const ByteSink& sink) {
+                       sink(program.native_code);
+                       std::ranges::for_each(program.device_modules, sink);
+                       for (const vm::KernelInfo& kernel : program.kernels)
+                         sink(kernel.symbol + kernel.schedule + kernel.origin);
+                     }));
+}
+
+CallProfile add_up(const Json& trace, const vm::Program& program) {
+  const Json& about = trace.at("otherData");
+  if (about.at("program") != fingerprint_of(program)) {
+    fail(
+        "it is the trace of another model, or of one that was compiled differently\nnote: write "
+        "one of this model with `supple bench --trace`, or measure it here with --profile");
+  }
+  CallProfile profile{{program.functions.at(about.at("function").get<size_t>()).name,
+                       about.at("sizes").get<SymbolValues>()},
+                      std::vector<KernelProfile>(program.kernels.size())};
+  for (const Json& event : trace.at("traceEvents")) {
+    KernelProfile& kernel = profile.kernels.at(event.at("args").at("index").get<size_t>());
+    ++kernel.calls;
+    kernel.seconds += std::max(event.at("dur").get<double>(), 0.0) / 1e6;
+  }
+  return profile;
+}
+
 }  // namespace
 
 void print_profile(const vm::Program& program, const std::vector<KernelProfile>& profile,
@@ -87,13 +116,18 @@ void print_profile(const vm::Program& program, const std::vector<KernelProfile>&
 }
 
 void write_chrome_trace(const std::filesystem::path& path, const vm::Program& program,
-                        const std::vector<KernelEvent>& trace) {
+                        const MeasuredCall& call, const std::vector<KernelEvent>& trace) {
   const std::vector<std::optional<Counts>> counts = count(program, trace);
+  const Json about{{"program", fingerprint_of(program)},
+                   {"function", &program.function(call.function) - program.functions.data()},
+                   {"sizes", call.sizes}};
   write_file(path, [&](const ByteSink& sink) {
-    std::string text = R"({"displayTimeUnit": "ms", "traceEvents": [)";
+    std::string text = fmt::format(
+        R"({{"displayTimeUnit": "ms", "otherData": {}, "traceEvents": [)", json_text(about));
     for (size_t i = 0; i < trace.size(); ++i) {
       const vm::KernelInfo& kernel = program.kernels[trace[i].kernel];
-      Json details{{"kernel", kernel.symbol}, {"schedule", kernel.schedule}};
+      Json details{
+          {"kernel", kernel.symbol}, {"schedule", kernel.schedule}, {"index", trace[i].kernel}};
       if (counts[i])
         details.update({{"operations", counts[i]->operations}, {"bytes", counts[i]->bytes}});
       text += i == 0 ? "\n" : ",\n";
@@ -109,6 +143,22 @@ void write_chrome_trace(const std::filesystem::path& path, const vm::Program& pr
       if (text.size() > most_pending) sink(std::exchange(text, {}));
     }
     sink(text + "\n]}\n");
+  });
+}
+
+CallProfile read_chrome_trace(const std::filesystem::path& path, const vm::Program& program) {
+  const std::string text = read_file(path);
+  return with_context(fmt::format("cannot use \"{}\"", path.string()), [&] {
+    constexpr std::string_view malformed =
+        "it is not a trace that `supple run --trace` or `supple bench --trace` of this release "
+        "wrote";
+    try {
+      return add_up(Json::parse(text), program);
+    } catch (const Json::exception&) {
+      fail("{}", malformed);
+    } catch (const std::out_of_range&) {
+      fail("{}", malformed);
+    }
   });
 }
 
