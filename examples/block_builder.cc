@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <vector>
 
+#include "frontends/value.h"
 #include "ir/ops.h"
 #include "ir/text.h"
 #include "lowering/compile.h"
@@ -20,26 +21,26 @@ namespace {
 Function walk() {
   BlockBuilder b("walk");
   const Dim n = symbol("n");
-  const Var coordinates = b.parameter("coordinates", f32({n}));
-  const Var limit_input = b.parameter("limit", i64({}));
+  const Value coordinates = Value::parameter(b, "coordinates", f32({n}));
+  const Value limit_input = Value::parameter(b, "limit", i64({}));
 
   // The builder infers each type: this is f32[n / 2, 2], under a check that n is even. match_shape
   // checks it against a pattern, and gives the first size a name.
   const Dim count = symbol("count");
-  const Var pairs = b.match_shape(b.emit(ops::Reshape{{-1, 2}}, coordinates), {count, 2});
+  const Value pairs = coordinates.reshape({-1, 2});
+  b.match_shape(pairs, {count, 2});
 
   // Data can become a size too. The branches' sizes differ, so the result's is an expression.
   const Dim limit = b.read_integer(limit_input);
-  const Var moves = b.if_else(
-      gt(count, limit),
-      [&] { return Vars{b.emit(ops::Slice{.start = count - limit, .count = limit}, pairs)}; },
-      [&] { return Vars{pairs}; })[0];
+  const Value moves(
+      b, b.if_else(
+             gt(count, limit), [&] { return Vars{pairs.slice(0, count - limit, limit)}; },
+             [&] { return Vars{pairs}; })[0]);
 
   // The loop carries the position, and an array of all the positions so far.
-  const Vars start{b.constant(Tensor::zeros(DType::F32, {2})), b.emit(ops::EmptyArray{})};
-  const Vars end = b.loop(b.shape_of(moves)[0], start, [&](const Dim& step, const Vars& carried) {
-    const Var move = b.emit(ops::Take{.index = step}, moves);
-    const Var position = b.emit(ops::Add{}, carried[0], move);
+  const Vars start{zeros(b, {2}), b.emit(ops::EmptyArray{})};
+  const Vars end = b.loop(moves.dim(0), start, [&](const Dim& step, const Vars& carried) {
+    const Value position = carried[0] + moves[step];
     return Vars{position, b.emit(ops::Append{}, carried[1], position)};
   });
   return b.finish({b.emit(ops::Stack{}, end[1])}, {"path"});

@@ -7,8 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ir/block_builder.h"
-#include "ir/ops.h"
+#include "frontends/value.h"
 #include "lowering/compile.h"
 #include "vm/vm.h"
 
@@ -31,23 +30,22 @@ Tensor count_pairs() {
 
 Function decoder() {
   BlockBuilder b;
-  const Var prompt = b.parameter("prompt", i64({symbol("length")}));
-  const Var counts = b.constant(count_pairs());
+  const Value prompt = Value::parameter(b, "prompt", i64({symbol("length")}));
+  const Value counts = Value::constant(b, count_pairs());
 
   // A closure over the weights, which takes a text of any length.
   const Dim n = symbol("n");
-  const Var predict = b.lambda({i64({n})}, {i64({})}, [&](const Var& /*self*/, const Vars& text) {
-    const Var scores = b.emit(ops::Gather{}, counts, b.emit(ops::Take{0, n - 1}, text[0]));
-    return Vars{b.emit(ops::ArgExtreme{}, scores)};
+  const Var predict = b.lambda({i64({n})}, {i64({})}, [&](const Var& /*self*/, const Vars& params) {
+    const Value text(b, params[0]);
+    return Vars{argmax(counts[text[-1]])};
   });
 
-  const Vars start{b.constant(Tensor::scalar(true)), prompt};
   auto step = [&](const Dim& /*index*/, const Vars& carried) {
-    const Var token = b.invoke(predict, {carried[1]})[0];
-    const Var goes_on = b.emit(ops::Not{}, b.emit(ops::Equal{}, token, b.integer('.')));
-    return Vars{goes_on, b.emit(ops::Concat{}, carried[1], b.emit(ops::Reshape{{1}}, token))};
+    const Value text(b, carried[1]);
+    const Value token(b, b.invoke(predict, {text})[0]);
+    return Vars{token != '.', concat({text, token[new_axis]})};
   };
-  return b.finish({b.loop_while(start, step, most_tokens)[1]});
+  return b.finish({b.loop_while({full(b, {}, true), prompt}, step, most_tokens)[1]});
 }
 
 }  // namespace

@@ -8,9 +8,7 @@
 #include <vector>
 
 #include "frontends/nn/nn.h"
-#include "ir/block_builder.h"
 #include "ir/interpreter.h"
-#include "ir/ops.h"
 #include "lowering/compile.h"
 #include "vm/vm.h"
 
@@ -25,33 +23,27 @@ constexpr int64_t width = 16;
 Function tree_lstm() {
   BlockBuilder b;
   const Dim nodes = symbol("nodes");
-  const Var children = b.parameter("children", i64({nodes, 2}));
-  const Var leaves = b.parameter("leaves", f32({nodes, 1, width}));
-  const Var weights = b.constant(nn::uniform({2 * width, 5 * width}, 0.3));
+  const Value children = Value::parameter(b, "children", i64({nodes, 2}));
+  const Value leaves = Value::parameter(b, "leaves", f32({nodes, 1, width}));
+  const nn::Linear mix(2 * width, 5 * width);
 
-  auto combine = [&](const Vars& left, const Vars& right) {
-    const Var gates = b.emit(ops::MatMul{}, b.emit(ops::Concat{1}, left[0], right[0]), weights);
-    auto gate = [&](int64_t i) { return b.emit(ops::Slice{1, i * width, width}, gates); };
-    auto gated = [&](int64_t i, const Var& x) {
-      return b.emit(ops::Multiply{}, b.emit(ops::Sigmoid{}, gate(i)), x);
-    };
-    const Var kept = b.emit(ops::Add{}, gated(0, left[1]), gated(1, right[1]));
-    const Var cell = b.emit(ops::Add{}, kept, gated(2, b.emit(ops::Tanh{}, gate(3))));
-    return Vars{gated(4, b.emit(ops::Tanh{}, cell)), cell};
+  auto combine = [&](const Values& left, const Values& right) {
+    const Values gates = chunk(mix(concat({left[0], right[0]}, 1)), 5, 1);
+    const Value kept = sigmoid(gates[0]) * left[1] + sigmoid(gates[1]) * right[1];
+    const Value cell = kept + sigmoid(gates[2]) * tanh(gates[3]);
+    return Vars{sigmoid(gates[4]) * tanh(cell), cell};
   };
 
-  // It captures the inputs and the weights, and gives a node's hidden and cell states.
+  // It captures the inputs, and gives a node's hidden and cell states.
   const Type state = f32({1, width});
   const Var encode = b.lambda({i64({})}, {state, state}, [&](const Var& self, const Vars& params) {
     const Dim node = b.read_integer(params[0]);
-    const Var pair = b.emit(ops::Take{0, node}, children);
-    const Var left = b.emit(ops::Take{0, 0}, pair);
-    const Var right = b.emit(ops::Take{0, 1}, pair);
+    const Value pair = children[node];
     return b.if_else(
-        lt(b.read_integer(left), 0), [&] { return Vars(2, b.emit(ops::Take{0, node}, leaves)); },
+        b.read_condition(pair[0] < 0), [&] { return Vars(2, leaves[node]); },
         [&] {
-          const Vars first = b.invoke(self, {left});
-          return combine(first, b.invoke(self, {right}));
+          const Values left = values_of(b, b.invoke(self, {pair[0]}));
+          return combine(left, values_of(b, b.invoke(self, {pair[1]})));
         });
   });
   return b.finish({b.invoke(encode, {b.integer(nodes - 1)})[0]});

@@ -4,19 +4,16 @@
 
 #include "frontends/nn/module.h"
 
-namespace supple::frontends {
-class Value;
-}
-
 namespace supple::nn {
 
 /// A layer with one input, one output and no parameters.
 class Activation : public Module {
  public:
-  Vars forward(Tracer& tracer, const Vars& inputs) const override;
+  using Module::forward;
+  Value forward(Value x) const override;
 
  protected:
-  using Formula = std::function<frontends::Value(const frontends::Value&)>;
+  using Formula = std::function<Value(const Value&)>;
   explicit Activation(Formula formula) : formula_(std::move(formula)) {}
 
  private:

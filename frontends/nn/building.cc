@@ -6,9 +6,15 @@
 
 namespace supple::nn {
 
-Value only_input(Tracer& tracer, const Vars& inputs) {
-  if (inputs.size() != 1) fail("the layer takes one input, not {}", inputs.size());
-  return {tracer, inputs[0]};
+Value linear(const Value& x, const frontends::ValueLike& weight,
+             const std::optional<Parameter>& bias) {
+  const Value y = matmul(x, weight.in(x.builder()).transpose({1, 0}));
+  return bias ? y + *bias : y;
+}
+
+int64_t positive(const char* name, int64_t size) {
+  if (size < 1) fail("{} must be at least 1, but is {}", name, size);
+  return size;
 }
 
 Tensor initial(std::vector<int64_t> shape, int64_t fan_in) {

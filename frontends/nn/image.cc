@@ -1,5 +1,6 @@
 #include "frontends/nn/image.h"
 
+#include "frontends/formulas/conv_transpose.h"
 #include "frontends/nn/building.h"
 #include "ir/expr_rewrite.h"
 #include "ir/ops.h"
@@ -12,8 +13,8 @@ using Sizes = std::vector<int64_t>;
 Sizes per_axis(int64_t size) { return {size}; }
 Sizes per_axis(Size2d size) { return {size.height, size.width}; }
 
-int64_t product_of(const Sizes& sizes) {
-  return sizes.size() == 1 ? sizes[0] : sizes[0] * sizes[1];
+int64_t fan_in_of(const Sizes& filters) {
+  return *element_count({filters.begin() + 1, filters.end()}).constant();
 }
 
 template <class Size>
@@ -25,8 +26,7 @@ ops::Sliding sliding_of(Size stride, Size padding, Size dilation = 1) {
 }
 
 /// The input, which must have a batch, channels and `axes` more.
-Value image_input(Tracer& tracer, const Vars& inputs, const Sizes& axes) {
-  Value x = only_input(tracer, inputs);
+Value image_input(const Value& x, const Sizes& axes) {
   if (x.rank() != 2 + std::ssize(axes)) {
     fail("the layer takes (batch, channels, {}), not {}",
          axes.size() == 1 ? "length" : "height, width", x.type());
@@ -34,20 +34,16 @@ Value image_input(Tracer& tracer, const Vars& inputs, const Sizes& axes) {
   return x;
 }
 
-template <class Size>
-Tensor initial_filters(int64_t in_channels, int64_t out_channels, Size kernel,
-                       const ConvOptions<Size>& options) {
-  const int64_t groups = options.groups;
-  Sizes shape = per_axis(kernel);
-  if (groups < 1 || in_channels % groups != 0 || out_channels % groups != 0) {
-    fail("Conv{}d: {} input and {} output channels don't divide into {} groups", shape.size(),
-         in_channels, out_channels, groups);
-  }
-  if (std::ranges::min(per_axis(options.padding)) < 0)
-    fail("Conv{}d: the padding is negative", shape.size());
-  const int64_t fan_in = in_channels / groups * product_of(shape);
-  shape.insert(shape.begin(), {out_channels, in_channels / groups});
-  return initial(shape, fan_in);
+/// Filters of (`whole`, `grouped` / groups, kernel...).
+Tensor initial_filters(int64_t whole, int64_t grouped, Sizes shape, int64_t groups) {
+  if (groups < 1 || whole % groups != 0 || grouped % groups != 0)
+    fail("{} and {} channels don't both divide into {} groups", whole, grouped, groups);
+  shape.insert(shape.begin(), {whole, grouped / groups});
+  return initial(shape, fan_in_of(shape));
+}
+
+Value plus_bias(const Value& y, const std::optional<Parameter>& bias) {
+  return bias ? y + bias->in(y.builder()).per_channel_of(y) : y;
 }
 
 /// Bin `i` of `bins` reaches from `i * size / bins`, rounded down, to the next bin's start, rounded
@@ -79,73 +75,92 @@ template <class Size>
 Conv<Size>::Conv(int64_t in_channels, int64_t out_channels, Size kernel,
                  const ConvOptions<Size>& options)
     : options_(options),
-      weight_(
-          add_parameter("weight", initial_filters(in_channels, out_channels, kernel, options))) {
-  const int64_t fan_in = in_channels / options.groups * product_of(per_axis(kernel));
+      weight_(add_parameter(
+          "weight", initial_filters(out_channels, in_channels, per_axis(kernel), options.groups))) {
+  if (std::ranges::min(per_axis(options.padding)) < 0) fail("the padding is negative");
+  const int64_t fan_in = fan_in_of(weight_.value().shape());
   if (options.bias) bias_ = add_parameter("bias", initial({out_channels}, fan_in));
 }
 
 template <class Size>
-Vars Conv<Size>::forward(Tracer& tracer, const Vars& inputs) const {
+Value Conv<Size>::forward(Value x) const {
   const ops::Conv conv{sliding_of(options_.stride, options_.padding, options_.dilation),
                        options_.groups};
-  const Value y = only_input(tracer, inputs).apply(conv, value_of(tracer, weight_));
-  return {(bias_ ? y + value_of(tracer, *bias_).per_channel_of(y) : y).var()};
+  return plus_bias(x.apply(conv, weight_.in(x.builder())), bias_);
 }
 
 template <class Size>
-Vars MaxPool<Size>::forward(Tracer& tracer, const Vars& inputs) const {
+ConvTranspose<Size>::ConvTranspose(int64_t in_channels, int64_t out_channels, Size kernel,
+                                   const ConvTransposeOptions<Size>& options)
+    : options_(options),
+      weight_(add_parameter(
+          "weight", initial_filters(in_channels, out_channels, per_axis(kernel), options.groups))) {
+  for (size_t axis = 0; axis < per_axis(kernel).size(); ++axis) {
+    positive("kernel_size", per_axis(kernel)[axis]);
+    const int64_t stride = positive("stride", per_axis(options.stride)[axis]);
+    const int64_t dilation = positive("dilation", per_axis(options.dilation)[axis]);
+    const int64_t extra = per_axis(options.output_padding)[axis];
+    if (per_axis(options.padding)[axis] < 0 || extra < 0) fail("the padding is negative");
+    if (extra >= std::max(stride, dilation))
+      fail("output_padding is {}, but must be less than the stride or the dilation", extra);
+  }
+  const int64_t fan_in = fan_in_of(weight_.value().shape());
+  if (options.bias) bias_ = add_parameter("bias", initial({out_channels}, fan_in));
+}
+
+template <class Size>
+Value ConvTranspose<Size>::forward(Value x) const {
+  frontends::TransposedSliding sliding{per_axis(options_.stride), per_axis(options_.dilation)};
+  x = image_input(x, sliding.strides);
+  const Value weights = weight_.in(x.builder());
+  for (int64_t axis = 0; axis < x.rank() - 2; ++axis) {
+    const Dim padding = per_axis(options_.padding)[axis];
+    const Dim span = (weights.dim(2 + axis) - 1) * sliding.dilations[axis] + 1;
+    const Dim size = (x.dim(2 + axis) - 1) * sliding.strides[axis] + span - 2 * padding +
+                     per_axis(options_.output_padding)[axis];
+    x.builder().check(ge(size, 0), "the output would have the size {}", {size});
+    sliding.crop.starts.push_back(padding);
+    sliding.crop.sizes.push_back(size);
+  }
+  return plus_bias(conv_transpose(x, weights, sliding, options_.groups), bias_);
+}
+
+template <class Size>
+Value MaxPool<Size>::forward(Value x) const {
   const ops::Pooling pooling{
       per_axis(kernel_),
       sliding_of(options_.stride.value_or(kernel_), options_.padding, options_.dilation),
       options_.ceil_mode};
-  return {image_input(tracer, inputs, pooling.window).apply(ops::MaxPool{pooling}).var()};
+  return image_input(x, pooling.window).apply(ops::MaxPool{pooling});
 }
 
 template <class Size>
-Vars AvgPool<Size>::forward(Tracer& tracer, const Vars& inputs) const {
+Value AvgPool<Size>::forward(Value x) const {
   const ops::Pooling pooling{per_axis(kernel_),
                              sliding_of(options_.stride.value_or(kernel_), options_.padding),
                              options_.ceil_mode};
   const ops::AveragePool average{pooling, options_.count_include_pad};
-  return {image_input(tracer, inputs, pooling.window).apply(average).var()};
+  return image_input(x, pooling.window).apply(average);
 }
 
 template <class Size>
-Vars AdaptiveAvgPool<Size>::forward(Tracer& tracer, const Vars& inputs) const {
+Value AdaptiveAvgPool<Size>::forward(Value x) const {
   const Sizes bins = per_axis(output_);
   if (std::ranges::min(bins) < 1) fail("the output's size must be at least 1");
-  Value x = image_input(tracer, inputs, bins);
+  x = image_input(x, bins);
   for (int64_t i = 0; i < std::ssize(bins); ++i) x = average_into_bins(x, 2 + i, bins[i]);
-  return {x.var()};
+  return x;
 }
 
 template class Conv<int64_t>;
 template class Conv<Size2d>;
+template class ConvTranspose<int64_t>;
+template class ConvTranspose<Size2d>;
 template class MaxPool<int64_t>;
 template class MaxPool<Size2d>;
 template class AvgPool<int64_t>;
 template class AvgPool<Size2d>;
 template class AdaptiveAvgPool<int64_t>;
 template class AdaptiveAvgPool<Size2d>;
-
-BatchNorm::BatchNorm(int64_t channels, const BatchNormOptions& options)
-    : epsilon_(options.eps),
-      weight_(options.affine ? std::optional(add_parameter("weight", filled({channels}, 1)))
-                             : std::nullopt),
-      bias_(options.affine ? std::optional(add_parameter("bias", filled({channels}, 0)))
-                           : std::nullopt),
-      mean_(add_parameter("running_mean", filled({channels}, 0))),
-      variance_(add_parameter("running_var", filled({channels}, 1))) {}
-
-Vars BatchNorm::forward(Tracer& tracer, const Vars& inputs) const {
-  const auto value_or = [&](const std::optional<Parameter>& parameter, float neutral) {
-    return parameter ? tracer.weight(*parameter)
-                     : tracer.constant(filled(mean_.value().shape(), neutral));
-  };
-  return {tracer.emit(ops::BatchNorm{epsilon_},
-                      Vars{only_input(tracer, inputs).var(), value_or(weight_, 1),
-                           value_or(bias_, 0), tracer.weight(mean_), tracer.weight(variance_)})};
-}
 
 }  // namespace supple::nn

@@ -34,7 +34,8 @@ class Conv : public Module {
  public:
   Conv(int64_t in_channels, int64_t out_channels, Size kernel,
        const ConvOptions<Size>& options = {});
-  Vars forward(Tracer& tracer, const Vars& inputs) const override;
+  using Module::forward;
+  Value forward(Value x) const override;
 
  private:
   ConvOptions<Size> options_;
@@ -43,6 +44,35 @@ class Conv : public Module {
 };
 using Conv1d = Conv<int64_t>;
 using Conv2d = Conv<Size2d>;
+
+template <class Size>
+struct ConvTransposeOptions {
+  Size stride = 1;
+  /// Cuts that many positions off each end of the result.
+  Size padding = 0;
+  /// Adds that many to its far end. It must be less than the stride or the dilation.
+  Size output_padding = 0;
+  int64_t groups = 1;
+  bool bias = true;
+  Size dilation = 1;
+};
+
+/// "weight" has the shape (in, out / groups, kernel...), and "bias" the shape (out).
+template <class Size>
+class ConvTranspose : public Module {
+ public:
+  ConvTranspose(int64_t in_channels, int64_t out_channels, Size kernel,
+                const ConvTransposeOptions<Size>& options = {});
+  using Module::forward;
+  Value forward(Value x) const override;
+
+ private:
+  ConvTransposeOptions<Size> options_;
+  Parameter weight_;
+  std::optional<Parameter> bias_;
+};
+using ConvTranspose1d = ConvTranspose<int64_t>;
+using ConvTranspose2d = ConvTranspose<Size2d>;
 
 template <class Size>
 struct MaxPoolOptions {
@@ -57,7 +87,8 @@ class MaxPool : public Module {
  public:
   explicit MaxPool(Size kernel, const MaxPoolOptions<Size>& options = {})
       : kernel_(kernel), options_(options) {}
-  Vars forward(Tracer& tracer, const Vars& inputs) const override;
+  using Module::forward;
+  Value forward(Value x) const override;
 
  private:
   Size kernel_;
@@ -79,7 +110,8 @@ class AvgPool : public Module {
  public:
   explicit AvgPool(Size kernel, const AvgPoolOptions<Size>& options = {})
       : kernel_(kernel), options_(options) {}
-  Vars forward(Tracer& tracer, const Vars& inputs) const override;
+  using Module::forward;
+  Value forward(Value x) const override;
 
  private:
   Size kernel_;
@@ -93,34 +125,13 @@ template <class Size>
 class AdaptiveAvgPool : public Module {
  public:
   explicit AdaptiveAvgPool(Size output) : output_(output) {}
-  Vars forward(Tracer& tracer, const Vars& inputs) const override;
+  using Module::forward;
+  Value forward(Value x) const override;
 
  private:
   Size output_;
 };
 using AdaptiveAvgPool1d = AdaptiveAvgPool<int64_t>;
 using AdaptiveAvgPool2d = AdaptiveAvgPool<Size2d>;
-
-struct BatchNormOptions {
-  double eps = 1e-5;
-  bool affine = true;
-};
-
-/// The form for inference, along axis 1 of an input of any rank. It has "weight", "bias",
-/// "running_mean" and "running_var".
-class BatchNorm : public Module {
- public:
-  explicit BatchNorm(int64_t channels, const BatchNormOptions& options = {});
-  Vars forward(Tracer& tracer, const Vars& inputs) const override;
-
- private:
-  double epsilon_;
-  std::optional<Parameter> weight_;
-  std::optional<Parameter> bias_;
-  Parameter mean_;
-  Parameter variance_;
-};
-using BatchNorm1d = BatchNorm;
-using BatchNorm2d = BatchNorm;
 
 }  // namespace supple::nn

@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <unordered_map>
+
 #include "frontends/nn/safetensors.h"
 
 namespace supple::nn {
@@ -31,13 +33,13 @@ std::string listed(const char* heading, std::vector<std::string> names) {
 }  // namespace
 
 void load_state_dict(const Module& module, const StateDict& state, const LoadOptions& options) {
-  std::vector<std::pair<Parameter, Tensor>> updates;
+  std::unordered_map<Parameter, Tensor> updates;
   std::vector<std::string> unknown;
   for (const auto& [name, tensor] : state) {
     if (!name.starts_with(options.prefix)) continue;
     if (const auto parameter = module.find_parameter(name.substr(options.prefix.size()))) {
       const Tensor& source = tensor;
-      updates.emplace_back(*parameter, with_context(fmt::format("tensor \"{}\"", name), [&] {
+      updates.insert_or_assign(*parameter, with_context(fmt::format("tensor \"{}\"", name), [&] {
         return converted(source, parameter->value());
       }));
     } else if (!name.ends_with(batch_count)) {
@@ -47,8 +49,7 @@ void load_state_dict(const Module& module, const StateDict& state, const LoadOpt
   // A shared parameter needs a tensor under only one of its names.
   std::vector<std::string> missing;
   for (const auto& [name, parameter] : module.parameters()) {
-    if (std::ranges::count(updates, parameter, &std::pair<Parameter, Tensor>::first) == 0)
-      missing.push_back(options.prefix + name);
+    if (!updates.contains(parameter)) missing.push_back(options.prefix + name);
   }
   if (options.strict && (!missing.empty() || !unknown.empty())) {
     fail("the tensors don't match the module's parameters{}{}", listed("missing", missing),

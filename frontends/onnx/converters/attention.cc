@@ -22,53 +22,6 @@ Value by_head(Node& node, size_t position, const std::string& count_name) {
   return x;
 }
 
-/// What decides which keys a query sees.
-struct Masking {
-  /// It is (batch, heads, queries, first keys). The keys past its end are hidden.
-  std::optional<Value> mask;
-  /// How many slots of the cache each sequence uses. Its queries are at the last of those.
-  std::optional<Value> lengths;
-  /// Without lengths, the position of the first query.
-  Dim past;
-  /// How far before and after its own position a query sees.
-  std::optional<int64_t> left_reach;
-  std::optional<int64_t> right_reach;
-
-  /// The scores with the mask added, and minus infinity for hidden keys whatever those hold. It is
-  /// one tabulation, so that no part of it becomes a tensor of (queries, keys).
-  Value applied_to(const Value& scores) const {
-    Values args{scores};
-    if (mask) args.push_back(*mask);
-    if (lengths) args.push_back(*lengths);
-    return tabulated(args, scores.shape(), [&](Definition&, const Operands& in, const Index& at) {
-      const Expr hidden = lowest(scores.dtype());
-      Expr score = in[0](at);
-      const auto hide_if_less = [&](const Expr& a, const Expr& b) {
-        score = where(call(Fn::Less, {a, b}), hidden, score);
-      };
-      if (mask) {
-        const Expr given = in[1](at);
-        const Expr bias =
-            guard(lt(at[3], mask->dim(3)),
-                  given.dtype() == DType::Bool ? where(given, literal(scores.dtype(), 0), hidden)
-                                               : cast(scores.dtype(), given),
-                  hidden);
-        score = where(call(Fn::Equal, {bias, hidden}), hidden, score + bias);
-      }
-      const Expr key = index_value(at[3]);
-      Expr query = index_value(past + at[2]);
-      if (lengths) {
-        const Expr length = in.back()({at[0]});
-        hide_if_less(length, index_value(at[3] + 1));
-        query = length + index_value(at[2] - scores.dim(2));
-      }
-      if (left_reach) hide_if_less(index_value(*left_reach), query - key);
-      if (right_reach) hide_if_less(index_value(*right_reach), key - query);
-      return score;
-    });
-  }
-};
-
 Masking masking_of(Node& node, const Value& queries, const Dim& keys, const Dim& past) {
   const auto reach = [&](const std::string& name) {
     const int64_t size = node.integer(name, -1);

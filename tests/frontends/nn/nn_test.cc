@@ -185,7 +185,7 @@ TEST(Nn, AUsersOwnModule) {
 TEST(Nn, ErrorsNameTheLayer) {
   const nn::Sequential model{nn::ReLU(), nn::Sequential{nn::Linear(3, 4), nn::Linear(5, 2)}};
   EXPECT_THAT(error_of([&] { run(model, Tensor::zeros(DType::F32, {1, 3})); }),
-              HasSubstr("layer 1: layer 1: inner dimensions differ"));
+              HasSubstr("layer \"1.1\": inner dimensions differ"));
   EXPECT_THAT(error_of([] { nn::Conv2d(3, 4, 1, {.groups = 2}).parameters(); }),
               HasSubstr("groups"));
 }

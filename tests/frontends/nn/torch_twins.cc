@@ -6,7 +6,6 @@
 #include <fmt/core.h>
 
 #include "frontends/nn/nn.h"
-#include "ir/ops.h"
 #include "lowering/compile.h"
 
 namespace supple {
@@ -21,12 +20,11 @@ class Block : public nn::Module {
     add_module("attention", attention_);
   }
 
-  Vars forward(nn::Tracer& t, const Vars& inputs) const override {
-    const Var x = embed_(t, inputs[0]);
-    const Var normal = norm_(t, x);
-    const Var mixed = attention_.attend(t, normal, normal, normal,
-                                        {.key_padding_mask = inputs[1], .is_causal = true});
-    return {t.emit(ops::Add{}, x, t.emit(ops::Multiply{}, mixed, t.weight(gain_)))};
+  Value forward(Value ids, Value hidden) const override {
+    const Value x = embed_(ids);
+    const Value normal = norm_(x);
+    return x + attention_(normal, normal, normal, {.key_padding_mask = hidden, .is_causal = true}) *
+                   gain_;
   }
 
  private:
@@ -35,6 +33,8 @@ class Block : public nn::Module {
   nn::LayerNorm norm_{16};
   nn::MultiheadAttention attention_{16, 4, {.batch_first = true}};
 };
+
+// These two override the form of `forward` that takes a Tracer.
 
 class Cross : public nn::MultiheadAttention {
  public:
@@ -56,6 +56,49 @@ class Activations : public nn::Module {
       outputs.push_back(layer(t, inputs[0]));
     }
     return outputs;
+  }
+};
+
+/// Runs a cell along the first axis in a loop, from the states of its step on the first row.
+template <class Cell>
+class Stepped : public Cell {
+ public:
+  using Cell::Cell;
+
+  Vars forward(nn::Tracer& t, const Vars& inputs) const override {
+    const Value x(t, inputs[0]);
+    const auto step = [&](const Dim& i, Vars states) {
+      states.insert(states.begin(), x[i + 1]);
+      return Cell::forward(t, states);
+    };
+    return t.loop(x.dim(0) - 1, Cell::forward(t, {x[0]}), step);
+  }
+};
+
+class Translator : public nn::Module {
+ public:
+  explicit Translator(const nn::TransformerOptions& options)
+      : encoder_({12, 3, options}, 2, nn::LayerNorm(12)), decoder_({12, 3, options}, 2) {
+    add_module("encoder", encoder_);
+    add_module("decoder", decoder_);
+  }
+
+  Values forward(Values in) const override {
+    const Value memory = encoder_(in[0], {.key_padding_mask = in[2]});
+    return {memory, decoder_(in[1], memory, {.is_causal = true},
+                             {.key_padding_mask = in[2], .attn_mask = in[3]})};
+  }
+
+ private:
+  nn::TransformerEncoder encoder_;
+  nn::TransformerDecoder decoder_;
+};
+
+struct DotProducts : nn::Module {
+  Values forward(Values in) const override {
+    return {
+        nn::scaled_dot_product_attention(in[0], in[1], in[2], {.is_causal = true}),
+        nn::scaled_dot_product_attention(in[0], in[1], in[2], {.attn_mask = in[3], .scale = 0.3})};
   }
 };
 
@@ -109,6 +152,67 @@ Function twin(const std::string& name, const char* weights) {
         Cross(),
         {{"q", f32({t, n, 12})}, {"k", f32({s, n, 5})}, {"v", f32({s, n, 7})}, {"m", f32({t, s})}},
         weights);
+  }
+  if (name == "upsampled_images") {
+    const nn::Sequential model{
+        nn::ConvTranspose2d(
+            4, 6, {3, 2},
+            {.stride = {2, 3}, .padding = {1, 0}, .output_padding = {1, 2}, .groups = 2}),
+        nn::GroupNorm(2, 6),
+        nn::ConvTranspose2d(6, 3, 3, {.padding = 1, .bias = false, .dilation = 2})};
+    return loaded(model, {{"x", f32({n, 4, t, s})}}, weights);
+  }
+  if (name == "upsampled_signals") {
+    const nn::Sequential model{
+        nn::ConvTranspose1d(3, 6, 4, {.stride = 2, .output_padding = 2, .dilation = 3}),
+        nn::GroupNorm(3, 6, {.eps = 0.1, .affine = false})};
+    return loaded(model, {{"x", f32({n, 3, t})}}, weights);
+  }
+  if (name == "rms") {
+    const nn::Sequential model{nn::RMSNorm(4), nn::RMSNorm({3, 4}, {.eps = 0.1}),
+                               nn::RMSNorm(4, {.elementwise_affine = false})};
+    return loaded(model, {{"x", f32({n, t, 3, 4})}}, weights);
+  }
+  const nn::Input sequence{"x", f32({t, n, 5})};
+  const nn::Input lengths{"lengths", i64({n})};
+  if (name == "packed_lstm") {
+    return loaded(nn::LSTM(5, 7, {.num_layers = 2, .bidirectional = true}),
+                  {sequence, {"h", f32({4, n, 7})}, {"c", f32({4, n, 7})}, lengths}, weights);
+  }
+  if (name == "packed_gru") {
+    return loaded(nn::GRU(5, 7, {.num_layers = 2, .batch_first = true, .bidirectional = true}),
+                  {{"x", f32({n, t, 5})}, lengths}, weights);
+  }
+  if (name == "packed_rnn") {
+    return loaded(nn::RNN(5, 7, {.bidirectional = true, .nonlinearity = nn::Nonlinearity::Relu}),
+                  {sequence, lengths}, weights);
+  }
+  if (name == "rnn") return loaded(nn::RNN(5, 7, {.num_layers = 2}), {sequence}, weights);
+  if (name == "lstm_cell") return loaded(Stepped<nn::LSTMCell>(5, 7), {sequence}, weights);
+  if (name == "gru_cell") return loaded(Stepped<nn::GRUCell>(5, 7), {sequence}, weights);
+  if (name == "rnn_cell")
+    return loaded(Stepped<nn::RNNCell>(5, 7, {.bias = false}), {sequence}, weights);
+  if (name == "post_norm" || name == "pre_norm") {
+    const bool pre = name == "pre_norm";
+    nn::TransformerOptions options{.dim_feedforward = 20};
+    if (pre) options = {20, nn::GELU(), 0.1, true, true, false};
+    const auto of_length = [&](const Dim& time) {
+      return pre ? f32({n, time, 12}) : f32({time, n, 12});
+    };
+    return loaded(Translator(options),
+                  {{"source", of_length(s)},
+                   {"target", of_length(t)},
+                   {"hidden", {DType::Bool, {n, s}}},
+                   {"bias", f32({t, s})}},
+                  weights);
+  }
+  if (name == "dot_products") {
+    return loaded(DotProducts(),
+                  {{"q", f32({n, 4, t, 6})},
+                   {"k", f32({n, 2, s, 6})},
+                   {"v", f32({n, 2, s, 3})},
+                   {"mask", {DType::Bool, {n, 1, t, s}}}},
+                  weights);
   }
   if (name == "activations") return loaded(Activations(), {{"x", f32({n, t})}}, weights);
   fail("there is no twin called {}", name);

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "frontends/nn/sequence.h"
+#include "frontends/nn/attention.h"
 #include "lowering/pipeline.h"
 #include "tests/lowering/compiled.h"
 #include "transforms/proofs/prove.h"
@@ -106,6 +106,18 @@ TEST(Attention, ACausalLayerStoresNoMask) {
   constexpr int64_t length = 2048;
   const Function function = nn::trace(Causal(16, 2), {{"x", f32({symbol("s"), symbol("b"), 16})}});
   EXPECT_LT(temporary_bytes(function, {{"b", 1}, {"s", length}}), length * length / 2);
+}
+
+TEST(Attention, ALayerWithACacheStoresNeitherScoresNorRepeatedHeads) {
+  const nn::GroupedQueryAttention layer(96, 6,
+                                        {.num_kv_heads = 1, .rotary = nn::RotaryEmbedding(16)});
+  const TensorType past = layer.cache_type(1, symbol("t"));
+  const Function function =
+      nn::trace(layer, {{"x", f32({1, symbol("s"), 96})}, {"keys", past}, {"values", past}});
+  EXPECT_TRUE(
+      runs_right(function, {{{"s", 1}, {"t", 0}}, {{"s", 1}, {"t", 9}}, {{"s", 30}, {"t", 5}}}));
+  EXPECT_LT(temporary_bytes(function, {{"s", 1}, {"t", 4096}}), 6 * 4096 * 16 * sizeof(float));
+  EXPECT_LT(temporary_bytes(function, {{"s", 2048}, {"t", 0}}), 2048 * 2048 * sizeof(float));
 }
 
 TEST(Attention, GroupedHeadsAreNotCopied) {

@@ -1,5 +1,6 @@
 """The C++ models in torch_twins.cc load PyTorch's weights, and give its results."""
 
+import functools
 import subprocess
 
 import pytest
@@ -41,6 +42,75 @@ class Activations(nn.Module):
         layers = [nn.ReLU6(), nn.LeakyReLU(0.2), nn.ELU(0.7), nn.GELU(), nn.GELU("tanh"), nn.SiLU()]
         layers += [nn.Mish(), nn.Softplus(), nn.Hardsigmoid(), nn.Hardswish(), nn.Identity()]
         return [layer(x) for layer in layers]
+
+
+def packed(layer):
+    """`layer` takes the lengths as its last argument."""
+    run = layer.forward
+
+    def forward(x, *rest):
+        *states, lengths = rest
+        utilities = nn.utils.rnn
+        rows = utilities.pack_padded_sequence(x, lengths, layer.batch_first, enforce_sorted=False)
+        y, last = run(rows, *states)
+        steps = x.shape[layer.batch_first]
+        return utilities.pad_packed_sequence(y, layer.batch_first, total_length=steps)[0], last
+
+    layer.forward = forward
+    return layer
+
+
+def stepped(cell):
+    step = cell.forward
+    cell.forward = lambda x: functools.reduce(lambda states, row: step(row, states), x, None)
+    return cell
+
+
+class Translator(nn.Module):
+    def __init__(self, **options):
+        super().__init__()
+        layer = nn.TransformerEncoderLayer(12, 3, 20, **options)
+        self.encoder = nn.TransformerEncoder(layer, 2, nn.LayerNorm(12), enable_nested_tensor=False)
+        self.decoder = nn.TransformerDecoder(nn.TransformerDecoderLayer(12, 3, 20, **options), 2)
+
+    def forward(self, source, target, hidden, bias):
+        memory = self.encoder(source, src_key_padding_mask=hidden)
+        later = nn.Transformer.generate_square_subsequent_mask(len(bias))
+        padding = torch.where(hidden, -torch.inf, 0)
+        return memory, self.decoder(target, memory, later, bias, None, padding)
+
+
+class DotProducts(nn.Module):
+    def forward(self, q, k, v, mask):
+        attend = functools.partial(nn.functional.scaled_dot_product_attention, enable_gqa=True)
+        return attend(q, k, v, is_causal=True), attend(q, k, v, mask, scale=0.3)
+
+
+def upsampled_images():
+    return nn.Sequential(
+        nn.ConvTranspose2d(4, 6, (3, 2), (2, 3), (1, 0), output_padding=(1, 2), groups=2),
+        nn.GroupNorm(2, 6),
+        nn.ConvTranspose2d(6, 3, 3, padding=1, bias=False, dilation=2),
+    )
+
+
+def upsampled_signals():
+    return nn.Sequential(
+        nn.ConvTranspose1d(3, 6, 4, stride=2, output_padding=2, dilation=3),
+        nn.GroupNorm(3, 6, eps=0.1, affine=False),
+    )
+
+
+def rms():
+    return nn.Sequential(nn.RMSNorm(4), nn.RMSNorm((3, 4), 0.1), nn.RMSNorm(4, None, False))
+
+
+def lengths(n, t):
+    return torch.randint(1, t + 1, (n,))
+
+
+def padding(n, t):
+    return torch.arange(t) >= lengths(n, t)[:, None]
 
 
 def images():
@@ -89,6 +159,44 @@ CASES = {
     "cross": (
         lambda: Cross(12, 3, bias=False, kdim=5, vdim=7),
         lambda n, t, s: [normal(t, n, 12), normal(s, n, 5), normal(s, n, 7), normal(t, s)],
+    ),
+    "upsampled_images": (upsampled_images, lambda n, t, s: [normal(n, 4, t, s)]),
+    "upsampled_signals": (upsampled_signals, lambda n, t, s: [normal(n, 3, t)]),
+    "rms": (rms, lambda n, t, s: [normal(n, t, 3, 4) * 1e-3]),
+    "packed_lstm": (
+        lambda: packed(nn.LSTM(5, 7, 2, bidirectional=True)),
+        lambda n, t, s: [normal(t, n, 5), (normal(4, n, 7), normal(4, n, 7)), lengths(n, t)],
+    ),
+    "packed_gru": (
+        lambda: packed(nn.GRU(5, 7, 2, batch_first=True, bidirectional=True)),
+        lambda n, t, s: [normal(n, t, 5), lengths(n, t)],
+    ),
+    "packed_rnn": (
+        lambda: packed(nn.RNN(5, 7, bidirectional=True, nonlinearity="relu")),
+        lambda n, t, s: [normal(t, n, 5), lengths(n, t)],
+    ),
+    "rnn": (lambda: nn.RNN(5, 7, 2), lambda n, t, s: [normal(t, n, 5)]),
+    "lstm_cell": (lambda: stepped(nn.LSTMCell(5, 7)), lambda n, t, s: [normal(t, n, 5)]),
+    "gru_cell": (lambda: stepped(nn.GRUCell(5, 7)), lambda n, t, s: [normal(t, n, 5)]),
+    "rnn_cell": (lambda: stepped(nn.RNNCell(5, 7, False)), lambda n, t, s: [normal(t, n, 5)]),
+    "post_norm": (
+        Translator,
+        lambda n, t, s: [normal(s, n, 12), normal(t, n, 12), padding(n, s), normal(t, s)],
+    ),
+    "pre_norm": (
+        lambda: Translator(
+            activation="gelu", layer_norm_eps=0.1, batch_first=True, norm_first=True, bias=False
+        ),
+        lambda n, t, s: [normal(n, s, 12), normal(n, t, 12), padding(n, s), normal(t, s)],
+    ),
+    "dot_products": (
+        DotProducts,
+        lambda n, t, s: [
+            normal(n, 4, t, 6),
+            normal(n, 2, s, 6),
+            normal(n, 2, s, 3),
+            normal(n, 1, t, s) > 0.5,
+        ],
     ),
     "activations": (Activations, lambda n, t, s: [normal(n, t) * 5]),
 }

@@ -23,17 +23,6 @@ void expect_indices_fit(const Value& data, const Value& indices, int64_t axis) {
 
 }  // namespace
 
-Value tabulated(const Values& args, const Shape& shape,
-                const std::function<Expr(Definition&, const Operands&, const Index&)>& element) {
-  BlockBuilder& builder = args.front().builder();
-  for (const Dim& size : shape) builder.check(ge(size, 0), "the size {} is negative", {size});
-  Vars vars;
-  for (const Value& arg : args) vars.push_back(arg.var());
-  return {builder, builder.compute(vars, [&](Definition& d, const Operands& in) {
-            return d.tabulate(shape, [&](const Index& at) { return element(d, in, at); });
-          })};
-}
-
 Expr lookup_all(Definition& d, const std::vector<Expr>& positions, const Shape& extents,
                 const std::function<Expr(const Index&)>& use) {
   Index found;
@@ -41,21 +30,6 @@ Expr lookup_all(Definition& d, const std::vector<Expr>& positions, const Shape& 
   Expr value = use(found);
   for (size_t i = found.size(); i-- > 0;) value = lookup(found[i], positions[i], extents[i], value);
   return value;
-}
-
-Shape joined(const std::vector<Shape>& parts) {
-  Shape all;
-  for (const Shape& part : parts) all.insert(all.end(), part.begin(), part.end());
-  return all;
-}
-
-Shape axes_from(const Shape& dims, int64_t begin, int64_t end) {
-  return {dims.begin() + begin, dims.begin() + std::min<int64_t>(end, std::ssize(dims))};
-}
-
-Shape with_axis(Shape dims, int64_t axis, const Dim& value) {
-  dims[axis] = value;
-  return dims;
 }
 
 Dim upper_bound_of(const Value& sizes) {

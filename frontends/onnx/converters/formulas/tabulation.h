@@ -3,25 +3,21 @@
 #include <functional>
 #include <vector>
 
+#include "frontends/formulas/tabulation.h"
 #include "frontends/onnx/node.h"
 
 /// For converters that say what each element of their result is.
 namespace supple::onnx {
 
-using Operands = std::vector<Operand>;
+using frontends::axes_from;
+using frontends::joined;
+using frontends::Operands;
+using frontends::tabulated;
+using frontends::with_axis;
 
-/// The tensor whose element at `at` is `element(d, in, at)`, where `in` stands for `args`.
-Value tabulated(
-    const Values& args, const Shape& shape,
-    const std::function<Expr(Definition& d, const Operands& in, const Index& at)>& element);
 /// As Definition::lookup, for several positions.
 Expr lookup_all(Definition& d, const std::vector<Expr>& positions, const Shape& extents,
                 const std::function<Expr(const Index&)>& use);
-
-Shape joined(const std::vector<Shape>& parts);
-/// The axes from `begin` up to but without `end`, or to the last.
-Shape axes_from(const Shape& dims, int64_t begin, int64_t end = INT64_MAX);
-Shape with_axis(Shape dims, int64_t axis, const Dim& value);
 
 /// The least size that no element of an integer tensor exceeds, read at run time.
 Dim upper_bound_of(const Value& sizes);

@@ -1,9 +1,59 @@
 #include "frontends/onnx/converters/windows/transposed_windows.h"
 
+#include "frontends/formulas/conv_transpose.h"
 #include "frontends/onnx/converters/formulas/tabulation.h"
 #include "frontends/onnx/converters/windows/windows.h"
 
 namespace supple::onnx {
+namespace {
+
+using Crop = frontends::TransposedSliding::Crop;
+
+Crop crop_of(Node& node, const Value& x, const Shape& spans, const Integers& strides) {
+  const int64_t axes = std::ssize(spans);
+  const Integers pads = per_axis(node, "pads", 2 * axes, 0);
+  const Integers extra = per_axis(node, "output_padding", axes, 0);
+  const std::string mode = auto_pad(node);
+  const Integers wanted = node.attribute<Integers>("output_shape").value_or(Integers{});
+  // Some exporters list the batch and the channels too.
+  if (!wanted.empty() && wanted.size() != axes && wanted.size() != axes + 2) {
+    fail("\"output_shape\" has {} values, not {}", wanted.size(), axes);
+  }
+  Crop crop;
+  for (int64_t axis = 0; axis < axes; ++axis) {
+    const Dim full = (x.dim(2 + axis) - 1) * strides[axis] + spans[axis] + extra[axis];
+    if (wanted.empty() && !mode.starts_with("SAME")) {
+      crop.starts.emplace_back(pads[axis]);
+      crop.sizes.push_back(full - pads[axis] - pads[axes + axis]);
+      continue;
+    }
+    const Dim size = wanted.empty() ? x.dim(2 + axis) * strides[axis] : wanted.end()[axis - axes];
+    const Dim total = max(full - size, 0);
+    crop.starts.push_back(mode == "SAME_UPPER" ? total / 2 : total - total / 2);
+    crop.sizes.push_back(size);
+  }
+  return crop;
+}
+
+}  // namespace
+
+Value conv_transpose(Node& node) {
+  const Value x = node.input(0);
+  const Value weights = node.input(1);
+  const Shape window = window_of(node, weights);
+  const int64_t axes = std::ssize(window);
+  if (x.rank() != weights.rank()) fail("{} can't be convolved with {}", x.type(), weights.type());
+  const Integers strides = per_axis(node, "strides", axes, 1);
+  const Integers dilations = per_axis(node, "dilations", axes, 1);
+  Shape spans;
+  for (int64_t axis = 0; axis < axes; ++axis) {
+    spans.push_back((window[axis] - 1) * dilations[axis] + 1);
+  }
+  const Value y = conv_transpose(x, weights, {strides, dilations, crop_of(node, x, spans, strides)},
+                                 node.integer("group", 1));
+  const std::optional<Value> bias = node.optional_input(2);
+  return bias ? y + bias->per_channel_of(y) : y;
+}
 
 Value col2im(Node& node) {
   const Value x = node.input(0);

@@ -2,58 +2,28 @@
 // phase is a plain convolution with those taps. Phases whose taps lie alike are the channels of one
 // Conv. Others don't share it: a weight of 0 for a missing tap would turn an infinity into NaN.
 
+#include "frontends/formulas/conv_transpose.h"
+
 #include <cmath>
 #include <numeric>
 #include <utility>
 
-#include "frontends/onnx/converters/formulas/formulas.h"
-#include "frontends/onnx/converters/formulas/tabulation.h"
-#include "frontends/onnx/converters/windows/transposed_windows.h"
-#include "frontends/onnx/converters/windows/windows.h"
+#include "frontends/formulas/tabulation.h"
+#include "ir/ops/layers.h"
 
-namespace supple::onnx {
+namespace supple::frontends {
 namespace {
 
 constexpr size_t most_convolutions = 64;
 constexpr int64_t most_phases = 1 << 16;
 
-/// The part of the full transposed convolution that is the result, along each spatial axis.
-struct Crop {
-  Shape starts;
-  Shape sizes;
-};
-
-Crop crop_of(Node& node, const Value& x, const Shape& spans, const Integers& strides) {
-  const int64_t axes = std::ssize(spans);
-  const Integers pads = per_axis(node, "pads", 2 * axes, 0);
-  const Integers extra = per_axis(node, "output_padding", axes, 0);
-  const std::string mode = auto_pad(node);
-  const Integers wanted = node.attribute<Integers>("output_shape").value_or(Integers{});
-  // Some exporters list the batch and the channels too.
-  if (!wanted.empty() && wanted.size() != axes && wanted.size() != axes + 2) {
-    fail("\"output_shape\" has {} values, not {}", wanted.size(), axes);
-  }
-  Crop crop;
-  for (int64_t axis = 0; axis < axes; ++axis) {
-    const Dim full = (x.dim(2 + axis) - 1) * strides[axis] + spans[axis] + extra[axis];
-    if (wanted.empty() && !mode.starts_with("SAME")) {
-      crop.starts.emplace_back(pads[axis]);
-      crop.sizes.push_back(full - pads[axis] - pads[axes + axis]);
-      continue;
-    }
-    const Dim size = wanted.empty() ? x.dim(2 + axis) * strides[axis] : wanted.end()[axis - axes];
-    const Dim total = max(full - size, 0);
-    crop.starts.push_back(mode == "SAME_UPPER" ? total / 2 : total - total / 2);
-    crop.sizes.push_back(size);
-  }
-  return crop;
-}
+using Crop = TransposedSliding::Crop;
 
 struct Geometry {
   int64_t groups;
   Shape window;
-  Integers strides;
-  Integers dilations;
+  std::vector<int64_t> strides;
+  std::vector<int64_t> dilations;
   Crop crop;
 };
 
@@ -204,39 +174,28 @@ Cond are_finite(const Value& weights) {
     while (finite < known->size() && std::isfinite(known->float_at(finite))) ++finite;
     return Cond(finite == known->size());
   }
-  const Value each = formulas::is_finite(weights);
-  return builder.read_condition(formulas::min_over(each, axes_between(0, each.rank())).var());
+  return builder.read_condition(min(abs(weights) < HUGE_VAL));
 }
 
 }  // namespace
 
-Value conv_transpose(Node& node) {
-  const Value x = node.input(0);
-  const Value weights = node.input(1);
-  const Shape window = window_of(node, weights);
-  const int64_t axes = std::ssize(window);
+Value conv_transpose(const Value& x, const Value& weights, const TransposedSliding& sliding,
+                     int64_t groups) {
   if (x.rank() != weights.rank()) fail("{} can't be convolved with {}", x.type(), weights.type());
-  const int64_t groups = node.integer("group", 1);
   if (groups < 1) fail("there are {} groups", groups);
-  node.builder().check(eq(x.dim(1), weights.dim(0)) && eq(weights.dim(0) % groups, 0),
-                       "the image has {} channels, but the weights have {} in {} groups",
-                       {x.dim(1), weights.dim(0), groups});
-  const Integers strides = per_axis(node, "strides", axes, 1);
-  const Integers dilations = per_axis(node, "dilations", axes, 1);
-  Shape spans;
-  for (int64_t axis = 0; axis < axes; ++axis) {
-    spans.push_back((window[axis] - 1) * dilations[axis] + 1);
-  }
-  const Geometry g{groups, window, strides, dilations, crop_of(node, x, spans, strides)};
+  BlockBuilder& builder = x.builder();
+  builder.check(eq(x.dim(1), weights.dim(0)) && eq(weights.dim(0) % groups, 0),
+                "the image has {} channels, but the weights have {} in {} groups",
+                {x.dim(1), weights.dim(0), groups});
+  const Geometry g{groups, axes_from(weights.shape(), 2), sliding.strides, sliding.dilations,
+                   sliding.crop};
   const std::vector<Block> blocks = blocks_of(g);
-  const Vars grouped = node.builder().if_else(
+  const Vars grouped = builder.if_else(
       blocks.empty() ? Cond(false) : are_finite(weights),
-      [&] { return Vars{by_phases(g, blocks, x, weights).var()}; },
-      [&] { return Vars{by_taps(g, x, weights).var()}; });
-  const Value y = Value(node.builder(), grouped[0])
-                      .reshape(joined({{x.dim(0), groups * weights.dim(1)}, g.crop.sizes}));
-  const std::optional<Value> bias = node.optional_input(2);
-  return bias ? y + bias->per_channel_of(y) : y;
+      [&] { return Vars{by_phases(g, blocks, x, weights)}; },
+      [&] { return Vars{by_taps(g, x, weights)}; });
+  return Value(builder, grouped[0])
+      .reshape(joined({{x.dim(0), groups * weights.dim(1)}, g.crop.sizes}));
 }
 
-}  // namespace supple::onnx
+}  // namespace supple::frontends
