@@ -10,6 +10,8 @@
 
 namespace supple::onnx {
 
+using frontends::Value;
+using frontends::Values;
 using Integers = std::vector<int64_t>;
 using OptionalValues = std::vector<std::optional<Value>>;
 
