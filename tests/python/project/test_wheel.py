@@ -49,6 +49,13 @@ def test_it_carries_its_native_libraries(home):
         assert [str(home) in line for line in lines if name in line] == [True]
 
 
+@pytest.mark.parametrize("page", ["building.md", "python-passes.md"])
+def test_models_and_passes_are_written_with_only_numpy(home, page):
+    script = "\n".join(code for _, code in samples.blocks(f"docs/guides/{page}", "python"))
+    assert "ir.BlockBuilder()" in script
+    run(home, "python", "-c", script)
+
+
 def test_the_readme_converts_an_lstm(home):
     (_, code), *_ = samples.blocks("README.md", "python")
     assert run(home, "python", "-c", code, borrow=True) == "(1, 7, 64)\n(1, 300, 64)\n"
