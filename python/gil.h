@@ -13,6 +13,8 @@
 #include <chrono>
 #include <thread>
 
+#include "support/interrupt.h"
+
 namespace supple::python {
 
 /// Runs `action`, which may ask for the GIL, as all Python code does.
@@ -77,6 +79,10 @@ class WithGil {
   WithGil(const WithGil&) = delete;
   WithGil& operator=(const WithGil&) = delete;
   ~WithGil() { WithoutGil::release(); }
+
+ private:
+  /// Python sees to its own signals now. The work around this would ask for the GIL again.
+  InterruptScope no_polling_{[] {}};
 };
 
 }  // namespace supple::python

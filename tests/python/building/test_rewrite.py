@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -144,6 +145,12 @@ def test_a_pass_that_only_looks_may_stand_anywhere():
     inputs = {"x": normal(3, 2, 5), "lengths": np.array([3, 1], np.int32)}
     models.assert_matches_onnxruntime(vm, content, inputs)
     assert any("'values': [" in text for text in seen)
+
+
+def test_a_rule_may_take_longer_than_the_compiler_waits_between_looks_for_signals():
+    slow = ir.rewrite(ir.ops.exp(x) | -x, lambda match: time.sleep(0.1) or match.root + 0)
+    after = ir.optimize(of_matrix(lambda a: -ir.exp(a)), [slow])
+    assert_computes(after, lambda a: -np.exp(a), (normal(2, 4),))
 
 
 CONVERTER = """
