@@ -29,7 +29,7 @@ target_sources(supple_python_runtime PRIVATE
   arguments.cc device_arrays.cc executable.cc machine.cc state.cc)
 target_compile_options(supple_python_runtime PRIVATE $<$<CONFIG:Release>:-O2>)
 supple_python_module(supple_python_compiler compiler supple_model_file)
-file(GLOB bindings CONFIGURE_DEPENDS ir/*.cc)
+file(GLOB bindings CONFIGURE_DEPENDS ir/*.cc nn/*.cc)
 target_sources(supple_python_compiler PRIVATE ${bindings})
 supple_unity(supple_python_compiler)
 add_custom_target(supple_python DEPENDS supple_python_runtime supple_python_compiler)

@@ -18,6 +18,7 @@
 #include "python/ir/convert.h"
 #include "python/ir/functions.h"
 #include "python/module.h"
+#include "python/nn/bindings.h"
 #include "tools/model_file.h"
 
 namespace nb = nanobind;
@@ -254,6 +255,7 @@ void define_module(nb::module_& module) {
   InterruptibleWork::find_main_thread();
   WithoutGil::watch_process();
   define_ir(module.def_submodule("ir"));
+  define_nn(module.def_submodule("nn"));
   define_pipeline(module);
   define_job(module);
   static bool has_plugins = false;

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import supple
 
-MODULES = ["supple", "supple.ir", "supple.onnxruntime", "supple.backend"]
+MODULES = ["supple", "supple.ir", "supple.nn", "supple.onnxruntime", "supple.backend"]
 SPECIAL_METHODS = {"__iter__"}
 
 INTRODUCTION = """\
@@ -77,13 +77,13 @@ class Source:
         owner = getattr(self.module, node.name)
         headers: dict[str, list[str]] = {}  # an overloaded method has several
         fields = []
-        for member in node.body:
+        for member in self._members(node):
             if isinstance(member, ast.FunctionDef):
                 headers.setdefault(member.name, []).append(self._header(member))
             elif isinstance(member, ast.Assign | ast.AnnAssign):
                 fields.append(self.lines[member.lineno - 1].strip())
         body = [each for each in fields if not each.startswith("_")] + headers.get("__init__", [])
-        signature = self._header(node)
+        signature = re.sub(r"\((_\w+|Standard)\)$", "(Module)", self._header(node))
         if body:
             signature += ":\n" + textwrap.indent("\n".join(body), "    ")
         yield Entry(title, signature, docstring(owner))
@@ -91,6 +91,17 @@ class Source:
             if not name.startswith("_") or name in SPECIAL_METHODS:
                 text = docstring(getattr(owner, name))
                 yield Entry(f"{title}.{name}", "\n".join(overloads), text, is_member=True)
+
+    def _members(self, node: ast.ClassDef) -> Iterator[ast.stmt]:
+        """A class with no `__init__` of its own also shows the members of its private base."""
+        if not any(
+            isinstance(each, ast.FunctionDef) and each.name == "__init__" for each in node.body
+        ):
+            bases = [base for base in map(ast.unparse, node.bases) if base.startswith("_")]
+            for other in self.body:
+                if isinstance(other, ast.ClassDef) and other.name in bases:
+                    yield from self._members(other)
+        yield from node.body
 
     def _header(self, node: Definition) -> str:
         """From the first decorator to the colon."""

@@ -40,6 +40,9 @@ class Module {
   Values operator()(const Values& inputs) const;
   Values operator()(std::initializer_list<Value> inputs) const { return (*this)(Values(inputs)); }
   Var operator()(Tracer& tracer, const Var& input) const;
+  /// Runs `body` as a call of this module, for a method with arguments of its own. Parameters then
+  /// enter `builder`, and in a trace, errors and profiles name the module.
+  Values as_call(BlockBuilder& builder, const std::function<Values()>& body) const;
 
   /// In the order of registration. One that several modules share is listed once.
   std::vector<NamedParameter> parameters() const;
@@ -59,10 +62,6 @@ class Module {
   /// Registers the parameters of `module`, each as "`name`.its name". The caller keeps the module.
   void add_module(const std::string& name, const Module& module);
 
-  /// Runs `body` as a call of this module, for a method with arguments of its own. Parameters then
-  /// enter `builder`, and in a trace, errors and profiles name the module.
-  Values as_call(BlockBuilder& builder, const std::function<Values()>& body) const;
-
  private:
   friend class Tracer;
   /// Copies of a module have the same one.
@@ -80,11 +79,9 @@ class Module {
 /// A copy of a module of any type.
 class AnyModule {
  public:
-  // NOLINTBEGIN(google-explicit-constructor): so that a list may mix modules
   template <std::derived_from<Module> T>
-  AnyModule(T module) : module_(std::make_shared<const T>(std::move(module))) {}
-  // NOLINTEND(google-explicit-constructor)
-  explicit AnyModule(std::shared_ptr<const Module> module) : module_(std::move(module)) {}
+  AnyModule(T module)  // NOLINT(google-explicit-constructor): so that a list may mix modules
+      : module_(std::make_shared<const T>(std::move(module))) {}
 
   const Module& operator*() const { return *module_; }
 

@@ -29,6 +29,11 @@ Context::Loan::Loan(BlockBuilder& builder)
     : lent_(&builder, [](BlockBuilder* /*not owned*/) {}),
       use_(std::make_shared<Context>(lent_, true)) {}
 
+ContextRef& Context::Call::innermost() {
+  thread_local ContextRef context;
+  return context;
+}
+
 nb::object Context::wrap(const Var& value) {
   std::shared_ptr<Handle> handle = handles_[value].lock();
   if (!handle) handles_[value] = handle = std::make_shared<Handle>(shared_from_this(), value);

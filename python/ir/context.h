@@ -6,6 +6,7 @@
 #include <optional>
 #include <thread>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "ir/block_builder.h"
@@ -53,6 +54,23 @@ class Context : public std::enable_shared_from_this<Context> {
    private:
     std::shared_ptr<BlockBuilder> lent_;
     Use use_;
+  };
+
+  /// While it lives, a formula of parameters alone, such as `1 + weight`, is built in that context.
+  class Call {
+   public:
+    explicit Call(ContextRef context) : outer_(std::exchange(innermost(), std::move(context))) {}
+    Call(const Call&) = delete;
+    Call& operator=(const Call&) = delete;
+    ~Call() { innermost() = std::move(outer_); }
+
+    /// That of this thread's innermost call of a module. Null outside any.
+    static ContextRef current() { return innermost(); }
+
+   private:
+    static ContextRef& innermost();
+
+    ContextRef outer_;
   };
 
   Context(const std::shared_ptr<BlockBuilder>& builder, bool is_lent)

@@ -36,7 +36,9 @@ constexpr UnaryFormula unary_formulas[] = {
 /// `function` takes the builder and the tensor, and gives one value or several.
 template <class Function>
 nb::object on_tensor(nb::handle x, const Function& function) {
-  const Context::Use builder(to_instance<Handle>(x, "x", "a value").context);
+  const ContextRef context = context_of({nb::borrow(x)});
+  if (!context) refuse("x", "a value", x);
+  const Context::Use builder(context);
   const auto result = function(to_value(builder, x));
   if constexpr (std::is_same_v<decltype(result), const Values>) {
     return builder.context()->wrap(vars_of(result));

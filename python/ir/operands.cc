@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "frontends/nn/parameter.h"
 #include "ir/expr_rewrite.h"
 #include "ir/ops/core.h"
 #include "python/ir/elements.h"
@@ -136,6 +137,7 @@ ValueLike to_operand(const Context::Use& builder, nb::handle object) {
     builder->expect_in_scope({value->var});
     return Value(*builder, value->var);
   }
+  if (const auto* parameter = instance_of<nn::Parameter>(object)) return parameter->in(*builder);
   if (uses_index(object)) {
     fail(
         "an index of a compute is used with a whole tensor, or outside its compute\n"
@@ -166,7 +168,11 @@ ContextRef context_of(const Objects& objects) {
     const Element* element = instance_of<Element>(object);
     if (element != nullptr && element->context) return element->context;
   }
-  return nullptr;
+  if (std::ranges::none_of(objects, instance_of<nn::Parameter>)) return nullptr;
+  if (ContextRef calling = Context::Call::current()) return calling;
+  fail(
+      "outside the call of a module, a parameter needs a value beside it\n"
+      "note: builder.constant(parameter) makes it one, and parameter.numpy() gives its elements");
 }
 
 bool are_elements(const Objects& objects) {

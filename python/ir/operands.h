@@ -15,14 +15,15 @@ using Formula = std::function<Value(BlockBuilder&, const Operands&)>;
 
 /// From a Python or NumPy number.
 ValueLike to_number(nanobind::handle number);
-/// From a value, an array, a number, a Dim, a Cond, or an Expr without indices.
+/// From a value, a parameter, an array, a number, a Dim, a Cond, or an Expr without indices.
 ValueLike to_operand(const Context::Use& builder, nanobind::handle object);
 /// The same. A number or a Dim becomes bool, i64 or f32.
 Value to_value(const Context::Use& builder, nanobind::handle object);
 /// From one such object, or a list of them.
 Vars to_vars(const Context::Use& builder, nanobind::handle objects);
 
-/// The context of the first value among them. Null if there is none.
+/// The context of the first value among them, or for a parameter that of the module being called.
+/// Null if there is neither.
 ContextRef context_of(const std::vector<nanobind::object>& objects);
 /// Whether a formula on these gives an element, and not a tensor.
 bool are_elements(const std::vector<nanobind::object>& objects);
