@@ -57,7 +57,7 @@ nb::object run_layer(const LayerHandle& self, const nb::args& given) {
 
 nb::object call_within(const LayerHandle& self, const nb::list& values, nb::handle body) {
   const ContextRef context =
-      values.size() > 0 ? context_of(items_of(values)) : Context::Call::current();
+      values.empty() ? Context::Call::current() : context_of(items_of(values));
   if (!context) return sleeping_at_exit(body);
   const Context::Use builder(context);
   const Context::Call call(context);
