@@ -1,16 +1,48 @@
+// Runs a kernel in order. For speed, an innermost loop runs many iterations at once, one statement
+// after another, wherever their addresses show that none depends on another. It never relies on a
+// loop's kind, since a wrong kind is one of the faults that the interpreter must show.
+
 #include "ir/interpreter/run_kernel.h"
 
 #include <array>
+#include <deque>
+#include <set>
 #include <unordered_map>
 
 #include "ir/expr_rewrite.h"
 #include "ir/interpreter/cells.h"
+#include "ir/interpreter/index_plan.h"
 #include "ir/loops/counts.h"
+#include "support/interrupt.h"
 
 namespace supple::interpreter {
 namespace {
 
 using namespace loops;
+
+constexpr int64_t most_iterations_at_once = 64;
+
+/// Whether the loop only computes and stores, carries no variable, and has indices that move by
+/// equal steps.
+bool is_straight(const For& loop) {
+  const auto is_linear = [&](const Dim& index) {
+    return index.coefficient_of(loop.index.name()).has_value();
+  };
+  const auto has_linear_indices = [&](const Expr& value) {
+    return std::ranges::all_of(post_order({value}), [&](const Expr& node) {
+      return std::ranges::all_of(node.index(), is_linear);
+    });
+  };
+  std::set<std::string> declared;
+  return std::ranges::all_of(loop.body, [&](const Stmt& stmt) {
+    if (const auto* write = stmt.as<Store>())
+      return is_linear(write->offset) && has_linear_indices(write->value);
+    const auto* assign = stmt.as<Assign>();
+    if (assign == nullptr) return stmt.as<Prefetch>() != nullptr;
+    if (assign->declares) declared.insert(assign->variable);
+    return declared.contains(assign->variable) && has_linear_indices(assign->value);
+  });
+}
 
 class KernelRun {
  public:
@@ -34,10 +66,9 @@ class KernelRun {
     }
   }
 
-  void run(const Body& body) {
-    for (const Stmt& stmt : body) {
-      std::visit([this](const auto& each) { run(each); }, static_cast<const Stmt::variant&>(stmt));
-    }
+  void run() {
+    std::vector<Plan> plans;
+    run(kernel_.body, plans);
   }
 
  private:
@@ -49,46 +80,113 @@ class KernelRun {
     bool reads_zeros = false;
   };
 
-  /// A node of an expression. Its operands are the results of earlier steps.
-  struct Step {
-    Expr expr;
-    std::array<const Cell*, 3> operands{};
-    Cell result = 0;
+  /// An index over the iterations that run at once, and the buffer that it reads or writes, if any.
+  struct Walk {
+    IndexPlan start;
+    IndexPlan slope;
+    int64_t buffer = -1;
+    bool writes = false;
+    int64_t first = 0;
+    int64_t step = 0;
   };
 
-  void run(const For& loop) {
-    const int64_t extent = loop.extent.evaluate(symbols_);
-    for (int64_t index = 0; index < extent; ++index) {
-      symbols_[loop.index.name()] = index;
-      run(loop.body);
+  /// A node of an expression, or what a statement does with its value. Its operands are the cells
+  /// of earlier steps or of variables.
+  struct Step {
+    enum class Kind : uint8_t { Index, Load, Apply, Copy, Broadcast, Store };
+    Kind kind;
+    Expr expr;
+    std::array<const Cell*, 3> operands{};
+    Cell* cells = nullptr;
+    Walk* walk = nullptr;
+  };
+
+  /// Assignments and stores, ready to run for up to `lanes` iterations.
+  struct Program {
+    int64_t lanes = 1;
+    std::string index;
+    std::set<std::string> own_variables;
+    std::vector<Step> steps;
+    std::deque<Walk> walks;
+    std::deque<std::vector<Cell>> cells;
+  };
+
+  /// What is worked out for a statement when it first runs.
+  struct Plan {
+    std::optional<IndexPlan> size;
+    int64_t* symbol = nullptr;
+    std::unique_ptr<Program> program;
+    std::array<std::vector<Plan>, 2> bodies;
+  };
+
+  void run(const Body& body, std::vector<Plan>& plans) {
+    plans.resize(body.size());
+    for (size_t i = 0; i < body.size(); ++i) {
+      std::visit([&](const auto& each) { run(each, plans[i]); },
+                 static_cast<const Stmt::variant&>(body[i]));
     }
   }
 
-  void run(const Branch& branch) {
-    run(branch.condition.evaluate(symbols_) ? branch.if_true : branch.if_false);
-  }
-
-  void run(const LetIndex& let) { symbols_[let.symbol.name()] = let.value.evaluate(symbols_); }
-
-  void run(const CheckIndex& check) {
-    symbols_[check.symbol.name()] =
-        checked_index(value_of(check.position), check.extent.evaluate(symbols_));
-  }
-
-  void run(const Assign& assign) { variables_[assign.variable] = value_of(assign.value); }
-
-  void run(const Store& write) {
-    if (!has_work_ && kernel_.buffers.at(write.buffer).role == Buffer::Role::Output) {
-      internal_error("kernel {} writes though its work is 0, so a VM would skip it", kernel_.name);
+  /// The value of `size`. It also makes `plan.symbol` refer to that of `symbol`.
+  int64_t enter(Plan& plan, const Dim& symbol, const Dim& size) {
+    if (!plan.size) {
+      plan.size.emplace(size, symbols_);
+      plan.symbol = &symbols_[symbol.name()];
     }
-    const Expr present =
-        write.atomic ? load(write.value.dtype(), write.buffer, {write.offset}) : Expr();
-    const Cell value =
-        value_of(present ? call(*write.atomic, {present, write.value}) : write.value);
-    store(memory_.at(write.buffer).tensor, position_in(write.buffer, write.offset), {&value, 1});
+    return plan.size->value();
   }
 
-  void run(const Window& window) {
+  void run(const For& loop, Plan& plan) {
+    const int64_t extent = enter(plan, loop.index, loop.extent);
+    int64_t& index = *plan.symbol;
+    if (extent > 0 && !plan.program && plan.bodies[0].empty() && is_straight(loop)) {
+      index = 0;
+      plan.program = program_of(loop);
+    }
+    if (!plan.program) {
+      poll_interrupt();
+      for (index = 0; index < extent; ++index) run(loop.body, plan.bodies[0]);
+      return;
+    }
+    Program& program = *plan.program;
+    for (index = 0; index < extent;) {
+      const int64_t end = index + std::min(extent - index, program.lanes);
+      locate(program);
+      if (are_independent(program, end - index)) {
+        execute(program, end - index);
+        index = end;
+      }
+      for (; index < end; ++index) run_once(program);
+    }
+  }
+
+  void run(const Branch& branch, Plan& plan) {
+    const bool holds = branch.condition.evaluate(symbols_);
+    run(holds ? branch.if_true : branch.if_false, plan.bodies[holds ? 0 : 1]);
+  }
+
+  void run(const LetIndex& let, Plan& plan) {
+    const int64_t value = enter(plan, let.symbol, let.value);
+    *plan.symbol = value;
+  }
+
+  void run(const CheckIndex& check, Plan& plan) {
+    run(Assign{"", check.position}, plan);
+    const int64_t extent = enter(plan, check.symbol, check.extent);
+    *plan.symbol = checked_index(variables_[""][0], extent);
+  }
+
+  template <class Statement>
+    requires std::same_as<Statement, Assign> || std::same_as<Statement, Store>
+  void run(const Statement& statement, Plan& plan) {
+    if (!plan.program) {
+      plan.program = std::make_unique<Program>();
+      add(*plan.program, statement);
+    }
+    run_once(*plan.program);
+  }
+
+  void run(const Window& window, Plan& /*plan*/) {
     const Memory source = memory_.at(window.source);
     memory_.at(window.buffer) = {
         .tensor = source.tensor,
@@ -97,73 +195,194 @@ class KernelRun {
         .reads_zeros = source.reads_zeros || !window.valid.evaluate(symbols_)};
   }
 
-  void run(const Prefetch& /*hint*/) {}
-  void run(const Barrier& /*barrier*/) {}
+  void run(const Prefetch& /*hint*/, Plan& /*plan*/) {}
+  void run(const Barrier& /*barrier*/, Plan& /*plan*/) {}
 
-  int64_t position_in(int64_t buffer, const Dim& offset) const {
-    const Memory& memory = memory_.at(buffer);
-    auto expect_inside = [&](int64_t position, int64_t size, const char* what) {
-      if (position >= 0 && position < size) return;
-      internal_error("kernel {} reaches position {} of {}{}, which has {} elements", kernel_.name,
-                     position, what, kernel_.buffers[buffer].name, size);
-    };
-    const int64_t own = offset.evaluate(symbols_);
-    expect_inside(own, memory.size, "");
-    const int64_t position = memory.offset + own;
-    if (!memory.reads_zeros) expect_inside(position, memory.tensor.size(), "the source of ");
-    return position;
-  }
-
-  Cell value_of(const Expr& root) {
-    std::vector<Step>& steps = plans_[root];
-    if (steps.empty()) plan(root, steps);
-    for (Step& step : steps) execute(step);
-    return steps.back().result;
-  }
-
-  static void plan(const Expr& root, std::vector<Step>& steps) {
-    for (const Expr& expr : post_order({root})) steps.push_back({expr});
-    std::unordered_map<Expr, const Cell*> results;
-    for (Step& step : steps) {
-      results[step.expr] = &step.result;
-      if (step.expr.kind() != Expr::Kind::Apply) continue;
-      std::ranges::transform(step.expr.operands(), step.operands.begin(),
-                             [&](const Expr& operand) { return results.at(operand); });
+  std::unique_ptr<Program> program_of(const For& loop) {
+    auto program = std::make_unique<Program>();
+    program->index = loop.index.name();
+    program->lanes = std::min(loop.extent.constant().value_or(INT64_MAX), most_iterations_at_once);
+    for (const Stmt& stmt : loop.body) {
+      if (const auto* assign = stmt.as<Assign>()) add(*program, *assign);
+      if (const auto* write = stmt.as<Store>()) add(*program, *write);
     }
+    return program;
   }
 
-  void execute(Step& step) {
-    const Expr& expr = step.expr;
-    switch (expr.kind()) {
-      case Expr::Kind::Literal: step.result = expr.integer_value(); return;
-      case Expr::Kind::IndexValue: step.result = expr.index()[0].evaluate(symbols_); return;
-      case Expr::Kind::Variable: step.result = variables_.at(expr.name()); return;
-      case Expr::Kind::Apply:
-        return apply(expr, std::span(step.operands).first(expr.operands().size()),
-                     {&step.result, 1});
-      case Expr::Kind::Load: {
-        const int64_t position = position_in(expr.source(), expr.index().at(0));
-        const Memory& memory = memory_[expr.source()];
-        step.result = 0;
-        if (!memory.reads_zeros) gather(memory.tensor, 0, &position, {&step.result, 1});
-        return;
+  void add(Program& program, const Assign& assign) {
+    const Cell* value = add(program, assign.value);
+    program.steps.push_back({Step::Kind::Copy, {}, {value}, variables_[assign.variable].data()});
+    program.own_variables.insert(assign.variable);
+  }
+
+  void add(Program& program, const Store& write) {
+    if (!has_work_ && kernel_.buffers.at(write.buffer).role == Buffer::Role::Output) {
+      internal_error("kernel {} writes though its work is 0, so a VM would skip it", kernel_.name);
+    }
+    const Expr present =
+        write.atomic ? load(write.value.dtype(), write.buffer, {write.offset}) : Expr();
+    const Cell* value =
+        add(program, present ? call(*write.atomic, {present, write.value}) : write.value);
+    Walk* walk = add_walk(program, write.offset, write.buffer);
+    walk->writes = true;
+    program.steps.push_back({Step::Kind::Store, {}, {value}, nullptr, walk});
+  }
+
+  Walk* add_walk(Program& program, const Dim& index, int64_t buffer) const {
+    const Dim slope = program.index.empty() ? 0 : index.coefficient_of(program.index).value();
+    return &program.walks.emplace_back(Walk{{index, symbols_}, {slope, symbols_}, buffer});
+  }
+
+  /// Gives the cells in which the steps leave the value.
+  const Cell* add(Program& program, const Expr& root) {
+    std::unordered_map<Expr, const Cell*> values;
+    for (const Expr& expr : post_order({root})) {
+      if (expr.kind() == Expr::Kind::Variable && program.own_variables.contains(expr.name())) {
+        values[expr] = variables_.at(expr.name()).data();
+        continue;
       }
-      default: internal_error("kernel {} holds a guard, lookup or reduction", kernel_.name);
+      Cell* cells = program.cells.emplace_back(program.lanes, expr.integer_value()).data();
+      values[expr] = cells;
+      Step step{Step::Kind::Apply, expr, {}, cells};
+      switch (expr.kind()) {
+        case Expr::Kind::Literal: continue;
+        case Expr::Kind::IndexValue:
+          step.kind = Step::Kind::Index;
+          step.walk = add_walk(program, expr.index()[0], -1);
+          break;
+        case Expr::Kind::Load:
+          step.kind = Step::Kind::Load;
+          step.walk = add_walk(program, expr.index().at(0), expr.source());
+          break;
+        case Expr::Kind::Variable:
+          step.kind = Step::Kind::Broadcast;
+          step.operands[0] = variables_.at(expr.name()).data();
+          break;
+        case Expr::Kind::Apply:
+          std::ranges::transform(expr.operands(), step.operands.begin(),
+                                 [&](const Expr& operand) { return values.at(operand); });
+          break;
+        default: internal_error("kernel {} holds a guard, lookup or reduction", kernel_.name);
+      }
+      program.steps.push_back(step);
+    }
+    return values.at(root);
+  }
+
+  static void locate(Program& program) {
+    for (Walk& walk : program.walks) {
+      walk.first = walk.start.value();
+      walk.step = walk.slope.value();
     }
   }
+
+  bool is_inside(int64_t buffer, int64_t offset) const {
+    const Memory& memory = memory_.at(buffer);
+    if (offset < 0 || offset >= memory.size) return false;
+    const int64_t position = memory.offset + offset;
+    return memory.reads_zeros || (position >= 0 && position < memory.tensor.size());
+  }
+
+  /// Whether so many iterations stay within their buffers, and none touches what another writes.
+  bool are_independent(const Program& program, int64_t count) {
+    reaches_.clear();
+    for (const Walk& walk : program.walks) {
+      int64_t last = 0;
+      if (__builtin_mul_overflow(walk.step, count - 1, &last) ||
+          __builtin_add_overflow(last, walk.first, &last) || (walk.writes && walk.step == 0))
+        return false;
+      if (walk.buffer < 0) continue;
+      if (!is_inside(walk.buffer, walk.first) || !is_inside(walk.buffer, last)) return false;
+      const Memory& memory = memory_[walk.buffer];
+      if (memory.reads_zeros) continue;
+      const int64_t size = size_of(memory.tensor.dtype());
+      const auto address = [&](int64_t offset) {
+        return reinterpret_cast<intptr_t>(memory.tensor.data()) + (memory.offset + offset) * size;
+      };
+      reaches_.push_back({address(std::min(walk.first, last)),
+                          address(std::max(walk.first, last)) + size, walk.step, walk.writes});
+    }
+    for (const Reach& written : reaches_) {
+      const auto meets = [&](const Reach& other) {
+        const bool moves_along =
+            other.begin == written.begin && other.end == written.end && other.step == written.step;
+        return other.begin < written.end && written.begin < other.end && !moves_along;
+      };
+      if (written.writes && std::ranges::any_of(reaches_, meets)) return false;
+    }
+    return true;
+  }
+
+  void run_once(Program& program) {
+    for (Walk& walk : program.walks) {
+      walk.first = walk.start.value();
+      if (walk.buffer < 0 || is_inside(walk.buffer, walk.first)) continue;
+      const Memory& memory = memory_[walk.buffer];
+      const bool is_own = walk.first < 0 || walk.first >= memory.size;
+      internal_error("kernel {} reaches position {} of {}{}, which has {} elements", kernel_.name,
+                     walk.first + (is_own ? 0 : memory.offset), is_own ? "" : "the source of ",
+                     kernel_.buffers[walk.buffer].name,
+                     is_own ? memory.size : memory.tensor.size());
+    }
+    execute(program, 1);
+  }
+
+  void execute(const Program& program, int64_t count) {
+    for (const Step& step : program.steps) {
+      const std::span<Cell> cells(step.cells, step.cells == nullptr ? 0 : count);
+      switch (step.kind) {
+        case Step::Kind::Apply:
+          apply(step.expr, std::span(step.operands).first(step.expr.operands().size()), cells);
+          break;
+        case Step::Kind::Copy: std::copy_n(step.operands[0], count, step.cells); break;
+        case Step::Kind::Broadcast: std::ranges::fill(cells, *step.operands[0]); break;
+        case Step::Kind::Index: trace(*step.walk, cells); break;
+        case Step::Kind::Load: read(*step.walk, cells); break;
+        case Step::Kind::Store: write(*step.walk, {step.operands[0], static_cast<size_t>(count)});
+      }
+    }
+  }
+
+  static void trace(const Walk& walk, std::span<Cell> cells) {
+    for (int64_t i = 0; i < std::ssize(cells); ++i) cells[i] = walk.first + i * walk.step;
+  }
+
+  void read(const Walk& walk, std::span<Cell> cells) const {
+    const Memory& memory = memory_[walk.buffer];
+    if (memory.reads_zeros) return std::fill(cells.begin(), cells.end(), 0);
+    trace(walk, cells);
+    gather(memory.tensor, memory.offset, cells.data(), cells);
+  }
+
+  void write(const Walk& walk, std::span<const Cell> cells) const {
+    const Memory& memory = memory_[walk.buffer];
+    const int64_t first = memory.offset + walk.first;
+    if (walk.step == 1) return store(memory.tensor, first, cells);
+    for (int64_t i = 0; i < std::ssize(cells); ++i)
+      store(memory.tensor, first + i * walk.step, cells.subspan(i, 1));
+  }
+
+  /// The addresses that a walk covers.
+  struct Reach {
+    intptr_t begin;
+    intptr_t end;
+    int64_t step;
+    bool writes;
+  };
 
   const Kernel& kernel_;
   SymbolValues symbols_;
   bool has_work_;
   std::vector<Memory> memory_;
-  std::unordered_map<std::string, Cell> variables_;
-  std::unordered_map<Expr, std::vector<Step>> plans_;
+  /// Outside the loop that declares it, only a variable's first cell counts.
+  std::unordered_map<std::string, std::array<Cell, most_iterations_at_once>> variables_;
+  std::vector<Reach> reaches_;
 };
 
 }  // namespace
 
 void run_kernel(const Kernel& kernel, SymbolValues symbols, const std::vector<Tensor>& tensors) {
-  KernelRun(kernel, std::move(symbols), tensors).run(kernel.body);
+  KernelRun(kernel, std::move(symbols), tensors).run();
 }
 
 std::vector<int64_t> sizes_at(const TensorType& type, const SymbolValues& symbols) {

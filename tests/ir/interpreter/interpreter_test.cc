@@ -279,6 +279,41 @@ TEST(Kernels, EveryAccessIsChecked) {
               HasSubstr("its work is 0"));
 }
 
+TEST(Kernels, IterationsSeeWhatEarlierOnesWrote) {
+  const auto after = [](const std::string& loop) {
+    return calling("if i == 0 { for j in n { y[j] = x[j] } " + loop + " }");
+  };
+  const Tensors x{row({1, 2, 4, 8})};
+  EXPECT_TRUE(gives(after("vector(4) for j in 3 { y[j + 1] = y[j + 1] + y[j] }"), x,
+                    {row({1, 3, 7, 15})}));
+  EXPECT_TRUE(gives(after("for j in n { y[j] = y[3 - j] }"), x, {row({8, 4, 4, 8})}));
+  EXPECT_TRUE(gives(after("for j in n { y[0] = y[0] + x[j] }"), x, {row({16, 2, 4, 8})}));
+  EXPECT_TRUE(gives(after("for j in n { y[j] = y[j] + y[1] }"), x, {row({3, 4, 8, 12})}));
+  EXPECT_TRUE(gives(after("for j in 3 { y[j] = f32(0) y[j + 1] = x[j] }"), x, {row({0, 0, 0, 4})}));
+  EXPECT_TRUE(gives(after("var s = f32(0) for j in n { s = s + x[j] y[j] = s }"), x,
+                    {row({1, 3, 7, 15})}));
+  EXPECT_TRUE(gives(after("var s = f32(3) for j in 2 { var v = x[j] v = v * s y[3 - 2*j] = v }"), x,
+                    {row({1, 6, 4, 3})}));
+}
+
+TEST(Kernels, IterationsSeeWritesThroughAnotherView) {
+  const std::string text = R"(
+    kernel shift(n) {
+      input x: f32[n]
+      output y: f32[n]
+      for i in n { y[i] = x[i] + x[i] }
+    }
+    fn f(x: f32[4]) {
+      whole = allocate(shape=[4])
+      copy(whole, x)
+      front = view(whole, shape=[3])
+      back = view(whole, shape=[3], byte_offset=4)
+      launch(front, back, kernel=shift, symbols=[3])
+      return whole
+    })";
+  EXPECT_TRUE(gives(text, {row({1, 0, 0, 0})}, {row({1, 2, 4, 8})}));
+}
+
 TEST(Kernels, WhatIsNotWrittenIsPoison) {
   EXPECT_TRUE(gives(calling("if i == 0 { y[i] = t[0] }"), {row({1, 2})}, {row({NAN, NAN})}));
 }
