@@ -78,7 +78,7 @@ def test_a_tutorial_runs_against_it(page, prefix, tmp_path):
         "CMAKE_PREFIX_PATH": str(prefix),
     }
     script = "".join(code for _, code in samples.blocks(page, "sh"))
-    script = script.replace("ablation.py", "ablation.py --lengths 3 40 --rounds 1")
+    script = re.sub(r"ablation\.py .*", "ablation.py 3 40", script)
     run("bash", "-e", "-o", "pipefail", "-c", script, cwd=tmp_path, env=environment)
     if "ablation" in script:
         assert "no memory planning" in (tmp_path / "ablation.svg").read_text()
