@@ -12,6 +12,7 @@
 #include "vm/vm.h"
 
 using namespace supple;
+using namespace supple::frontends;
 
 namespace {
 

@@ -13,6 +13,7 @@
 #include "vm/vm.h"
 
 using namespace supple;
+using namespace supple::frontends;
 
 namespace {
 

@@ -12,7 +12,8 @@
 
 /// Tensors that compose as formulas, such as `softmax(matmul(q, k) * scale + mask)`. Shapes
 /// broadcast as in NumPy, and a negative axis counts from the end. Two tensors must have the same
-/// element type, since nothing is promoted. The functions are found by argument-dependent lookup.
+/// element type, since nothing is promoted. Argument-dependent lookup finds the functions that
+/// take a Value. For the others, such as `concat` and `slice`, use this namespace.
 namespace supple::frontends {
 
 class Subscript;
@@ -335,19 +336,5 @@ namespace supple {
 
 using frontends::Value;
 using frontends::Values;
-
-// What argument-dependent lookup can't find.
-using frontends::all;
-using frontends::arange;
-using frontends::causal_mask;
-using frontends::concat;
-using frontends::ellipsis;
-using frontends::full;
-using frontends::new_axis;
-using frontends::slice;
-using frontends::stack;
-using frontends::values_of;
-using frontends::vars_of;
-using frontends::zeros;
 
 }  // namespace supple

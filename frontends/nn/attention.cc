@@ -150,7 +150,7 @@ RotaryEmbedding::RotaryEmbedding(int64_t dim, const RotaryEmbeddingOptions& opti
 }
 
 Value RotaryEmbedding::forward(Value x) const {
-  return forward(x, arange(x.builder(), with_rank(x, 4, "the input").dim(2)));
+  return forward(x, frontends::arange(x.builder(), with_rank(x, 4, "the input").dim(2)));
 }
 
 Value RotaryEmbedding::forward(Value x, Value positions) const {
@@ -210,13 +210,13 @@ Value GroupedQueryAttention::operator()(const Value& x, KvCache& cache,
     Value values = split_heads(value_(x), kv_heads_);
     if (rotary_) {
       const Value positions =
-          rows.positions ? *rows.positions : arange(x.builder(), past, past + x.dim(1));
+          rows.positions ? *rows.positions : frontends::arange(x.builder(), past, past + x.dim(1));
       queries = (*rotary_)(queries, positions);
       keys = (*rotary_)(keys, positions);
     }
     if (past != 0) {
-      keys = concat({cache.keys, keys}, 2);
-      values = concat({cache.values, values}, 2);
+      keys = frontends::concat({cache.keys, keys}, 2);
+      values = frontends::concat({cache.values, values}, 2);
     }
     Values masks;
     if (rows.key_padding_mask) masks.push_back(padding_mask(*rows.key_padding_mask, keys));
@@ -231,7 +231,7 @@ TensorType GroupedQueryAttention::cache_type(const Dim& batch, const Dim& past) 
 }
 
 KvCache GroupedQueryAttention::empty_cache(BlockBuilder& builder, const Dim& batch) const {
-  const Value nothing = zeros(builder, cache_type(batch, 0).shape);
+  const Value nothing = frontends::zeros(builder, cache_type(batch, 0).shape);
   return {nothing, nothing};
 }
 

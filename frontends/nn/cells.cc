@@ -26,7 +26,7 @@ RecurrentCell::RecurrentCell(int64_t gates, int64_t input_size, int64_t hidden_s
 }
 
 Value RecurrentCell::zero_state(const Value& x) const {
-  return zeros(x.builder(), {x.dim(0), hidden_size_}, x.dtype());
+  return frontends::zeros(x.builder(), {x.dim(0), hidden_size_}, x.dtype());
 }
 
 void RecurrentCell::expect_state(const char* name, const Value& state, const Value& x) const {

@@ -79,7 +79,8 @@ Values Module::forward(Values inputs) const {
 
 Vars Module::forward(Tracer& tracer, const Vars& inputs) const {
   tracer.expect_in_scope(inputs);
-  return vars_in(tracer, as_call(tracer, [&] { return forward(values_of(tracer, inputs)); }));
+  return vars_in(tracer,
+                 as_call(tracer, [&] { return forward(frontends::values_of(tracer, inputs)); }));
 }
 
 Values Module::operator()(const Values& inputs) const {
@@ -87,7 +88,8 @@ Values Module::operator()(const Values& inputs) const {
   return as_call(builder, [&] {
     const Vars vars = vars_in(builder, inputs);
     auto* tracer = dynamic_cast<Tracer*>(&builder);
-    return tracer != nullptr ? values_of(builder, forward(*tracer, vars)) : forward(inputs);
+    return tracer != nullptr ? frontends::values_of(builder, forward(*tracer, vars))
+                             : forward(inputs);
   });
 }
 

@@ -34,7 +34,7 @@ class RecurrentLayers::Emitter {
                                       gates_of("weight_hh", layer)};
     inputs.lengths = lengths;
     if (module_.options_.bias)
-      inputs.bias = concat({gates_of("bias_ih", layer), gates_of("bias_hh", layer)}, 1);
+      inputs.bias = frontends::concat({gates_of("bias_ih", layer), gates_of("bias_hh", layer)}, 1);
     if (module_.options_.proj_size > 0) inputs.projection = stacked("weight_hr", layer);
     const int64_t directions = form_.directions();
     for (size_t i = 0; i < initial.size(); ++i) {

@@ -37,8 +37,9 @@ Function trace(const Module& module, const std::vector<Input>& inputs, Weights w
 Function trace(const Module& module, const std::vector<Input>& inputs,
                std::vector<std::string> output_names, Weights weights) {
   Tracer tracer(module, inputs, weights);
-  const Vars outputs = inputs.empty() ? module.forward(tracer, {})
-                                      : vars_of(module(values_of(tracer, tracer.inputs())));
+  const Vars outputs =
+      inputs.empty() ? module.forward(tracer, {})
+                     : frontends::vars_of(module(frontends::values_of(tracer, tracer.inputs())));
   return tracer.finish(outputs, std::move(output_names));
 }
 

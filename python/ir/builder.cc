@@ -109,8 +109,8 @@ nb::object add_shape_value(const Use& builder, nb::handle sizes) {
 nb::object add_range(const Use& builder, nb::handle start, nb::handle stop, nb::handle step) {
   const Dim first = stop.is_none() ? Dim(0) : to_dim(start, "start");
   const Dim end = to_dim(stop.is_none() ? start : stop, "stop");
-  return builder.context()->wrap(
-      arange(*builder, builder->resolve(first), builder->resolve(end), to_integer(step, "step")));
+  return builder.context()->wrap(frontends::arange(
+      *builder, builder->resolve(first), builder->resolve(end), to_integer(step, "step")));
 }
 
 nb::object add_full(const Use& builder, nb::handle shape, nb::handle fill, nb::handle dtype) {
@@ -121,8 +121,8 @@ nb::object add_full(const Use& builder, nb::handle shape, nb::handle fill, nb::h
 
 nb::object add_causal_mask(const Use& builder, nb::handle queries, nb::handle keys,
                            nb::handle dtype) {
-  return builder.context()->wrap(causal_mask(*builder, to_dim(queries, "queries"),
-                                             to_dim(keys, "keys"), to_dtype(dtype, "dtype")));
+  return builder.context()->wrap(frontends::causal_mask(
+      *builder, to_dim(queries, "queries"), to_dim(keys, "keys"), to_dtype(dtype, "dtype")));
 }
 
 nb::object add_empty_array(const Use& builder) {

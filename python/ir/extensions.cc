@@ -147,7 +147,7 @@ Values convert_in_python(nb::handle converter, onnx::Node& node) {
   const nb::object given =
       call_back(converter, nb::make_tuple(inputs, attributes), "the converter");
   if (given.is_none()) fail("the converter returns nothing");
-  return values_of(node.builder(), to_vars(loan.use(), given));
+  return frontends::values_of(node.builder(), to_vars(loan.use(), given));
 }
 
 }  // namespace

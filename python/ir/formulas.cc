@@ -118,7 +118,7 @@ void define_joins(nb::module_& module) {
       const ContextRef context = context_of(items_of(parts));
       if (!is_sequence(parts) || !context) refuse("the parts", "a list with a value in it", parts);
       const Context::Use builder(context);
-      const Values values = values_of(*builder, to_vars(builder, parts));
+      const Values values = frontends::values_of(*builder, to_vars(builder, parts));
       return context->wrap(formula(values, to_integer(axis, "axis")));
     };
     module.def(name, function, "parts"_a, "axis"_a = 0, doc);

@@ -12,6 +12,8 @@
 namespace supple::testing {
 namespace {
 
+using namespace frontends;
+
 using ::testing::ElementsAre;
 using ::testing::ElementsAreArray;
 using ::testing::HasSubstr;

@@ -66,8 +66,8 @@ Values attention(Node& node) {
   if (node.optional_input(4) || node.optional_input(5)) {
     past = with_rank(node.input(4), 4, "past_key").dim(2);
     node.input(5).expect_shape("past_value", {values.dim(0), values.dim(1), past, values.dim(3)});
-    keys = concat({node.input(4), keys}, 2);
-    values = concat({node.input(5), values}, 2);
+    keys = frontends::concat({node.input(4), keys}, 2);
+    values = frontends::concat({node.input(5), values}, 2);
   }
   const Masking masking = masking_of(node, queries, keys.dim(2), past);
   // No slot past the longest sequence is read, unless the scores are an output.
@@ -212,7 +212,7 @@ Values causal_conv(Node& node) {
   const Shape kept{x.dim(0), x.dim(1), (weights.dim(2) - 1) * dilation};
   const std::optional<Value> past = node.optional_input(3);
   if (past) past->expect_shape("past_state", kept);
-  const Value samples = concat({past ? *past : x.scalar(0).expand(kept), x}, 2);
+  const Value samples = frontends::concat({past ? *past : x.scalar(0).expand(kept), x}, 2);
 
   Value y =
       tabulated({samples.widened(), weights.widened()}, x.shape(),

@@ -73,7 +73,7 @@ class LoopConverter {
 
     const bool never_runs = builder_.facts().proves(!starts || le(limit, 0));
     if (never_runs && state.size() == initial_.size()) return initial_;
-    Values results = values_of(builder_, iterate(limit, starts, state));
+    Values results = frontends::values_of(builder_, iterate(limit, starts, state));
     for (size_t i = 0; i < results.size(); ++i) {
       if (i >= initial_.size()) {
         results[i] = stack(results[i], 0);
@@ -281,7 +281,7 @@ Values run_scan(const Node& node, const ScanPlan& plan, const Values& inputs, co
     }
     return next;
   };
-  Values results = values_of(builder, builder.loop(length, state, step));
+  Values results = frontends::values_of(builder, builder.loop(length, state, step));
   for (size_t i = 0; i < plan.output_axes.size(); ++i) {
     Value& result = results[plan.states + i];
     result = stack(result, plan.output_axes[i]);
@@ -329,7 +329,7 @@ Values scan_batch(Node& node) {
     return vars_of(results);
   };
   const Vars empty(plan.body->outputs.size(), empty_sequence(builder).var());
-  Values results = values_of(builder, builder.loop(rows, empty, scan_row));
+  Values results = frontends::values_of(builder, builder.loop(rows, empty, scan_row));
   for (Value& result : results) result = stack(result, 0);
   return results;
 }

@@ -33,7 +33,7 @@ Value true_positions(const Value& vector) {
   const Dim count = read_count(flags.apply(ops::ReduceSum{{{.axes = {0}}}}), mask.dim(0));
   const Value slots = where(mask, flags.apply(ops::Scan{}) - 1, flags.scalar(-1));
   return flags.scalar(0).expand({count}).apply(ops::Scatter{}, slots,
-                                               arange(mask.builder(), mask.dim(0)));
+                                               frontends::arange(mask.builder(), mask.dim(0)));
 }
 
 Value non_zero(Node& node) {
@@ -95,7 +95,7 @@ Value order_of(const Value& rows) {
 
 /// The permutation that undoes `order`.
 Value inverse_of(const Value& order) {
-  return order.apply(ops::Scatter{}, order, arange(order.builder(), order.dim(0)));
+  return order.apply(ops::Scatter{}, order, frontends::arange(order.builder(), order.dim(0)));
 }
 
 /// Whether each row of a matrix differs from the one before it. NaN equals NaN here.
@@ -150,7 +150,7 @@ Value non_max_suppression(Node& node) {
   if (node.flag("center_point_box")) {
     const Value centre = boxes.slice(2, 0, 2);
     const Value reach = boxes.slice(2, 2, 2) / 2;
-    boxes = concat({centre - reach, centre + reach}, 2);
+    boxes = frontends::concat({centre - reach, centre + reach}, 2);
   }
   Dim most = 0;
   if (const auto limit = optional_scalar(node, 2)) {

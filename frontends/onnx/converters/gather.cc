@@ -121,8 +121,8 @@ Value tensor_scatter(Node& node) {
                        "the update has length {}, but the cache only {}",
                        {update.dim(axis), cache.dim(axis)});
   const Shape ones(cache.rank(), 1);
-  Value positions =
-      arange(node.builder(), update.dim(axis)).reshape(with_axis(ones, axis, update.dim(axis)));
+  Value positions = frontends::arange(node.builder(), update.dim(axis))
+                        .reshape(with_axis(ones, axis, update.dim(axis)));
   if (const auto starts = node.optional_input(2)) {
     starts->expect_shape("write_indices", {cache.dim(0)});
     positions = positions + starts->reshape(with_axis(ones, 0, cache.dim(0)));
@@ -143,7 +143,7 @@ Value reverse_sequence(Node& node) {
     return vector.reshape(with_axis(Shape(x.rank(), 1), axis, x.dim(axis)));
   };
   const Value length = along(lengths, axes[0]);
-  const Value step = along(arange(node.builder(), x.dim(axes[1])), axes[1]);
+  const Value step = along(frontends::arange(node.builder(), x.dim(axes[1])), axes[1]);
   return gather_along(x, where(step < length, length - step - 1, step).expand(x.shape()), axes[1]);
 }
 

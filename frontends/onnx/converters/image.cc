@@ -32,8 +32,8 @@ BinSamples sample_bins(const Value& start, const Value& length, int64_t bins, in
   const Value counts = ratio > 0 ? start.scalar(ratio).expand(start.shape())
                                  : at_least(bin_size.apply(ops::Ceil{}), 0);
   const Dim most = ratio > 0 ? Dim(ratio) : upper_bound_of(counts.cast(DType::I64));
-  const Value bin = arange(builder, bins).cast(start.dtype());
-  const Value sample = arange(builder, most).cast(start.dtype());
+  const Value bin = frontends::arange(builder, bins).cast(start.dtype());
+  const Value sample = frontends::arange(builder, most).cast(start.dtype());
   const Value x =
       (start + bin * bin_size).unsqueeze(2) + ((sample + 0.5) * bin_size / counts).unsqueeze(1);
   const Value outside = (x < -1).apply(ops::Or{}, x.scalar(size) < x);
@@ -116,7 +116,7 @@ Value max_roi_pool(Node& node) {
     const Value start = corners.slice(1, 1 - axis, 1);
     const Value length = at_least(corners.slice(1, 3 - axis, 1) - start + 1, 1);
     const Value bin_size = length / static_cast<double>(bins[axis]);
-    const Value bin = arange(node.builder(), bins[axis]).cast(start.dtype());
+    const Value bin = frontends::arange(node.builder(), bins[axis]).cast(start.dtype());
     const auto edge = [&](const Value& number, const Op& rounding) {
       return within(((number * bin_size).apply(rounding) + start).cast(DType::I64),
                     x.dim(2 + axis));

@@ -59,7 +59,7 @@ class ListedAxes {
  public:
   /// Without `listed`, they are the first `count` axes.
   ListedAxes(const Value& x, const std::optional<Value>& listed, const Dim& count) {
-    const Value list = listed ? *listed : arange(x.builder(), count);
+    const Value list = listed ? *listed : frontends::arange(x.builder(), count);
     if (list.rank() > 1) fail("the axes {} are not a list", list.type());
     count_ = element_count(list.shape());
     const std::optional<Shape> known = x.builder().contents(list.var());
@@ -271,7 +271,8 @@ Value center_crop_pad(Node& node) {
 
 /// For each element of the matrices in the last two axes of `x`, its column less its row.
 Value diagonal_numbers(const Value& x) {
-  return arange(x.builder(), x.dim(-1)) - arange(x.builder(), x.dim(-2)).unsqueeze(1);
+  return frontends::arange(x.builder(), x.dim(-1)) -
+         frontends::arange(x.builder(), x.dim(-2)).unsqueeze(1);
 }
 
 Value trilu(Node& node) {
@@ -301,7 +302,7 @@ Value one_hot(Node& node) {
     indices = where(indices < 0, indices + indices.scalar(depth), indices);
   }
   const Value classes =
-      arange(node.builder(), depth).reshape(with_axis(Shape(rank, 1), axis, depth));
+      frontends::arange(node.builder(), depth).reshape(with_axis(Shape(rank, 1), axis, depth));
   return where(indices.unsqueeze(axis).apply(ops::Equal{}, classes), values.take(0, 1),
                values.take(0, 0));
 }

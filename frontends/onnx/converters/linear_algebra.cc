@@ -18,7 +18,7 @@ Value einsum(Node& node) {
 /// Column `k` of Gaussian elimination with partial pivoting, on (batch, n, n). Gives the next
 /// matrices, and the factors that this step adds to their determinants.
 Values eliminate(const Value& matrices, const Dim& k) {
-  const Value row = arange(matrices.builder(), matrices.dim(1));
+  const Value row = frontends::arange(matrices.builder(), matrices.dim(1));
   const Value here = row.scalar(k);
   const Value sizes = where(row < here, matrices.scalar(-1), matrices.take(2, k).apply(ops::Abs{}));
   const Value best = sizes.apply(ops::ArgExtreme{1}).unsqueeze(1);

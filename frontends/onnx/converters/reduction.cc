@@ -72,7 +72,7 @@ Value along(const Value& x, int64_t axis) {
 
 /// 1 at the first of the largest elements. A NaN is the largest, as for ArgMax.
 Value hardmax(const Value& x, int64_t axis) {
-  const Value position = laid_along(arange(x.builder(), x.dim(axis)), axis, x.rank());
+  const Value position = laid_along(frontends::arange(x.builder(), x.dim(axis)), axis, x.rank());
   const Value none = position.scalar(x.dim(axis));
   const Value candidates = where(x == x, where(x == max_over(x, {axis}), position, none), position);
   return position == min_over(candidates, {axis});

@@ -224,7 +224,7 @@ Values sequence_map(Node& node) {
     return results;
   };
   const Vars empty(body->outputs.size(), empty_sequence(builder).var());
-  return values_of(builder, length == 0 ? empty : builder.loop(length, empty, map_one));
+  return frontends::values_of(builder, length == 0 ? empty : builder.loop(length, empty, map_one));
 }
 
 Value optional(Node& node) {

@@ -13,7 +13,7 @@ using std::numbers::pi;
 
 Value real_counting(Node& node, const Dim& count) {
   node.builder().check(ge(count, 0), "a size is {}", {count});
-  return arange(node.builder(), count).cast(DType::F64);
+  return frontends::arange(node.builder(), count).cast(DType::F64);
 }
 
 Value dft_along(Node& node, int64_t axis) {

@@ -12,6 +12,8 @@
 namespace supple::testing {
 namespace {
 
+using namespace frontends;
+
 using ::testing::HasSubstr;
 
 /// The results of a formula on inputs whose first axis has a symbolic size.

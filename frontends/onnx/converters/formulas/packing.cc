@@ -89,7 +89,7 @@ Value half_at(const Value& blocks, int64_t start) {
 /// The low halves of the last 16 bytes, and then their high halves.
 Value nibbles(const Value& blocks) {
   const Value bytes = blocks.slice(1, blocks.dim(1) - 16, 16).cast(DType::I32);
-  return concat({bytes.apply(ops::And{}, bytes.scalar(15)), bytes / 16}, 1);
+  return frontends::concat({bytes.apply(ops::And{}, bytes.scalar(15)), bytes / 16}, 1);
 }
 
 Value four_bits(const Value& blocks) { return nibbles(blocks).cast(DType::F32); }

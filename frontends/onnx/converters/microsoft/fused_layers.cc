@@ -54,7 +54,8 @@ Values embed_layer_norm(Node& node) {
         .apply(ops::Gather{0}, stretched(rows, ids.shape(), name))
         .widened();
   };
-  const Value positions = node.optional_input(8).value_or(arange(node.builder(), ids.dim(1)));
+  const Value positions =
+      node.optional_input(8).value_or(frontends::arange(node.builder(), ids.dim(1)));
   Value sum = embed(2, ids, "input_ids") + embed(3, positions, "position_ids");
   if (const auto segments = node.optional_input(1)) sum = sum + embed(4, *segments, "segment_ids");
 
@@ -98,11 +99,11 @@ Values fused_attention(Node& node) {
   const Value& queries = parts[0];
   Value keys = parts[1];
   Value values = parts[2];
-  Value present = concat({keys.unsqueeze(0), values.unsqueeze(0)}, 0).cast(dtype);
+  Value present = frontends::concat({keys.unsqueeze(0), values.unsqueeze(0)}, 0).cast(dtype);
   if (const auto past = node.optional_input(4)) {
     past->expect_shape("past", {2, keys.dim(0), keys.dim(1), past->dim(-2), keys.dim(3)});
     // Stacked first, so that a state can grow in place.
-    present = concat({*past, present}, 3);
+    present = frontends::concat({*past, present}, 3);
     keys = present.take(0, 0).widened();
     values = present.take(0, 1).widened();
   }

@@ -83,7 +83,7 @@ DecoderStep decoder_step(Node& node, const StepHeads& heads) {
 
 /// The position of each query in its sequence, as (batch, time).
 Value query_positions(const DecoderStep& step, const Dim& queries) {
-  return step.first_query.unsqueeze(1) + arange(step.lengths.builder(), queries);
+  return step.first_query.unsqueeze(1) + frontends::arange(step.lengths.builder(), queries);
 }
 
 /// The positions that select the angles, as (batch, time).

@@ -63,8 +63,8 @@ KvCache appended(const KvCache& past, const KvCache& fresh, const DecoderStep& s
   const Value first = step.earlier.scalar(kept).expand(step.earlier.shape());
   const KvCache rest = joined_runs({{past, step.earlier - first, first}, {fresh, step.added}},
                                    max(held, step.total) - kept);
-  return {concat({past.keys.slice(2, 0, kept), rest.keys}, 2),
-          concat({past.values.slice(2, 0, kept), rest.values}, 2)};
+  return {frontends::concat({past.keys.slice(2, 0, kept), rest.keys}, 2),
+          frontends::concat({past.values.slice(2, 0, kept), rest.values}, 2)};
 }
 
 SlidingWindow::SlidingWindow(const KvCache& past, const KvCache& fresh, const DecoderStep& step,

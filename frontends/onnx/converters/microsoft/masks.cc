@@ -43,7 +43,7 @@ Value masked_scores(Node& node, Value scores, const std::optional<Value>& mask,
     scores = scores + where(visible_keys(*mask, scores), scores.scalar(0), scores.scalar(filter));
   }
   if (!node.flag("unidirectional")) return scores;
-  const Value key = arange(node.builder(), scores.dim(3));
+  const Value key = frontends::arange(node.builder(), scores.dim(3));
   const Value query = key.slice(0, scores.dim(3) - scores.dim(2), scores.dim(2)).unsqueeze(1);
   return where(query < key, scores.scalar(std::numeric_limits<float>::lowest()), scores);
 }

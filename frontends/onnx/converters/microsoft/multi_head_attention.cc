@@ -74,8 +74,8 @@ Values multi_head_attention(Node& node) {
     node.input(6).expect_shape("past_key", with_axis(keys.shape(), 2, past));
     node.input(7).expect_shape("past_value", with_axis(values.shape(), 2, past));
     // In the cache's own type, so that a state can grow in place.
-    keys = concat({node.input(6), keys.cast(node.input(6).dtype())}, 2);
-    values = concat({node.input(7), values.cast(node.input(7).dtype())}, 2);
+    keys = frontends::concat({node.input(6), keys.cast(node.input(6).dtype())}, 2);
+    values = frontends::concat({node.input(7), values.cast(node.input(7).dtype())}, 2);
   }
 
   const Value scores =

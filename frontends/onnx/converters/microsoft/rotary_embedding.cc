@@ -17,7 +17,7 @@ Value token_positions(const Value& ids, const Dim& batch, const Dim& time) {
   }
   if (ids.rank() != 0) ids.expect_shape("position_ids", {1});
   const Value first = ids.reshape({}).cast(DType::I64);
-  return (first + arange(ids.builder(), time)).expand({batch, time});
+  return (first + frontends::arange(ids.builder(), time)).expand({batch, time});
 }
 
 /// The input as (batch, heads, time, width). Without num_heads, a head is as wide as its rotation.

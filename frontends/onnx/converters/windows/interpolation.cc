@@ -28,7 +28,8 @@ Filter cubic_filter(double coefficient) {
 
 Taps taps_around(const Value& coordinates, const Dim& count, const Filter& filter) {
   const Value x = coordinates.unsqueeze(coordinates.rank());
-  const Value steps = arange(x.builder(), count).cast(x.dtype()) - x.scalar((count - 1) / 2);
+  const Value steps =
+      frontends::arange(x.builder(), count).cast(x.dtype()) - x.scalar((count - 1) / 2);
   const Value positions = x.apply(ops::Floor{}) + steps;
   return {positions, filter((positions - x).apply(ops::Abs{}))};
 }

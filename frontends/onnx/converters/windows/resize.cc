@@ -118,7 +118,7 @@ std::vector<Stretch> stretches_by_sizes(const Value& x, const Integers& axes, co
 /// specification's, since it decides which pixel is the nearest.
 Value coordinates_of(const Method& method, const Stretch& stretch, const Dim& old, DType dtype) {
   const Value scale = stretch.scale.cast(dtype);
-  const Value x = arange(scale.builder(), stretch.size).cast(dtype);
+  const Value x = frontends::arange(scale.builder(), stretch.size).cast(dtype);
   const Value length = x.scalar(stretch.size);
   const Value old_length = x.scalar(old);
   const std::string& name = method.transformation;
@@ -218,7 +218,7 @@ Value resize_axis(const Value& x, const Method& method, const Stretch& stretch) 
       (coordinates < 0).apply(ops::Or{}, coordinates.scalar(old - 1) < coordinates);
   const Value fill = is_float(y.dtype())
                          ? y.scalar(method.extrapolation)
-                         : full(y.builder(), {}, method.extrapolation).cast(y.dtype());
+                         : frontends::full(y.builder(), {}, method.extrapolation).cast(y.dtype());
   return where(outside.reshape(with_axis(Shape(x.rank(), 1), axis, stretch.size)), fill, y);
 }
 
