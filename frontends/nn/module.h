@@ -116,7 +116,7 @@ class Tracer : public BlockBuilder {
   /// Without the passed weights.
   const Vars& inputs() const { return inputs_; }
   /// The value that stands for a parameter of the traced module.
-  Var weight(const Parameter& parameter);
+  Var weight(const Parameter& parameter) const;
   /// The origin for a module within the traced one, such as `layer "layers.3.mlp"`.
   std::optional<std::string> origin_of(const Module& module) const;
 

@@ -12,7 +12,7 @@ Tracer::Tracer(const Module& module, const std::vector<Input>& inputs, Weights w
   for (const auto& [name, identity] : module.modules_) names_.emplace(identity, name);
 }
 
-Var Tracer::weight(const Parameter& parameter) {
+Var Tracer::weight(const Parameter& parameter) const {
   const auto found = weights_.find(parameter);
   if (found == weights_.end()) {
     fail(
@@ -21,7 +21,8 @@ Var Tracer::weight(const Parameter& parameter) {
         "attributes",
         parameter.value());
   }
-  return found->second ? found->second : parameter.constant_in(*this);
+  // That a bound weight is emitted only at its first use is nothing that callers can see.
+  return found->second ? found->second : parameter.constant_in(const_cast<Tracer&>(*this));
 }
 
 std::optional<std::string> Tracer::origin_of(const Module& module) const {

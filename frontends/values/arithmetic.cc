@@ -114,6 +114,9 @@ Value clamp(const Value& x, const ValueLike& low, const ValueLike& high) {
 
 Value matmul(const ValueLike& a, const ValueLike& b) {
   const auto [x, y] = both(a, b);
+  if (x.dtype() != y.dtype())
+    fail("matmul takes one element type, not {} and {}\nnote: convert one side", x.dtype(),
+         y.dtype());
   const Value left = x.rank() == 1 ? x.unsqueeze(0) : x;
   const Value product = left.apply(ops::MatMul{}, y.rank() == 1 ? y.unsqueeze(1) : y);
   Shape shape = product.shape();

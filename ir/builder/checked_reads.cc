@@ -10,11 +10,24 @@ namespace {
 
 bool uses_an_index(const Dim& size) { return std::ranges::any_of(size.symbols(), is_index_symbol); }
 
+/// A select evaluates both sides, so the one that is not chosen looks up position 0.
+Expr failing_only_if(const Expr& is_chosen, const Expr& side) {
+  return transform({side}, [&](const Expr& node) {
+    if (node.kind() != Expr::Kind::Lookup) return node;
+    const Expr position = where(is_chosen, node.operands()[0], integer_literal(DType::I64, 0));
+    return lookup(node.bound()[0], position, node.extents()[0], node.operands()[1]);
+  })[0];
+}
+
 /// Rewrites the parts of an expression that lie under the same indices and guards.
 class ReadChecker {
  public:
-  ReadChecker(const std::vector<TensorType>& arguments, Analyzer facts, int64_t& bound_symbols)
-      : arguments_(arguments), facts_(std::move(facts)), bound_symbols_(bound_symbols) {}
+  ReadChecker(const std::vector<TensorType>& arguments, Analyzer facts, int64_t& bound_symbols,
+              bool reaches_corners)
+      : arguments_(arguments),
+        facts_(std::move(facts)),
+        bound_symbols_(bound_symbols),
+        reaches_corners_(reaches_corners) {}
 
   void declare(const Dim& index, const Dim& extent) {
     facts_.declare_index(index, extent);
@@ -29,10 +42,9 @@ class ReadChecker {
 
  private:
   ReadChecker inner(const Cond& fact = {}) const {
-    ReadChecker copy(arguments_, facts_, bound_symbols_);
+    ReadChecker copy(arguments_, facts_, bound_symbols_, reaches_corners_ && fact == Cond());
     copy.facts_.assume(fact);
     copy.last_ = last_;
-    copy.reaches_corners_ = reaches_corners_ && fact == Cond();
     return copy;
   }
 
@@ -54,6 +66,10 @@ class ReadChecker {
       }
       default:
         for (Expr& operand : node.operands) operand = checked(operand);
+        if (expr.is(Fn::Select)) {
+          node.operands[1] = failing_only_if(node.operands[0], node.operands[1]);
+          node.operands[2] = failing_only_if(call(Fn::Not, {node.operands[0]}), node.operands[2]);
+        }
         return Expr(std::move(node));
     }
   }
@@ -132,7 +148,7 @@ class ReadChecker {
   /// The last value of each index.
   Substitution last_;
   /// Whether the first and the last values of the indices are sure to occur.
-  bool reaches_corners_ = true;
+  bool reaches_corners_;
   std::unordered_map<Expr, Expr> done_;
 };
 
@@ -146,7 +162,9 @@ ops::Compute with_checked_reads(ops::Compute compute, const std::vector<TensorTy
     for (Expr& value : compute.values) value = literal(value.dtype(), 0);
     return compute;
   }
-  ReadChecker checker(arguments, facts, bound_symbols);
+  const bool chooses = std::ranges::any_of(post_order(compute.values),
+                                           [](const Expr& node) { return node.is(Fn::Select); });
+  ReadChecker checker(arguments, facts, bound_symbols, !chooses);
   for (size_t axis = 0; axis < compute.shape.size(); ++axis)
     checker.declare(axis_symbol(axis), compute.shape[axis]);
   for (Expr& value : compute.values) value = checker.checked(value);

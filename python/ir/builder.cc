@@ -24,7 +24,8 @@ template <class... Args, class... Extras>
 void define_method(BuilderClass& type, const char* name, nb::object (*method)(const Use&, Args...),
                    const Extras&... extras) {
   const auto function = [method](const BuilderHandle& self, Args... args) {
-    return method(Use(self.context), args...);
+    const Use builder(self.context);
+    return builder.whole_or_not([&] { return method(builder, args...); });
   };
   type.def(name, function, extras...);
 }
@@ -46,7 +47,8 @@ class Body {
   }
   BlockBuilder::LoopBody as_loop() {
     return [this](const Dim& index, const Vars& carried) {
-      const nb::object all = nb::make_tuple(Size{index, true}) + builder_.context()->wrap(carried);
+      const nb::object all =
+          nb::make_tuple(Size{index, Size::Compares::Never}) + builder_.context()->wrap(carried);
       return (*this)(nb::borrow<nb::tuple>(all));
     };
   }
@@ -71,7 +73,11 @@ Dim size_or_read(const Use& builder, nb::handle given, const char* what) {
 
 Cond condition_or_read(const Use& builder, nb::handle given) {
   if (instance_of<Handle>(given) == nullptr) return to_cond(given, "the condition");
-  return builder->read_condition(to_value(builder, given));
+  const Value value = to_value(builder, given);
+  if (!builder->facts().proves(eq(element_count(value.shape()), 1)))
+    fail("a condition is one element, not {}\nnote: ir.where chooses element by element",
+         value.type());
+  return builder->read_condition(value);
 }
 
 void expect_own_signature(const Use& builder, const char* method) {
@@ -151,11 +157,12 @@ nb::object add_shape_check(const Use& builder, nb::handle value, nb::handle shap
 }
 
 nb::object read_integer(const Use& builder, nb::handle value) {
-  return from_dim(builder->read_integer(to_value(builder, value)), true);
+  return from_dim(builder->read_integer(to_value(builder, value)), Size::Compares::Never);
 }
 
 nb::object read_part(const Use& builder, nb::handle value, nb::handle whole) {
-  return from_dim(builder->read_part(to_value(builder, value), to_dim(whole, "whole")), true);
+  return from_dim(builder->read_part(to_value(builder, value), to_dim(whole, "whole")),
+                  Size::Compares::Never);
 }
 
 nb::object read_condition(const Use& builder, nb::handle value) {
@@ -230,23 +237,9 @@ nb::object add_function(const Use& builder, nb::handle function, nb::args argume
   return builder.context()->wrap(results);
 }
 
-nb::object attempt(const Use& builder, nb::handle function) {
-  nb::object result;
-  std::exception_ptr raised;
-  try {
-    builder->transaction([&] {
-      try {
-        result = call_back(function, {}, "the attempt");
-      } catch (const nb::python_error&) {
-        raised = std::current_exception();
-        throw Error("undone");
-      }
-    });
-  } catch (const Error&) {
-    if (!raised) throw;
-    std::rethrow_exception(raised);
-  }
-  return result;
+/// Every method is a transaction.
+nb::object attempt(const Use& /*builder*/, nb::handle function) {
+  return call_back(function, {}, "the attempt");
 }
 
 nb::object finish(const Use& builder, nb::handle results, nb::handle names) {
@@ -257,6 +250,9 @@ nb::object finish(const Use& builder, nb::handle results, nb::handle names) {
   if (is_named || !names.is_none()) {
     for (const nb::object& name : items_of(is_named ? nb::list(results) : nb::borrow(names)))
       texts.push_back(to_text(name, "a result's name"));
+    for (const std::string& name : texts) {
+      if (std::ranges::count(texts, name) > 1) fail("two results are called \"{}\"", name);
+    }
   }
   const Vars values =
       to_vars(builder, is_named ? nb::list(results.attr("values")()) : nb::borrow(results));
@@ -378,7 +374,7 @@ Args:
   define_method(
       type, "transaction", attempt, "attempt"_a,
       "Calls `attempt`, and gives its result. If it raises, all that it added is undone.");
-  define_method(type, "finish", finish, "results"_a, "names"_a = nb::none(),
+  define_method(type, "finish", finish, "results"_a.none(), "names"_a = nb::none(),
                 R"(Gives the function.
 
 Args:

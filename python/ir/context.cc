@@ -25,6 +25,25 @@ Context::Use::Use(ContextRef context)
   ++context_->uses_;
 }
 
+nb::object Context::Use::whole_or_not(const std::function<nb::object()>& action) const {
+  nb::object result;
+  std::exception_ptr raised;
+  try {
+    builder_->transaction([&] {
+      try {
+        result = action();
+      } catch (const nb::python_error&) {
+        raised = std::current_exception();
+        throw Error("undone");
+      }
+    });
+  } catch (const Error&) {
+    if (!raised) throw;
+    std::rethrow_exception(raised);
+  }
+  return result;
+}
+
 Context::Loan::Loan(BlockBuilder& builder)
     : lent_(&builder, [](BlockBuilder* /*not owned*/) {}),
       use_(std::make_shared<Context>(lent_, true)) {}

@@ -39,6 +39,8 @@ class Context : public std::enable_shared_from_this<Context> {
     const ContextRef& context() const { return context_; }
     BlockBuilder& operator*() const { return *builder_; }
     BlockBuilder* operator->() const { return builder_.get(); }
+    /// Runs `action`. If that fails, its checks must not stay, so all that it emitted is undone.
+    nanobind::object whole_or_not(const std::function<nanobind::object()>& action) const;
 
    private:
     ContextRef context_;
@@ -78,6 +80,8 @@ class Context : public std::enable_shared_from_this<Context> {
   explicit Context(Function function) : function_(std::move(function)) {}
 
   bool is_finished() const { return function_.has_value(); }
+  /// Whether its graph is being examined, by a pass or otherwise, more than written.
+  bool is_inspected() const { return is_finished() || original_ != nullptr; }
   bool is_lent() const { return is_lent_; }
   const Function& function() const { return function_.value(); }
   /// Null unless Python owns the builder.

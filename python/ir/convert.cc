@@ -142,17 +142,18 @@ Tensor to_tensor(nb::handle object, std::string_view what) {
   return view_as_tensor(array, "the array for", std::string(what)).clone();
 }
 
-nb::object from_dim(const Dim& dim, bool varies) {
+nb::object from_dim(const Dim& dim, Size::Compares compares) {
   if (const std::optional<int64_t> value = dim.constant()) return nb::int_(*value);
   if (dim == varying_size()) return nb::none();
   expect_few_parts(dim);
-  return nb::cast(Size{dim, varies});
+  return nb::cast(Size{dim, compares});
 }
 
-nb::tuple from_shape(const Shape& shape) {
+nb::object from_shape(const Shape& shape, bool is_inspected) {
   nb::list sizes;
-  for (const Dim& size : shape) sizes.append(from_dim(size));
-  return nb::tuple(sizes);
+  for (const Dim& size : shape)
+    sizes.append(from_dim(size, is_inspected ? Size::Compares::Always : Size::Compares::AsSymbol));
+  return nb::module_::import_("supple.ir._shape").attr("Shape")(sizes);
 }
 
 nb::object from_cond(const Cond& cond) {

@@ -16,9 +16,17 @@ namespace supple::python {
 
 /// Python's `Dim`. A constant is a Python int instead.
 struct Size {
+  /// Whether Python's `if` may take `==` to compare the expressions.
+  enum class Compares : uint8_t {
+    /// It derives from an index or from data.
+    Never,
+    /// Only with another symbol. `if n == 1` would be built for one of its two outcomes.
+    AsSymbol,
+    /// It was read from a graph, and the question is about that graph.
+    Always,
+  };
   Dim dim;
-  /// It derives from an index or from data, so that even `==` has no answer while building.
-  bool varies = false;
+  Compares compares = Compares::AsSymbol;
 };
 
 /// Python's `Cond`.
@@ -75,8 +83,9 @@ Type to_type(nanobind::handle object, std::string_view what);
 Tensor to_tensor(nanobind::handle object, std::string_view what);
 
 /// A size that differs between an array's elements is None.
-nanobind::object from_dim(const Dim& dim, bool varies = false);
-nanobind::tuple from_shape(const Shape& shape);
+nanobind::object from_dim(const Dim& dim, Size::Compares compares = Size::Compares::AsSymbol);
+/// A tuple whose `==` always compares the expressions.
+nanobind::object from_shape(const Shape& shape, bool is_inspected = true);
 nanobind::object from_cond(const Cond& cond);
 nanobind::object from_type(const Type& type);
 /// A read-only array that shares the elements.

@@ -5,6 +5,8 @@
 #include "frontends/value.h"
 #include "ir/builder/checked_reads.h"
 #include "ir/expr_rewrite.h"
+#include "ir/ops/narrow.h"
+#include "ir/precision.h"
 #include "ir/text.h"
 #include "python/ir/bindings.h"
 #include "python/ir/operands.h"
@@ -29,7 +31,7 @@ struct Tabulation {
   Tabulation(const Shape& extents, nb::handle function, std::string_view what) {
     nb::list arguments;
     while (indices.size() < extents.size())
-      arguments.append(Size{indices.emplace_back(unique_index()), true});
+      arguments.append(Size{indices.emplace_back(unique_index()), Size::Compares::Never});
     const nb::object given = call_back(function, nb::tuple(arguments), what);
     is_single = !is_sequence(given);
     for (const nb::object& item : items_of(given)) elements.push_back(to_element(item));
@@ -59,8 +61,9 @@ Reducer custom_reducer(nb::handle combine, nb::handle identity, const Tabulation
   nb::list lefts;
   nb::list rights;
   for (size_t i = 0; i < body.elements.size(); ++i) {
-    lefts.append(Element{left(body.elements[i].expr.dtype(), i)});
-    rights.append(Element{right(body.elements[i].expr.dtype(), i)});
+    const Element& value = body.elements[i];
+    lefts.append(Element{left(value.expr.dtype(), i), value.half});
+    rights.append(Element{right(value.expr.dtype(), i), value.half});
   }
   const auto expressions = [&](nb::handle given, std::string_view what) {
     const std::vector<nb::object> items = items_of(given);
@@ -68,7 +71,7 @@ Reducer custom_reducer(nb::handle combine, nb::handle identity, const Tabulation
       fail("{} must give one result for each of the {} values", what, body.elements.size());
     Exprs parts;
     for (const nb::object& item : items) {
-      const Element part = to_element(item, body.elements[parts.size()].expr.dtype());
+      const Element part = to_element(item, body.elements[parts.size()].dtype());
       if (part.context || !part.expr.symbols().empty())
         fail("{} can't read tensors or use sizes", what);
       whole.include(part);
@@ -102,6 +105,7 @@ nb::object reduce_elements(nb::handle combiner, nb::handle extents, nb::handle e
   nb::list results;
   for (size_t component = 0; component < values.size(); ++component) {
     whole.expr = reduce(reducer, body.indices, sizes, values, component);
+    whole.half = body.elements[component].half;
     results.append(Element(whole));
   }
   return body.one_or_all(nb::tuple(results));
@@ -133,6 +137,11 @@ void refuse_stray_variables(const Exprs& values) {
 
 }  // namespace
 
+Element Element::of(const Expr& value) {
+  if (!is_half(value.dtype())) return {value};
+  return {cast(DType::F32, value), value.dtype()};
+}
+
 void Element::include(const Element& part) {
   if (context && part.context && context != part.context)
     fail("the expression reads values of two builders");
@@ -157,14 +166,18 @@ bool uses_index(nb::handle object) {
 Element to_element(nb::handle object, std::optional<DType> dtype) {
   if (const Element* element = instance_of<Element>(object)) return *element;
   if (const Handle* value = instance_of<Handle>(object)) return load_element(*value, {});
-  if (const Size* size = instance_of<Size>(object))
-    return {cast(dtype.value_or(DType::I64), index_value(size->dim))};
   if (const Condition* condition = instance_of<Condition>(object))
     return {cast(DType::Bool, index_value(select(condition->cond, 1, 0)))};
+  if (dtype && is_half(*dtype)) return {to_element(object, DType::F32).expr, dtype};
+  if (const Size* size = instance_of<Size>(object)) {
+    const DType to = dtype.value_or(DType::I64);
+    if (!is_float(to) && to != DType::I64)
+      fail("a size may not fit an element of {}\nnote: convert that with astype(ir.i64)", to);
+    return {cast(to, index_value(size->dim))};
+  }
   if (!as_number(object)) refuse("an element", "an Expr, a Dim or a number", object);
   BlockBuilder scratch;
-  const Value number = to_number(object).in(scratch, dtype);
-  return {literal_at(scratch.constant_value(number.rounded(number.dtype())).value(), 0)};
+  return {literal_at(scratch.constant_value(to_number(object).in(scratch, dtype)).value(), 0)};
 }
 
 Element load_element(const Handle& tensor, const std::vector<nb::object>& index) {
@@ -173,7 +186,7 @@ Element load_element(const Handle& tensor, const std::vector<nb::object>& index)
   const TensorType type = builder->type_of(tensor.var);
   if (index.size() != type.shape.size())
     fail("an element of {} needs one index for each axis, but has {}", type, index.size());
-  Element result{{}, tensor.context};
+  Element result{.context = tensor.context};
   Index at;
   std::vector<std::pair<size_t, Expr>> from_data;
   for (const nb::object& position : index) {
@@ -186,7 +199,9 @@ Element load_element(const Handle& tensor, const std::vector<nb::object>& index)
     from_data.emplace_back(at.size(), data.expr);
     at.push_back(unique_index());
   }
-  result.expr = load(type.dtype, tensor.context->source_of(tensor.var), at);
+  const Element read = Element::of(load(type.dtype, tensor.context->source_of(tensor.var), at));
+  result.expr = read.expr;
+  result.half = read.half;
   for (const auto& [axis, position] : from_data)
     result.expr = lookup(at[axis], position, type.shape[axis], result.expr);
   return result;
@@ -208,7 +223,12 @@ Vars emit_elements(const Context::Use& builder, const Shape& shape,
     if (std::ranges::count(args, source) == 0) args.push_back(source);
     return load(node.dtype(), std::ranges::find(args, source) - args.begin(), node.index());
   });
-  return emit_checked(*builder, ops::Compute{shape, values}, args);
+  Vars results = emit_checked(*builder, ops::Compute{shape, values}, args);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (const std::optional<DType> half = elements[i].half)
+      results[i] = builder->emit(ops::Narrow{*half}, results[i]);
+  }
+  return results;
 }
 
 Vars emit_checked(BlockBuilder& builder, const Op& compute, const Vars& args) {
@@ -245,14 +265,14 @@ a `Value`, and the elementwise functions and operators take it too.)");
   define_arithmetic(type);
   type.def("__repr__", [](const Element& self) { return to_str(supple::to_text(self.expr)); })
       .def_prop_ro(
-          "dtype", [](const Element& self) { return ElementType{self.expr.dtype()}; },
+          "dtype", [](const Element& self) { return ElementType{self.dtype()}; },
           "The element type.")
       .def(
           "astype",
-          [](Element self, nb::handle dtype) {
-            self.include(self);
-            self.expr = cast(to_dtype(dtype, "dtype"), self.expr);
-            return self;
+          [](const Element& self, nb::handle dtype) {
+            Element result = Element::of(cast(to_dtype(dtype, "dtype"), self.expr));
+            result.include(self);
+            return result;
           },
           "dtype"_a, "Converts it to another element type.");
   module.def("reduce", reduce_elements, "combiner"_a, "extents"_a, "element"_a,

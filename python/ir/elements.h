@@ -8,7 +8,15 @@ namespace supple::python {
 
 /// Python's `Expr`.
 struct Element {
+  /// An element with the type of `value`.
+  static Element of(const Expr& value);
+
+  DType dtype() const { return half.value_or(expr.dtype()); }
+
+  /// Never a 16-bit float, whose literals and casts round, as those of tensors don't.
   Expr expr;
+  /// The 16-bit type for which an f32 expression stands.
+  std::optional<DType> half = {};
   /// Where its loads' sources are numbered. Null if it has no loads.
   ContextRef context = {};
   int64_t depth = 0;

@@ -39,17 +39,30 @@ nb::object on_tensor(nb::handle x, const Function& function) {
   const ContextRef context = context_of({nb::borrow(x)});
   if (!context) refuse("x", "a value", x);
   const Context::Use builder(context);
-  const auto result = function(to_value(builder, x));
-  if constexpr (std::is_same_v<decltype(result), const Values>) {
-    return builder.context()->wrap(vars_of(result));
-  } else {
-    return builder.context()->wrap(result);
+  return builder.whole_or_not([&]() -> nb::object {
+    const auto result = function(to_value(builder, x));
+    if constexpr (std::is_same_v<decltype(result), const Values>) {
+      return context->wrap(vars_of(result));
+    } else {
+      return context->wrap(result);
+    }
+  });
+}
+
+/// Null unless one of the operands is a pattern, for which the operator of that name is meant.
+nb::object as_pattern(const char* name, const nb::tuple& operands,
+                      const nb::dict& attributes = {}) {
+  for (const nb::handle operand : operands) {
+    if (nb::hasattr(operand, "_of_call"))
+      return operand.attr("_of_call")(name, operands, attributes);
   }
+  return {};
 }
 
 void define_elementwise(nb::module_& module) {
   for (const UnaryFormula& unary : unary_formulas) {
     const auto function = [&unary](const nb::object& x) {
+      if (nb::object pattern = as_pattern(unary.name, nb::make_tuple(x))) return pattern;
       const auto formula = [&](BlockBuilder& b, const Operands& operands) {
         return unary.formula(operands[0].in(b));
       };
@@ -61,6 +74,7 @@ void define_elementwise(nb::module_& module) {
                                   Value (*of_values)(const ValueLike&, const ValueLike&),
                                   const char* doc) {
     const auto function = [=](const nb::object& a, const nb::object& b) {
+      if (nb::object pattern = as_pattern(name, nb::make_tuple(a, b))) return pattern;
       if (is_dim(a) && is_dim(b))
         return combined_sizes(nb::make_tuple(a, b), of_sizes(to_dim(a, "a"), to_dim(b, "b")));
       return apply_formula([&](BlockBuilder&, const Operands& x) { return of_values(x[0], x[1]); },
@@ -81,17 +95,24 @@ void define_elementwise(nb::module_& module) {
         return apply_formula(formula, {x, low, high});
       },
       "x"_a, "low"_a, "high"_a, "`minimum(maximum(x, low), high)`");
-  module.def("where", choose, "condition"_a, "if_true"_a, "if_false"_a,
+  const auto where = [](nb::handle condition, nb::handle a, nb::handle b) {
+    const nb::object pattern = as_pattern("where", nb::make_tuple(condition, a, b));
+    return pattern ? pattern : choose(condition, a, b);
+  };
+  module.def("where", where, "condition"_a, "if_true"_a, "if_false"_a,
              R"(Chooses between two tensors, elements or sizes.
 
-The condition is a bool tensor, a bool element or a `Cond`. In a compute, a `Cond` evaluates only
-the chosen side, so the other may lie outside its tensor.)");
+The condition is a bool tensor, a bool element or a `Cond`. In a compute, the side that is not chosen
+may index outside its tensor.)");
 }
 
 void define_on_axes(nb::module_& module) {
   const auto along_axis = [&](const char* name, Value (*formula)(const Value&, int64_t),
                               const char* doc) {
-    const auto function = [formula](nb::handle x, nb::handle axis) {
+    const auto function = [=](nb::handle x, nb::handle axis) {
+      const nb::dict attributes;
+      attributes["axis"] = axis;
+      if (nb::object pattern = as_pattern(name, nb::make_tuple(x), attributes)) return pattern;
       return on_tensor(x, [&](const Value& v) { return formula(v, to_integer(axis, "axis")); });
     };
     module.def(name, function, "x"_a, "axis"_a = -1, doc);
@@ -119,7 +140,8 @@ void define_joins(nb::module_& module) {
       if (!is_sequence(parts) || !context) refuse("the parts", "a list with a value in it", parts);
       const Context::Use builder(context);
       const Values values = frontends::values_of(*builder, to_vars(builder, parts));
-      return context->wrap(formula(values, to_integer(axis, "axis")));
+      return builder.whole_or_not(
+          [&] { return context->wrap(formula(values, to_integer(axis, "axis"))); });
     };
     module.def(name, function, "parts"_a, "axis"_a = 0, doc);
   };

@@ -6,6 +6,7 @@
 #include "frontends/nn/parameter.h"
 #include "ir/expr_rewrite.h"
 #include "ir/ops/core.h"
+#include "ir/precision.h"
 #include "python/ir/elements.h"
 #include "python/ir/sizes.h"
 
@@ -22,7 +23,7 @@ bool is_untyped(nb::handle object) { return instance_of<Size>(object) || as_numb
 std::optional<DType> common_dtype(const Objects& objects, const Typing& typing) {
   std::optional<DType> dtype = typing.needs_floats ? std::optional(DType::F32) : std::nullopt;
   for (size_t i = typing.first_typed; i < objects.size(); ++i) {
-    if (!is_untyped(objects[i])) return to_element(objects[i]).expr.dtype();
+    if (!is_untyped(objects[i])) return to_element(objects[i]).dtype();
     const nb::object number = as_number(objects[i]);
     if (number && PyFloat_Check(number.ptr())) dtype = DType::F32;
   }
@@ -53,24 +54,30 @@ Element apply_to_elements(const Formula& formula, const Objects& objects, const 
   const bool has_only_numbers = std::ranges::all_of(
       objects, [](nb::handle each) { return static_cast<bool>(as_number(each)); });
   BlockBuilder scratch;
-  Element result;
-  Operands operands;
+  Element parts;
+  Operands as_typed;
+  Operands widened;
   std::unordered_map<Var, Expr> known;
+  int64_t parameters = 0;
+  const auto scalar = [&](DType type) {
+    return Value::parameter(scratch, std::to_string(parameters++), {type, {}});
+  };
   for (const nb::object& object : objects) {
     if (as_number(object) && !has_only_numbers) {
-      operands.push_back(to_number(object));
+      widened.push_back(as_typed.emplace_back(to_number(object)));
       continue;
     }
     const Element part =
-        to_element(object, operands.size() < typing.first_typed ? std::nullopt : dtype);
-    result.include(part);
-    const Value scalar =
-        Value::parameter(scratch, std::to_string(operands.size()), {part.expr.dtype(), {}});
-    known[scalar] = part.expr;
-    operands.emplace_back(scalar);
+        to_element(object, widened.size() < typing.first_typed ? std::nullopt : dtype);
+    parts.include(part);
+    as_typed.emplace_back(scalar(part.dtype()));
+    const Value wide = scalar(part.expr.dtype());
+    known[wide] = part.expr;
+    widened.emplace_back(wide);
   }
-  result.expr = inlined(scratch, formula(scratch, operands), known);
-  return result;
+  const DType type = formula(scratch, as_typed).dtype();
+  return {Element::of(inlined(scratch, formula(scratch, widened), known)).expr,
+          is_half(type) ? std::optional(type) : std::nullopt, parts.context, parts.depth};
 }
 
 Value true_divide(const ValueLike& a, const ValueLike& b) {
@@ -86,28 +93,29 @@ struct BinaryMethod {
   Value (*formula)(const ValueLike&, const ValueLike&);
 };
 
+// clang-format off
 constexpr BinaryMethod binary_methods[] = {
-    {"__add__", "__radd__", frontends::operator+ },
-     {"__sub__", "__rsub__", frontends::operator- },
-      {"__mul__", "__rmul__", frontends::operator* }, {"__truediv__", "__rtruediv__", true_divide},
-       {"__floordiv__", "__rfloordiv__", frontends::floor_divide},
-       {"__mod__", "__rmod__", frontends::floor_mod}, {"__pow__", "__rpow__", frontends::pow},
-       {"__matmul__", "__rmatmul__", frontends::matmul},
-       {"__and__", "__rand__", frontends::operator& },
-        {"__or__", "__ror__", frontends::operator| },
-         {"__xor__", "__rxor__", frontends::operator^ },
-          {"__lshift__", "__rlshift__", frontends::operator<< },
-           {"__rshift__", "__rrshift__", frontends::operator>> },
-            {"__eq__", nullptr, frontends::operator== },
-             {"__ne__", nullptr, frontends::operator!= },
-              {"__lt__", nullptr, frontends::operator<},
-               {"__le__", nullptr, frontends::operator<= },
-                {"__gt__", nullptr, frontends::operator> },
-                 {
-                     "__ge__",
-                     nullptr,
-                     frontends::operator>= },
-                };
+    {"__add__", "__radd__", frontends::operator+},
+    {"__sub__", "__rsub__", frontends::operator-},
+    {"__mul__", "__rmul__", frontends::operator*},
+    {"__truediv__", "__rtruediv__", true_divide},
+    {"__floordiv__", "__rfloordiv__", frontends::floor_divide},
+    {"__mod__", "__rmod__", frontends::floor_mod},
+    {"__pow__", "__rpow__", frontends::pow},
+    {"__matmul__", "__rmatmul__", frontends::matmul},
+    {"__and__", "__rand__", frontends::operator&},
+    {"__or__", "__ror__", frontends::operator|},
+    {"__xor__", "__rxor__", frontends::operator^},
+    {"__lshift__", "__rlshift__", frontends::operator<<},
+    {"__rshift__", "__rrshift__", frontends::operator>>},
+    {"__eq__", nullptr, frontends::operator==},
+    {"__ne__", nullptr, frontends::operator!=},
+    {"__lt__", nullptr, frontends::operator<},
+    {"__le__", nullptr, frontends::operator<=},
+    {"__gt__", nullptr, frontends::operator>},
+    {"__ge__", nullptr, frontends::operator>=},
+};
+// clang-format on
 
 /// Where `==` can't be a formula, it compares identity.
 bool compares_identity(nb::handle self, nb::handle other) {
@@ -205,7 +213,7 @@ nb::object apply_formula(const Formula& formula, const Objects& objects, const T
   const Context::Use builder(context);
   Operands operands;
   for (const nb::object& object : objects) operands.push_back(to_operand(builder, object));
-  return context->wrap(formula(*builder, operands));
+  return builder.whole_or_not([&] { return context->wrap(formula(*builder, operands)); });
 }
 
 nb::object choose(nb::handle condition, nb::handle if_true, nb::handle if_false) {
@@ -221,7 +229,9 @@ nb::object choose(nb::handle condition, nb::handle if_true, nb::handle if_false)
     const std::optional<DType> dtype = common_dtype(objects, typing);
     const Element first = to_element(if_true, dtype);
     const Element second = to_element(if_false, dtype);
-    Element result{guard(to_cond(condition, "the condition"), first.expr, second.expr)};
+    if (first.dtype() != second.dtype())
+      fail("the two sides differ in type: {} and {}", first.dtype(), second.dtype());
+    Element result{guard(to_cond(condition, "the condition"), first.expr, second.expr), first.half};
     result.include(first);
     result.include(second);
     return nb::cast(result);
@@ -259,6 +269,7 @@ void define_arithmetic(nb::handle type) {
     });
   };
   define_unary("__neg__", frontends::operator-);
+  define_unary("__pos__", [](const Value& x) { return x; });
   define_unary("__invert__", frontends::operator~);
   define_unary("__abs__", frontends::abs);
   for (const char* name : {"__bool__", "__index__", "__float__"}) {

@@ -69,7 +69,7 @@ struct FieldGetter {
   nb::object operator()(const double* field) const { return nb::cast(*field); }
   nb::object operator()(const std::string* field) const { return to_str(*field); }
   nb::object operator()(const DType* field) const { return nb::cast(ElementType{*field}); }
-  nb::object operator()(const Dim* field) const { return from_dim(*field); }
+  nb::object operator()(const Dim* field) const { return from_dim(*field, Size::Compares::Always); }
   nb::object operator()(const Cond* field) const { return from_cond(*field); }
   nb::object operator()(const std::vector<int64_t>* field) const {
     return nb::tuple(nb::cast(*field));
@@ -224,6 +224,10 @@ is equal to the operator of the same name, and to that name.)")
                                      : to_str(self.op.name()).equal(other);
           },
           nb::arg().none())
+      .def("__or__",
+           [](nb::handle self, nb::handle other) {
+             return nb::module_::import_("supple.ir").attr("is_op")(self) | other;
+           })
       .def("__hash__", [](const OperatorHandle& self) { return nb::hash(to_str(self.op.name())); })
       .def(
           "__repr__",

@@ -15,9 +15,13 @@ using namespace nb::literals;
 namespace supple::python {
 namespace {
 
-bool is_varying(nb::handle object) {
-  const Size* size = instance_of<Size>(object);
-  return size != nullptr && size->varies;
+using Compares = Size::Compares;
+
+bool has_operand(const nb::tuple& operands, Compares compares) {
+  return std::any_of(operands.begin(), operands.end(), [&](nb::handle operand) {
+    const Size* size = instance_of<Size>(operand);
+    return size != nullptr && size->compares == compares;
+  });
 }
 
 /// With a float, a size acts as an f32 element. Values and elements have their own methods.
@@ -34,8 +38,8 @@ void define_size_arithmetic(nb::class_<Size>& type, const std::string& name,
     type.def(method.c_str(), [=](const Size& self, nb::handle other) {
       if (combine == nullptr || !is_dim(other)) return as_f32_with(self, method, other);
       const Dim dim = to_dim(other, "the operand");
-      return from_dim(is_reflected ? combine(dim, self.dim) : combine(self.dim, dim),
-                      self.varies || is_varying(other));
+      return combined_sizes(nb::make_tuple(self, other),
+                            is_reflected ? combine(dim, self.dim) : combine(self.dim, dim));
     });
   }
 }
@@ -54,7 +58,7 @@ nb::object power_of_size(const Size& self, nb::handle exponent) {
   return result;
 }
 
-/// Tuples and dicts need `==` to have an answer, so it gives `if_different` for two expressions.
+/// Where `==` compares expressions, it gives `if_different` for two that differ.
 void define_size_comparison(nb::class_<Size>& type, const char* method,
                             Cond (*compare)(const Dim&, const Dim&),
                             std::optional<bool> if_different = {}) {
@@ -62,13 +66,17 @@ void define_size_comparison(nb::class_<Size>& type, const char* method,
     if (!is_dim(other)) return as_f32_with(self, method, other);
     nb::object result = from_cond(compare(self.dim, to_dim(other, "the operand")));
     std::optional<bool>& truth = instance_of<Condition>(result)->truth;
-    if (!truth && !self.varies && !is_varying(other)) truth = if_different;
+    const nb::tuple sides = nb::make_tuple(self, other);
+    const bool are_symbols = self.dim.is_symbol() && to_dim(other, "the operand").is_symbol();
+    if (!truth && !has_operand(sides, Compares::Never) &&
+        (are_symbols || has_operand(sides, Compares::Always)))
+      truth = if_different;
     return result;
   };
   type.def(method, method_body, nb::arg().none());
 }
 
-nb::tuple symbols_named(const SymbolNames& names) {
+nb::object symbols_named(const SymbolNames& names) {
   Shape symbols;
   for (const std::string& name : names) symbols.push_back(symbol(name));
   return from_shape(symbols);
@@ -95,8 +103,9 @@ It has `+`, `-`, `*`, `//`, `%` and `**`, and is kept in canonical form, so `(n 
 `2*n + 2`. A result that is constant is a Python int. With a float, or under `/`, it gives an f32
 `Expr`.
 
-A comparison gives a `Cond`. As a Python bool, `a == b` tells whether the two are the same
-expression, so shapes compare as tuples. To ask whether they are always equal, use an `Analyzer`.)");
+A comparison gives a `Cond`. Python's `if` can take that only where it holds, or fails, for all
+sizes. The exceptions are `==` and `!=` between two shapes, between two symbols, and on a size that a
+pass reads from its graph: those tell whether the expressions are the same.)");
   define_size_arithmetic(type, "add", [](const Dim& a, const Dim& b) { return a + b; });
   define_size_arithmetic(type, "sub", [](const Dim& a, const Dim& b) { return a - b; });
   define_size_arithmetic(type, "mul", [](const Dim& a, const Dim& b) { return a * b; });
@@ -120,9 +129,12 @@ expression, so shapes compare as tuples. To ask whether they are always equal, u
   type.def("__pow__", power_of_size)
       .def("__rpow__",
            [](const Size& self, nb::handle base) { return as_f32_with(self, "__rpow__", base); })
-      .def("__neg__", [](const Size& self) { return from_dim(-self.dim, self.varies); })
+      .def("__neg__",
+           [](const Size& self) { return combined_sizes(nb::make_tuple(self), -self.dim); })
       .def("__abs__",
-           [](const Size& self) { return from_dim(max(self.dim, -self.dim), self.varies); })
+           [](const Size& self) {
+             return combined_sizes(nb::make_tuple(self), max(self.dim, -self.dim));
+           })
       .def("__hash__", [](const Size& self) { return self.dim.hash(); })
       .def("__index__", refuse_number)
       .def("__bool__", refuse_number)
@@ -139,7 +151,8 @@ expression, so shapes compare as tuples. To ask whether they are always equal, u
       .def(
           "substitute",
           [](const Size& self, nb::handle values) {
-            return from_dim(self.dim.substitute(to_substitution(values)), self.varies);
+            return combined_sizes(nb::make_tuple(self),
+                                  self.dim.substitute(to_substitution(values)));
           },
           "values"_a, "Replaces symbols, which a dict gives as themselves or by name.");
   module.def(
@@ -220,7 +233,7 @@ void define_analyzer(nb::module_& module) {
             if (instance_of<Condition>(expression) != nullptr)
               return from_cond(self.analyzer.simplify(condition_for(self, expression)));
             const Dim size = size_for(self, to_dim(expression, "the expression"));
-            return from_dim(self.analyzer.simplify(size), is_varying(expression));
+            return combined_sizes(nb::make_tuple(expression), self.analyzer.simplify(size));
           },
           "expression"_a, "A size or a condition that is equal under the facts, and simpler.")
       .def(
@@ -252,10 +265,8 @@ Dim user_symbol(nb::handle name) {
 }
 
 nb::object combined_sizes(const nb::tuple& operands, const Dim& result) {
-  bool varies = false;
-  for (const nb::handle operand : operands)
-    varies = varies || is_varying(operand) || instance_of<Condition>(operand) != nullptr;
-  return from_dim(result, varies);
+  return from_dim(result,
+                  has_operand(operands, Compares::Never) ? Compares::Never : Compares::AsSymbol);
 }
 
 void define_sizes(nb::module_& module) {

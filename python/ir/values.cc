@@ -5,6 +5,7 @@
 
 #include "ir/interpreter.h"
 #include "ir/ops/core.h"
+#include "ir/precision.h"
 #include "python/ir/bindings.h"
 #include "python/ir/elements.h"
 #include "python/ir/functions.h"
@@ -24,7 +25,8 @@ template <class Formula>
 nb::object derived(const Handle& self, const Formula& formula) {
   const Context::Use builder(self.context);
   builder->expect_in_scope({self.var});
-  return self.context->wrap(formula(Value(*builder, self.var)));
+  return builder.whole_or_not(
+      [&] { return self.context->wrap(formula(Value(*builder, self.var))); });
 }
 
 TensorType tensor_type_of(const Handle& self) {
@@ -85,12 +87,19 @@ nb::object subscripted(const Handle& self, nb::handle key) {
   return derived(self, [&](const Value& x) { return x.index(subscripts); });
 }
 
-nb::object iterate(const Handle& self) {
+int64_t fixed_length(const Handle& self) {
   const Shape sizes = sizes_of(self.context->type_of(self.var));
-  if (sizes.empty() || !sizes[0].constant())
-    fail("Python can't iterate over {}\nnote: see builder.loop", to_string(self.var.type()));
+  if (sizes.empty() || !sizes[0].constant()) {
+    fail("Python can't iterate over {}, or take its len\nnote: see builder.loop and value.length",
+         to_string(self.var.type()));
+  }
+  return *sizes[0].constant();
+}
+
+nb::object iterate(const Handle& self) {
+  const int64_t length = fixed_length(self);
   nb::list rows;
-  for (int64_t i = 0; i < *sizes[0].constant(); ++i) rows.append(subscripted(self, nb::int_(i)));
+  for (int64_t i = 0; i < length; ++i) rows.append(subscripted(self, nb::int_(i)));
   return nb::iter(rows);
 }
 
@@ -115,7 +124,11 @@ std::optional<std::vector<const Binding*>> steps_from_constants(const Handle& va
       pending.push_back(*unknown);
       continue;
     }
-    if (!step->op.is<ops::Constant>() && !stages_of(*step)) return std::nullopt;
+    if (!step->op.is<ops::Constant>()) {
+      // An array of 16 bits could not hold what the program computes with.
+      const std::optional<Definition> stages = stages_of(*step);
+      if (!stages || needs_widening(step->op, *stages)) return std::nullopt;
+    }
     steps.push_back(step);
     known.insert(step->results.begin(), step->results.end());
   }
@@ -151,7 +164,10 @@ void define_facts_of_values(ValueClass& type) {
           "type", [](const Handle& self) { return from_type(self.context->type_of(self.var)); },
           "Its type, with the sizes simplified by what is known.")
       .def_prop_ro(
-          "shape", [](const Handle& self) { return from_shape(tensor_type_of(self).shape); },
+          "shape",
+          [](const Handle& self) {
+            return from_shape(tensor_type_of(self).shape, self.context->is_inspected());
+          },
           "A tensor's sizes: an int for each that is fixed, and a `Dim` for each other.")
       .def_prop_ro(
           "dtype", [](const Handle& self) { return ElementType{self.var.tensor().dtype}; },
@@ -341,6 +357,7 @@ ask whether two are the same value.)");
   define_arrays_and_closures(type);
   type.def("__getitem__", subscripted, nb::arg().none())
       .def("__iter__", iterate, "Iterates over the first axis, which must have a fixed size.")
+      .def("__len__", fixed_length)
       .def("__setitem__", [](const Handle& /*self*/, const nb::args& /*entry*/) {
         fail("a value never changes\nnote: make a new one, as with ir.where or ir.ops.scatter");
       });

@@ -61,12 +61,14 @@ nb::object call_within(const LayerHandle& self, const nb::list& values, nb::hand
   if (!context) return sleeping_at_exit(body);
   const Context::Use builder(context);
   const Context::Call call(context);
-  nb::object result;
-  (*self.module).as_call(*builder, [&] {
-    result = sleeping_at_exit(body);
-    return Values();
+  return builder.whole_or_not([&] {
+    nb::object result;
+    (*self.module).as_call(*builder, [&] {
+      result = sleeping_at_exit(body);
+      return Values();
+    });
+    return result;
   });
-  return result;
 }
 
 nb::object attend_by_heads(const LayerHandle& self, const nb::object& query, const nb::object& key,

@@ -24,7 +24,8 @@ class _Converter:
         self._convert = convert
         self._signature = inspect.signature(convert)
         parameters = self._signature.parameters.values()
-        self.attributes = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+        named = (inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        self.attributes = [each.name for each in parameters if each.kind in named]
 
     def __call__(self, inputs: list[Value | None], attributes: dict[str, object]) -> object:
         try:
@@ -67,7 +68,7 @@ def register_converter(name: str, convert: Callable[..., object], first_opset: i
     Args:
         name: The operator with its domain, as in "com.example.Mish", unless that is the default.
         convert: Takes the node's inputs by position, with None for one that is left out, and its
-            attributes as keyword-only parameters. It gives a value, or a list of values. A node
+            attributes by keyword. It gives a value, or a list of values. A node
             with an attribute that it does not take is refused.
         first_opset: The first version of the domain that it applies to.
     """

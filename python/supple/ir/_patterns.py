@@ -8,8 +8,9 @@ from typing import TypeAlias, overload
 
 import numpy as np
 
-from supple._compiler.ir import Binding, Dim, Operator, TensorType, Value, to_operator
+from supple._compiler.ir import Binding, Dim, Operator, TensorType, Value, operators, to_operator
 from supple._runtime import Error
+from supple.ir._shape import Shape
 
 Found: TypeAlias = "dict[Pattern | Dim, Value | Dim | int]"
 # Gives each way to extend what was found so far, so that the value matches.
@@ -23,8 +24,8 @@ class Pattern:
     """Describes a value by how it is computed.
 
     Start from `wildcard` and `is_constant`, and combine them as values are combined: with `+`, `-`,
-    `*`, `/`, `@` and the operators of `ir.ops`. A number matches a constant whose elements all have
-    that value, and `a | b` matches either. A pattern that occurs twice matches one value both
+    `*`, `/`, `@`, `<` and the operators of `ir.ops`. A number matches a constant whose elements all
+    have that value, and `a | b` matches either. A pattern that occurs twice matches one value both
     times. The operands of `+`, `*` and other commutative operators match in either order.
     """
 
@@ -86,11 +87,28 @@ class Pattern:
     def __matmul__(self, other: Operand) -> Pattern:
         return is_op("matmul", self, other)
 
+    def __pow__(self, other: Operand) -> Pattern:
+        return self._of_call("**", (self, other), {})
+
+    def __lt__(self, other: Operand) -> Pattern:
+        return is_op("less", self, other)
+
+    def __le__(self, other: Operand) -> Pattern:
+        return is_op("less_equal", self, other)
+
+    def __gt__(self, other: Operand) -> Pattern:
+        return is_op("less", other, self)
+
+    def __ge__(self, other: Operand) -> Pattern:
+        return is_op("less_equal", other, self)
+
     @staticmethod
     def _of_call(
-        op: Operator, operands: Sequence[Operand], attributes: Mapping[str, object]
+        op: Operator | str, operands: Sequence[Operand], attributes: Mapping[str, object]
     ) -> Pattern:
-        """What calling an operator gives, if an operand is a pattern."""
+        """What calling an operator or a function gives, if an operand is a pattern."""
+        if isinstance(op, str) and op not in operators():
+            raise Error(f"{op} is not one operator, so a pattern must spell out what it builds")
         return is_op(op, *operands, **attributes)
 
     def _matches(self, value: Value, found: Found) -> Iterator[Found]:
@@ -156,7 +174,7 @@ def wildcard(dtype: object = None, shape: Sequence[Dim | int | None] | None = No
                 return
             for size, actual in zip(wanted.shape, value.shape, strict=True):
                 known = found.setdefault(size, actual) if isinstance(size, Dim) else size
-                if known is not None and known != actual:
+                if known is not None and Shape([actual]) != (known,):
                     return
         yield found
 
@@ -214,21 +232,26 @@ def as_pattern(operand: Operand) -> Pattern:
         return operand
     if isinstance(operand, Operator):
         return is_op(operand)
+    if isinstance(operand, bool):
+        raise Error(f"a pattern has no {operand}\nnote: == compares patterns; use ir.ops.equal")
     if isinstance(operand, numbers.Real):
-        return is_constant().where(lambda value: _is_filled_with(value, operand))
+        # A number that 16 bits can't hold is an f32 constant, which is narrowed.
+        constant = is_constant().where(lambda value: _is_filled_with(value, operand))
+        return constant | is_op("narrow", constant)
     raise Error(f"a pattern is made of patterns, operators and numbers, not {operand!r}")
 
 
 def _is_filled_with(value: Value, number: float) -> bool:
     elements = value.numpy()
-    wanted = elements.dtype.type(number) if value.dtype.is_float else number
-    return elements.size > 0 and bool(np.all(elements == wanted))
+    if value.dtype.is_float and value.dtype != "f64":
+        elements, number = elements.astype(np.float32), float(np.float32(number))
+    return elements.size > 0 and bool(np.all(elements == number))
 
 
 def _has_attribute(binding: Binding, name: str, wanted: object) -> bool:
     sides = [np.asarray(each, object) for each in (binding.attributes[name], wanted)]
     if name in ("axis", "axes") and binding.args and (rank := binding.args[0].ndim):
-        sides = [np.sort(np.ravel(each) % rank) for each in sides]
+        sides = [np.sort([x + rank * (x < 0) for x in each.flat]) for each in sides]
     return bool(sides[0].tolist() == sides[1].tolist())
 
 

@@ -46,10 +46,14 @@ class ModuleList(Module):
 
 
 class Sequential(ModuleList):
-    """Gives each layer's output to the next."""
+    """Gives each layer's output to the next. A slice of it is a Sequential too."""
 
     def __init__(self, *layers: Module) -> None:
         super().__init__(layers)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        part = super().__getitem__(index)
+        return Sequential(*part) if isinstance(index, slice) else part
 
     def forward(self, input: Any) -> Any:
         """Applies the layers in their order."""

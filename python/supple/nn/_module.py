@@ -42,6 +42,10 @@ class Module:
             self._expect_arguments(inputs, options)
             raise
 
+    def eval(self) -> Module:
+        """Gives the module itself, which is always for inference."""
+        return self
+
     def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
         """Each parameter with its path, such as "layers.0.weight". A shared one is listed once."""
         seen = set()

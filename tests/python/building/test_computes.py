@@ -88,6 +88,39 @@ def test_an_extent_may_depend_on_an_index():
     assert_computes(built, reference, *VECTORS)
 
 
+def test_sixteen_bit_elements_have_the_range_and_precision_of_f32():
+    def body(b, x):
+        return [
+            b.compute(n, lambda i: x[i] / ir.sqrt(x[i] * x[i] + 1e-8)),
+            b.compute(n, lambda i: ir.where(i > 0, x[i], 1e-8) * 1e8 / 1e4),
+            b.compute((), lambda: ir.sum(n, lambda i: x[i]) / n),
+            b.compute((), lambda: (x[1] + 1e-4).astype("f16") - x[1]),
+        ]
+
+    def reference(x):
+        first = np.arange(len(x)) == 0
+        return [np.float16(y) for y in (x != 0, np.where(first, 1e-4, 5000), 0.5, 0)]
+
+    x = np.full(70_000, 0.5, np.float16)
+    x[0] = 0
+    assert_computes(function(body, x=ir.f16(n)), reference, (x,))
+
+
+def test_a_condition_on_data_spares_the_side_that_it_does_not_choose():
+    def body(b, x, ids):
+        return [
+            b.compute(m, lambda i: ir.where(ids[i] != -100, x[ids[i]], 0.0)),
+            b.compute(n, lambda i: ir.where((i + 1 >= n) | (x[i] < 0), 0.0, x[i + 1])),
+        ]
+
+    built = function(body, x=ir.f32(n), ids=ir.i64(m))
+    x = np.array([1, -2, 3, 4], np.float32)
+    expected = [np.array(each, np.float32) for each in ([4, 0, -2], [-2, 0, 4, 0])]
+    assert_computes(built, lambda *_: expected, (x, np.array([3, -100, 1])))
+    with pytest.raises(supple.Error, match="index 4 is out of range"):
+        supple.VM(supple.compile(built))(x, np.array([4]))
+
+
 def test_negative_positions_count_from_the_end():
     built = of_vector(n, lambda x, i: x[i - 1] + x[-1] * x[0] + x[-1 - i])
     assert_computes(built, lambda x: np.roll(x, 1) + x[-1:] * x[:1] + x[::-1], *VECTORS)
@@ -125,6 +158,8 @@ def test_an_index_that_is_not_proved_is_checked(element, good, bad):
         (n, lambda x, i: [1.0, 2.0][i], "BlockBuilder.constant"),
         (n, lambda x, i: x[x[i]], "indices are f32"),
         (n, lambda x, i: x[i] + x[i].astype("f64"), "differ in type"),
+        (n, lambda x, i: x[i].astype("i8") < n, "a size may not fit an element of i8"),
+        (n, lambda x, i: x[i].astype("f16") + x[i], "differ in type"),
         (n, lambda x, i: x[i] * m, "m has no value here"),
         (n, lambda x, i: None, "an element must be"),
         (n, lambda x, i: sum(x[i] * p for p in range(2, 2000)), "nested over 1000 deep"),

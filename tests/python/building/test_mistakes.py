@@ -11,7 +11,7 @@ import pytest
 import supple
 from built import assert_computes, function, k, m, n
 from models import normal
-from supple import ir
+from supple import ir, nn
 
 
 @pytest.mark.parametrize(
@@ -49,6 +49,12 @@ from supple import ir
         (lambda b, x: b.loop(n, x, lambda t, h: None), "returns nothing"),
         (lambda b, x: b.loop(n, x, lambda t, h: h if t == 0 else -h), "not known until"),
         (lambda b, x: b.loop(n, x, lambda t, h: b.finish(h)), "inside a branch or a loop"),
+        (lambda b, x: nn.Sequential(nn.Flatten(0), nn.Linear(4, 2), nn.Linear(3, 1))(x), "differ"),
+        (lambda b, x: b.compute(n - 5, lambda i: x[i, 4]), "position 4"),
+        (lambda b, x: x[9, 4], "4"),
+        (lambda b, x: b.if_else(x > 0, lambda: x, lambda: x), "ir.where"),
+        (lambda b, x: b.finish([x, x], ["a", "a"]), "two results"),
+        (lambda b, x: b.finish(None), "not None"),
         (lambda b, x: b.finish([x], names=["a", "b"]), "2 names"),
     ],
 )
@@ -57,7 +63,8 @@ def test_a_mistake_raises_at_its_line_and_leaves_the_builder_usable(mistake, mes
     x = b.parameter("x", ir.f32(n, 4))
     with pytest.raises(supple.Error, match=message) as raised:
         mistake(b, x)
-    assert raised.traceback[-1].lineno + 1 == mistake.__code__.co_firstlineno
+    own = [entry for entry in raised.traceback if "supple/nn/" not in str(entry.path)]
+    assert own[-1].lineno + 1 == mistake.__code__.co_firstlineno
     np.testing.assert_array_equal(ir.interpret(b.finish(-x), [normal(2, 4)])[0], -normal(2, 4))
 
 
@@ -144,7 +151,9 @@ def test_arbitrary_calls_raise_only_errors_that_name_a_cause():
     """Each operator and method gets arguments of every kind. What it accepts must verify."""
     chance = random.Random(0)
     callables = [getattr(ir.ops, name) for name in dir(ir.ops)]
-    callables += [getattr(ir, name) for name in ir.__all__ if type(getattr(ir, name)) is type(ir.exp)]
+    callables += [
+        getattr(ir, name) for name in ir.__all__ if type(getattr(ir, name)) is type(ir.exp)
+    ]
     methods = [
         (owner, name)
         for owner in (ir.BlockBuilder, ir.Value)
@@ -158,14 +167,18 @@ def test_arbitrary_calls_raise_only_errors_that_name_a_cause():
         values = [x, x, x, x[None], x.sum(), b.arange(n), b.arange(3)[0], x > 0, b.empty_array()]
         values += [values[-1].append(x), b.closure([], [], lambda self: [])]
         others = [0, 1, -1, 2, 70, 0.5, True, None, "add", "", n, n > 1, (), (1, 0), [n, -1]]
-        others += [(-3, 0), normal(4), ir.i64, x.type, slice(1, None), lambda *_: x, 1 / n]
+        others += [(-3, 0), normal(4), ir.i64, x.type, slice(1, None), lambda *_, x=x: x, 1 / n]
         arguments = chance.choices(values + others[: chance.choice([0, 99])], k=chance.randrange(4))
         keywords = {}
         if isinstance(target, ir.Operator):
-            keywords = {a: chance.choice(others) for a in target.attributes if chance.random() < 0.3}
+            keywords = {
+                a: chance.choice(others) for a in target.attributes if chance.random() < 0.3
+            }
             target, arguments = b.emit, [target, *arguments]
         elif isinstance(target, tuple):
-            target = getattr(b if target[0] is ir.BlockBuilder else chance.choice(values), target[1])
+            target = getattr(
+                b if target[0] is ir.BlockBuilder else chance.choice(values), target[1]
+            )
         with contextlib.suppress(supple.Error, TypeError):
             target(*arguments, **keywords)
             accepted += 1

@@ -31,6 +31,11 @@ def drop_double_relus(match):
     [
         (x * x, lambda a: a * a, lambda a: a * -a),
         (x * 0.1, lambda a: 0.1 * a, lambda a: a * 0.2),
+        (x + 0, lambda a: a.astype("f16") + 0, lambda a: a.astype("f16") + 1e-8),
+        (x * 1.0004, lambda a: a.astype("f16") * 1.0004, lambda a: a.astype("f16") * 1.0),
+        (ir.where(x > 0, ir.exp(x), y), lambda a: ir.where(a > 0, ir.exp(a), 1), ir.exp),
+        (ir.ops.relu | ir.ops.tanh, ir.tanh, ir.exp),
+        (ir.softmax(x, 2), lambda a: ir.softmax(a[None]), lambda a: ir.softmax(a, 0)),
         (1 - x, lambda a: 1 - a, lambda a: a - 1),
         (ir.ops.exp(x) + x * y, lambda a: -a * a + ir.exp(a), lambda a: a * a + ir.exp(-a)),
         (x @ weight, lambda a: a @ a.builder.constant(normal(30, 4)).T, lambda a: a @ a.T),
@@ -47,6 +52,12 @@ def drop_double_relus(match):
 def test_what_a_pattern_matches(pattern, matching, other):
     assert pattern.match(of_matrix(matching).results[0])
     assert pattern.match(of_matrix(other).results[0]) is None
+
+
+@pytest.mark.parametrize("make", [lambda: ir.gelu(x), lambda: x**2, lambda: ir.where(x == 0, x, y)])
+def test_a_pattern_that_could_never_match_is_refused(make):
+    with pytest.raises(supple.Error, match=r"not one operator|ir\.ops\.equal"):
+        make()
 
 
 def test_a_match_gives_values_and_sizes():

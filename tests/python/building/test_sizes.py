@@ -13,7 +13,10 @@ def test_sizes_are_canonical():
     assert str((n * 4 + 1) // 4) == "n"
     assert n**2 - n * n == 0 and type(n - n) is int
     assert {n: 1, n + 1: 2}[ir.symbol("n") + 1] == 2
-    assert (n, 4) != (m, 4) and n != "n" and n not in (None, m, 3)
+    assert (n, 4) != (m, 4) and n != "n" and n not in (None, m)
+    shape = ir.BlockBuilder().parameter("x", ir.f32(n, 2 * n, 4)).shape
+    assert shape != (1, n, 4) and (n, m + 1) != shape[:2] and shape[1:] == (2 * n, 4) != shape
+    assert {shape: 1}[n, 2 * n, 4] == 1 and ir.f32(n).shape[0] != 1
     assert (n * m + 1).symbols == (m, n) and n.name == "n" and (n + 1).name is None
 
 
@@ -61,6 +64,9 @@ def test_a_builder_learns_from_checks_and_names_sizes():
     ("use", "message"),
     [
         (lambda: bool(n > 1), "not known until the model runs"),
+        (lambda: n == 1 or n == 2, "not known until the model runs"),
+        (lambda: bool(n % 2 != m), "not known until the model runs"),
+        (lambda: bool(ir.BlockBuilder().parameter("x", ir.f32(n)).shape[0] == 1), "not known"),
         (lambda: 0 < n < 5, "not known until the model runs"),
         (lambda: range(n), "n has no value until the model runs"),
         (lambda: float(n), "n has no value until the model runs"),

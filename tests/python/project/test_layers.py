@@ -28,8 +28,8 @@ ROOMS = {
     "support": "host builtins",
     "arith": "dim analyzer prover",
     "ir": "loops ops interpreter builder verifier text",
-    "frontends": "values formulas nn onnx/model onnx/graph onnx/converters/formulas onnx/converters/windows"
-    " onnx/converters onnx/converters/microsoft onnx/axes",
+    "frontends": "values formulas nn onnx/model onnx/graph onnx/converters/formulas"
+    " onnx/converters/windows onnx/converters onnx/converters/microsoft onnx/axes",
     "transforms": "analysis simplify loops modules padding masking buckets offload fusion"
     " memory proofs schedule checking",
     "lowering": "driver kernels cpu cpu/contraction cpu/few_rows"
