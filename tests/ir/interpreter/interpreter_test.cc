@@ -284,14 +284,14 @@ TEST(Kernels, IterationsSeeWhatEarlierOnesWrote) {
     return calling("if i == 0 { for j in n { y[j] = x[j] } " + loop + " }");
   };
   const Tensors x{row({1, 2, 4, 8})};
-  EXPECT_TRUE(gives(after("vector(4) for j in 3 { y[j + 1] = y[j + 1] + y[j] }"), x,
-                    {row({1, 3, 7, 15})}));
+  EXPECT_TRUE(
+      gives(after("vector(4) for j in 3 { y[j + 1] = y[j + 1] + y[j] }"), x, {row({1, 3, 7, 15})}));
   EXPECT_TRUE(gives(after("for j in n { y[j] = y[3 - j] }"), x, {row({8, 4, 4, 8})}));
   EXPECT_TRUE(gives(after("for j in n { y[0] = y[0] + x[j] }"), x, {row({16, 2, 4, 8})}));
   EXPECT_TRUE(gives(after("for j in n { y[j] = y[j] + y[1] }"), x, {row({3, 4, 8, 12})}));
   EXPECT_TRUE(gives(after("for j in 3 { y[j] = f32(0) y[j + 1] = x[j] }"), x, {row({0, 0, 0, 4})}));
-  EXPECT_TRUE(gives(after("var s = f32(0) for j in n { s = s + x[j] y[j] = s }"), x,
-                    {row({1, 3, 7, 15})}));
+  EXPECT_TRUE(
+      gives(after("var s = f32(0) for j in n { s = s + x[j] y[j] = s }"), x, {row({1, 3, 7, 15})}));
   EXPECT_TRUE(gives(after("var s = f32(3) for j in 2 { var v = x[j] v = v * s y[3 - 2*j] = v }"), x,
                     {row({1, 6, 4, 3})}));
 }
